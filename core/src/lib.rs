@@ -1,0 +1,1 @@
+//! Stock reservations in MySQL that never oversell and never falsely sell out.

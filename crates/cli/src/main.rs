@@ -1,0 +1,3 @@
+//! The `holdup` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Throwaway servers for the holdup demo and tests.

@@ -1,0 +1,1 @@
+//! Stock sheets for holdup: CSV import and export.

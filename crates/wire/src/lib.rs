@@ -1,0 +1,1 @@
+//! The MySQL protocol and SQL scanning as plain state machines.

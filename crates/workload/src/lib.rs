@@ -1,0 +1,1 @@
+//! Simulated shoppers for the holdup demo, check and benchmark.

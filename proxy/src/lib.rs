@@ -1,0 +1,1 @@
+//! A MySQL proxy that shows how long each caller holds a connection.
