@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Sourced by the other scripts, from the repository's root: provides the server programs that they run.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/holdup
+
+# fetch NAME SPEC...: puts the programs of these conda-forge packages first on PATH, installing them once.
+# NAME is their directory in the cache, so it must change whenever a SPEC does.
+fetch() {
+    local prefix=$cache/$1
+    if [[ ! -e $prefix/.complete ]]; then
+        echo "Fetching $1 from conda-forge. This happens once, and starts by building the fetcher." >&2
+        cargo run --locked --manifest-path tools/Cargo.toml -- "$prefix" "${@:2}"
+    fi
+    export PATH=$prefix/bin:$PATH
+}
+
+fetch_mysql() {
+    local version=8.4.2
+    fetch "mysql-$version" "mysql-server==$version" "mysql-client==$version"
+}
+
+# Exports MYSQLD, unless it names a server already.
+need_mysqld() {
+    if [[ -z ${MYSQLD:-} ]]; then
+        fetch_mysql
+        MYSQLD=$(command -v mysqld)
+    fi
+    export MYSQLD
+}
+
+# Puts a mysql shell on PATH: the one beside the server, the system's, or else a fetched one.
+need_mysql_shell() {
+    local beside
+    beside=$(dirname "$MYSQLD")
+    if [[ -x $beside/mysql ]]; then
+        export PATH=$beside:$PATH
+    elif ! command -v mysql >/dev/null; then
+        fetch_mysql
+    fi
+}
+
+# Simulated buyers use a socket each, and the usual limits of 256 or 1,024 open files are too few.
+raise_file_limit() {
+    if [[ $(ulimit -n) != unlimited ]] && (($(ulimit -n) < 10240)); then
+        ulimit -S -n 10240 2>/dev/null || ulimit -S -n hard
+    fi
+}
