@@ -1,0 +1,55 @@
+//! The `--config` file. The `[database]` table is for the stock commands, and every other key is the proxy's.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::failure::Failure;
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DatabaseSettings {
+    pub(crate) url: Option<String>,
+    pub(crate) table_prefix: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Config {
+    path: PathBuf,
+    pub(crate) database: DatabaseSettings,
+    rest: toml::Table,
+}
+
+impl Config {
+    pub(crate) fn read(path: &Path) -> Result<Self, Failure> {
+        let text = fs::read_to_string(path)
+            .map_err(|error| Failure::usage(format!("cannot read --config {}: {error}", path.display())))?;
+        // The error's own rendering quotes the line, which may hold a password.
+        let mut rest: toml::Table = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            Failure::usage(format!("{}, line {line}: {}", path.display(), error.message()))
+        })?;
+
+        #[derive(Deserialize)]
+        struct Own {
+            #[serde(default)]
+            database: DatabaseSettings,
+        }
+        let own: Own = interpret(path, rest.remove_entry("database").into_iter().collect())?;
+        Ok(Self { path: path.to_owned(), database: own.database, rest })
+    }
+
+    /// Every key outside `[database]`.
+    pub(crate) fn rest<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        interpret(&self.path, self.rest.clone())
+    }
+}
+
+fn interpret<T: DeserializeOwned>(path: &Path, table: toml::Table) -> Result<T, Failure> {
+    table.try_into().map_err(|error: toml::de::Error| {
+        Failure::usage(format!("{}: {}", path.display(), error.to_string().lines().collect::<Vec<_>>().join(" ")))
+    })
+}

@@ -1,0 +1,56 @@
+//! Why a command could not do its job. A refusal, such as "sold out", is an answer and not a failure.
+
+use std::fmt::{self, Display};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+
+use crate::text;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The command line or the configuration is wrong, and nothing was tried.
+    Usage(String),
+    Failed(String),
+}
+
+impl Failure {
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::Usage(message.to_string())
+    }
+
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self::Failed(message.to_string())
+    }
+
+    /// Folds clap's paragraphs into one line. Help and the version are printed whole, and exit.
+    pub(crate) fn from_clap(error: clap::Error) -> Self {
+        use ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand, DisplayVersion};
+        if matches!(error.kind(), DisplayHelp | DisplayVersion | DisplayHelpOnMissingArgumentOrSubcommand) {
+            error.exit();
+        }
+        let rendered = error.render().to_string();
+        let paragraphs: Vec<String> = rendered
+            .trim_start_matches("error: ")
+            .split("\n\n")
+            .take_while(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more information"))
+            .map(|paragraph| paragraph.lines().map(str::trim).collect::<Vec<_>>().join(" "))
+            .collect();
+        Self::Usage(paragraphs.join("; "))
+    }
+
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::Failed(_) => ExitCode::from(1),
+            Self::Usage(_) => ExitCode::from(2),
+        }
+    }
+}
+
+/// Always one line, safe for a terminal and free of URL passwords, whatever the message quotes.
+impl Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Usage(message) | Self::Failed(message)) = self;
+        formatter.write_str(&text::printable(&text::without_password(message)))
+    }
+}
