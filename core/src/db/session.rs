@@ -1,0 +1,236 @@
+use std::time::Duration;
+
+use mysql_async::{Row, Transaction};
+use tokio::time::timeout;
+
+use super::pool::{Connection, Lease};
+use super::sql::Statement;
+use super::wire::{Reply, Wire};
+use super::{Database, NOW, Script, Tag, columns, unreadable};
+use crate::schema::Tables;
+use crate::stats::Recorder;
+use crate::{Error, Result, ShopId, Timestamp};
+
+const BYTES_PER_PACKET: usize = 1024 * 1024;
+
+/// One shop's statements, on a connection of the core's or in a caller's transaction.
+///
+/// Dropping it closes a connection that is in a transaction or in doubt, and returns any other to the pool.
+pub(crate) struct Session<'a> {
+    database: &'a Database,
+    link: Link<'a>,
+    pub(crate) shop: ShopId,
+    phase: Phase,
+}
+
+enum Link<'a> {
+    Own { connection: Option<Connection>, lease: Option<Lease<'a>>, tag: Tag, limit: Duration, is_sound: bool },
+    Callers(&'a mut dyn Wire),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Autocommit,
+    /// `START TRANSACTION` will go with the next statement.
+    Beginning,
+    Open,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn own(
+        database: &'a Database,
+        connection: Connection,
+        lease: Option<Lease<'a>>,
+        shop: ShopId,
+        tag: Tag,
+        limit: Duration,
+    ) -> Self {
+        let link = Link::Own { connection: Some(connection), lease, tag, limit, is_sound: true };
+        Self { database, link, shop, phase: Phase::Autocommit }
+    }
+
+    pub(crate) fn callers(database: &'a Database, transaction: &'a mut Transaction<'_>, shop: ShopId) -> Result<Self> {
+        // Outside a transaction each statement would commit alone. After an error the status is unknown, and the check
+        // after the first statement catches it.
+        if transaction.in_transaction() == Some(false) {
+            return Err(Error::TransactionRolledBack);
+        }
+        Ok(Self { database, link: Link::Callers(transaction), shop, phase: Phase::Open })
+    }
+
+    pub(crate) fn tables(&self) -> &'a Tables {
+        &self.database.tables
+    }
+
+    pub(crate) fn stats(&self) -> &'a Recorder {
+        &self.database.stats
+    }
+
+    /// A caller's transaction may have an old snapshot, so only locking reads tell the truth in it.
+    pub(crate) fn is_callers(&self) -> bool {
+        matches!(self.link, Link::Callers(_))
+    }
+
+    pub(crate) fn retag(&mut self, new: Tag) {
+        if let Link::Own { tag, .. } = &mut self.link {
+            *tag = new;
+        }
+    }
+
+    pub(crate) fn begin(&mut self) {
+        if self.phase == Phase::Autocommit {
+            self.phase = Phase::Beginning;
+        }
+    }
+
+    /// Starts a transaction whose reads all see one moment.
+    pub(crate) async fn begin_snapshot(&mut self) -> Result<()> {
+        self.phase = Phase::Open;
+        let sql = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT";
+        self.send(sql).await.map(drop)
+    }
+
+    /// Ends the core's own transaction. A caller's is left to the caller.
+    pub(crate) async fn commit(&mut self) -> Result<()> {
+        self.end("COMMIT").await
+    }
+
+    pub(crate) async fn rollback(&mut self) -> Result<()> {
+        self.end("ROLLBACK").await
+    }
+
+    async fn end(&mut self, verb: &str) -> Result<()> {
+        if !self.is_callers() && std::mem::replace(&mut self.phase, Phase::Autocommit) == Phase::Open {
+            self.send(verb).await?;
+        }
+        Ok(())
+    }
+
+    /// The rows of all the statements.
+    pub(crate) async fn query(&mut self, script: impl Into<Script>) -> Result<Vec<Row>> {
+        Ok(self.run(script).await?.into_iter().flat_map(|reply| reply.rows).collect())
+    }
+
+    /// The same, and the database's clock just afterwards.
+    ///
+    /// A demoted primary would answer from stale rows, and a refusal writes nothing that could fail. So this also
+    /// checks that the server takes writes.
+    pub(crate) async fn query_on_primary(&mut self, script: impl Into<Script>) -> Result<(Vec<Row>, Timestamp)> {
+        let mut script = script.into();
+        script.append(format!("SELECT {NOW}, @@global.read_only"));
+        let mut rows = self.query(script).await?;
+        let (now, read_only): (u64, String) = columns(rows.pop().ok_or_else(|| unreadable("no clock"))?)?;
+        if !matches!(read_only.as_str(), "0" | "OFF") {
+            return Err(self.failed(Error::ReadOnly));
+        }
+        Ok((rows, Timestamp::from_micros(now)))
+    }
+
+    /// One reply for each statement.
+    pub(crate) async fn run(&mut self, script: impl Into<Script>) -> Result<Vec<Reply>> {
+        let Script(statements) = script.into();
+        let mut replies = Vec::with_capacity(statements.len());
+        let mut unsent = statements.iter().peekable();
+        while unsent.peek().is_some() {
+            let begins = self.phase == Phase::Beginning;
+            let mut packet = String::from(if begins { "START TRANSACTION" } else { "" });
+            while let Some(statement) = unsent.next_if(|_| packet.len() < BYTES_PER_PACKET) {
+                packet.push_str(if packet.is_empty() { "" } else { "; " });
+                packet.push_str(&statement.sql);
+            }
+            if begins {
+                self.phase = Phase::Open;
+            }
+            replies.extend(self.send(&packet).await?.into_iter().skip(begins.into()));
+        }
+        for (Statement { must_affect, .. }, Reply { affected, .. }) in statements.iter().zip(&replies) {
+            if let Some(expected) = must_affect.filter(|expected| expected != affected) {
+                return Err(Error::Inconsistent(format!("{expected} rows were to be deleted, and {affected} were")));
+            }
+        }
+        Ok(replies)
+    }
+
+    /// Runs writes so that an error leaves none of them in a transaction that might still commit.
+    pub(crate) async fn write(&mut self, writes: Script) -> Result<()> {
+        if writes.is_empty() || !self.is_callers() {
+            return self.run(writes).await.map(drop);
+        }
+        let mut script = Script::from("SAVEPOINT holdup_writes".to_owned());
+        script.append(writes);
+        let Err(error) = self.run(script).await else { return Ok(()) };
+        if !matches!(error, Error::TransactionRolledBack | Error::Unavailable(_)) {
+            self.send("ROLLBACK TO SAVEPOINT holdup_writes").await.map_err(|_| Error::TransactionRolledBack)?;
+        }
+        Err(error)
+    }
+
+    async fn send(&mut self, sql: &str) -> Result<Vec<Reply>> {
+        let result = match &mut self.link {
+            Link::Callers(wire) => wire.send(sql).await.map_err(Error::from_driver),
+            Link::Own { connection: Some(Connection { conn, .. }), tag, limit, is_sound: is_sound @ true, .. } => {
+                *is_sound = false;
+                let result = match timeout(*limit, conn.send(&[tag.comment(), sql].concat())).await {
+                    Ok(result) => result.map_err(Error::from_driver),
+                    Err(_) => Err(self.database.silent()),
+                };
+                *is_sound = match &result {
+                    Ok(_) => true,
+                    Err(error) => self.phase == Phase::Open || *error == Error::Busy,
+                };
+                result
+            }
+            Link::Own { .. } => return Err(Error::Unavailable("the connection was lost".into())),
+        };
+        match result {
+            Ok(_) if self.phase == Phase::Open && self.in_transaction() == Some(false) => {
+                Err(Error::TransactionRolledBack)
+            }
+            Ok(replies) => Ok(replies),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    fn failed(&mut self, error: Error) -> Error {
+        match (&error, &mut self.link) {
+            (Error::TransactionRolledBack, _) => self.database.stats.lock().deadlocks += 1,
+            (Error::Unavailable(_) | Error::ReadOnly, Link::Own { is_sound, .. }) => {
+                *is_sound = false;
+                self.database.forget_idle();
+            }
+            _ => {}
+        }
+        error
+    }
+
+    fn in_transaction(&self) -> Option<bool> {
+        match &self.link {
+            Link::Own { connection, .. } => connection.as_ref()?.conn.in_transaction(),
+            Link::Callers(wire) => wire.in_transaction(),
+        }
+    }
+
+    pub(super) fn into_connection(mut self) -> Option<Connection> {
+        match &mut self.link {
+            Link::Own { connection, .. } => connection.take(),
+            Link::Callers(_) => None,
+        }
+    }
+
+    pub(crate) async fn close(self) {
+        if let Some(connection) = self.into_connection() {
+            connection.close().await;
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if let Link::Own { connection, lease: Some(_), is_sound: true, .. } = &mut self.link
+            && self.phase != Phase::Open
+            && let Some(connection) = connection.take()
+        {
+            self.database.put_idle(connection);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Builds statements as text, since a batch's shape differs every time and could not be prepared.
+
+use std::fmt::{self, Display, Write};
+
+use mysql_async::Row;
+use mysql_async::prelude::FromRow;
+
+use crate::schema::Table;
+use crate::{Error, Result};
+
+/// The database's clock in microseconds, whatever the session's time zone.
+pub(crate) const NOW: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+
+/// Keys in one predicate. At 1,000 values MariaDB turns an `IN` list into a join, which may scan and lock other rows.
+const KEYS_PER_STATEMENT: usize = 300;
+const ROWS_PER_INSERT: usize = 2_000;
+const BYTES_PER_STATEMENT: usize = 256 * 1024;
+
+/// A user's text as a hexadecimal literal, which means the same in every SQL mode and character set.
+pub(crate) struct Text<'a, T: ?Sized>(pub(crate) &'a T);
+
+impl<T: AsRef<str> + ?Sized> Display for Text<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        let text = self.0.as_ref();
+        let mut literal = String::with_capacity(2 * text.len() + 3);
+        literal.push_str("x'");
+        for byte in text.bytes() {
+            literal.extend([byte >> 4, byte & 15].map(|digit| char::from(DIGITS[usize::from(digit)])));
+        }
+        literal.push('\'');
+        f.write_str(&literal)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Statement {
+    pub(super) sql: String,
+    /// How many rows it must affect. Any other number fails the transaction.
+    pub(super) must_affect: Option<u64>,
+}
+
+/// Statements that are sent together, in as few round trips as their size allows.
+#[derive(Debug, Default)]
+pub(crate) struct Script(pub(super) Vec<Statement>);
+
+impl From<String> for Script {
+    fn from(sql: String) -> Self {
+        Self(vec![Statement { sql, must_affect: None }])
+    }
+}
+
+impl Script {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn append(&mut self, other: impl Into<Self>) {
+        self.0.extend(other.into().0);
+    }
+
+    /// `head (key, key, …) tail`, as often as it takes. Sorted keys are locked in order.
+    pub(crate) fn for_keys(head: &str, keys: impl IntoIterator<Item: Display>, tail: &str) -> Self {
+        Self::listing(&format!("{head} ("), keys, ",", &format!(") {tail}"), KEYS_PER_STATEMENT, false)
+    }
+
+    /// `part UNION ALL part …`, as often as it takes.
+    pub(crate) fn union(parts: impl IntoIterator<Item: Display>) -> Self {
+        Self::listing("(", parts, ") UNION ALL (", ")", KEYS_PER_STATEMENT, false)
+    }
+
+    pub(crate) fn insert(table: &Table, columns: &str, rows: impl IntoIterator<Item: Display>, tail: &str) -> Self {
+        Self::listing(&format!("INSERT INTO {table} ({columns}) VALUES "), rows, ",", tail, ROWS_PER_INSERT, false)
+    }
+
+    /// Deletes one row for each key, and fails if one is missing.
+    ///
+    /// On a small table the optimizer would sooner scan, and a scan waits for other transactions' rows. The hint holds
+    /// MySQL to the keys, and `sql_safe_updates` holds MariaDB.
+    pub(crate) fn delete(table: &Table, condition: &str, keys: impl IntoIterator<Item: Display>) -> Self {
+        let head = format!(
+            "/*M! SET STATEMENT sql_safe_updates=1 FOR */ DELETE /*+ INDEX(`{}` PRIMARY) */ FROM {table} \
+             WHERE {condition} (",
+            table.bare
+        );
+        Self::listing(&head, keys, ",", ")", KEYS_PER_STATEMENT, true)
+    }
+
+    /// Lets deletes find their rows gone.
+    pub(crate) fn if_present(mut self) -> Self {
+        self.0.iter_mut().for_each(|statement| statement.must_affect = None);
+        self
+    }
+
+    fn listing(
+        head: &str,
+        entries: impl IntoIterator<Item: Display>,
+        separator: &str,
+        tail: &str,
+        most: usize,
+        one_row_each: bool,
+    ) -> Self {
+        let mut entries = entries.into_iter().peekable();
+        let mut statements = Vec::new();
+        while entries.peek().is_some() {
+            let mut sql = head.to_owned();
+            let mut count = 0;
+            for entry in entries.by_ref() {
+                // Writing to a string cannot fail.
+                let _ = write!(sql, "{}{entry}", if count == 0 { "" } else { separator });
+                count += 1;
+                if count == most || sql.len() >= BYTES_PER_STATEMENT {
+                    break;
+                }
+            }
+            sql.push_str(tail);
+            statements.push(Statement { sql, must_affect: one_row_each.then_some(count as u64) });
+        }
+        Self(statements)
+    }
+}
+
+pub(crate) fn columns<T: FromRow>(row: Row) -> Result<T> {
+    T::from_row_opt(row).map_err(|_| unreadable("a column has another type"))
+}
+
+pub(crate) fn unreadable(cause: impl Display) -> Error {
+    Error::Inconsistent(format!("a row cannot be read ({cause})"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_leaves_nothing_for_the_server_to_interpret() {
+        assert_eq!(Text("a'\\\0é").to_string(), "x'61275c00c3a9'");
+    }
+
+    #[test]
+    fn long_lists_are_split_in_order_and_whole() {
+        let script = Script::for_keys("IN", 0..=KEYS_PER_STATEMENT, "END");
+        assert_eq!(script.0.len(), 2);
+        assert!(script.0[0].sql.starts_with("IN (0,1,") && script.0[0].sql.ends_with(",299) END"));
+        assert_eq!(script.0[1].sql, "IN (300) END");
+        assert!(Script::for_keys("IN", 0..0, "END").is_empty());
+    }
+}

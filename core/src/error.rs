@@ -1,0 +1,109 @@
+use crate::Item;
+
+/// The result of a call to the core.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Input that the core refuses before it changes anything.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub(crate) String);
+
+/// Why a call gave no outcome.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The input is out of bounds.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// The queue is full.
+    #[error("too many requests are waiting for the database; try again shortly")]
+    Overloaded,
+    /// No outcome came within [`Config::timeout`](crate::Config::timeout). The call may yet take effect.
+    #[error("no answer in time, as a row is locked or the database is slow; repeat the request with the same id")]
+    Timeout,
+    /// Another transaction holds a row that the call needs. The call wrote nothing.
+    #[error("another transaction holds a row that this one needs; try again")]
+    Busy,
+    /// The server rolled back the whole transaction, with the caller's own statements.
+    #[error("your transaction was rolled back, as after a deadlock; run all of it again")]
+    TransactionRolledBack,
+    /// The server cannot be reached, or the connection was lost. The call may have taken effect.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// The server does not take writes.
+    #[error("the database is read-only; the URL must name the primary")]
+    ReadOnly,
+    /// Reservations would not be safe on this server.
+    #[error("this server cannot keep reservations: {0}")]
+    UnsupportedServer(String),
+    /// The tables are missing or out of date.
+    #[error("the reservation tables are missing or out of date; run `holdup migrate`")]
+    NotMigrated,
+    /// A later release has migrated the tables.
+    #[error("the tables are at schema version {found}, and this release knows only {supported}; upgrade holdup")]
+    SchemaTooNew {
+        /// The version in the database.
+        found: u32,
+        /// The latest version that this release knows.
+        supported: u32,
+    },
+    /// One of holdup's table names is taken.
+    #[error("the table `{0}` exists and was not made by holdup; choose a table prefix")]
+    ForeignTable(String),
+    /// The tables contradict each other, so the call wrote nothing.
+    #[error("the reservation tables are inconsistent: {0}; run `holdup audit`")]
+    Inconsistent(String),
+    /// The server refused a statement or a login.
+    #[error("the database answered with error {code}: {message}")]
+    Database {
+        /// The server's error number.
+        code: u16,
+        /// The server's message.
+        message: String,
+    },
+}
+
+impl Error {
+    /// Whether the same call, with the same id, may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        matches!(
+            self,
+            Self::Overloaded
+                | Self::Timeout
+                | Self::Busy
+                | Self::TransactionRolledBack
+                | Self::Unavailable(_)
+                | Self::ReadOnly
+        )
+    }
+
+    pub(crate) fn is_duplicate_key(&self) -> bool {
+        matches!(self, Self::Database { code: 1062, .. })
+    }
+
+    pub(crate) fn no_ledger_row(item: &Item) -> Self {
+        Self::Inconsistent(format!("{item:?} is held but has no ledger row"))
+    }
+
+    pub(crate) fn from_driver(error: mysql_async::Error) -> Self {
+        let mysql_async::Error::Server(error) = error else {
+            let mut cause: &dyn std::error::Error = &error;
+            while let Some(deeper) = cause.source() {
+                cause = deeper;
+            }
+            return Self::Unavailable(cause.to_string());
+        };
+        match error.code {
+            // A deadlock, and MariaDB's snapshot conflict.
+            1213 | 1020 => Self::TransactionRolledBack,
+            // The lock wait limit, and the statement time limits of MySQL and MariaDB.
+            1205 | 3024 | 1969 => Self::Busy,
+            1290 | 1792 | 1836 => Self::ReadOnly,
+            // Too many connections, shutdown, KILL, idle time-outs, and a proxy that has lost its backend.
+            1040 | 1053 | 1152 | 1158..=1161 | 1203 | 1317 | 1927 | 2002 | 2003 | 2006 | 2013 | 4031 => {
+                Self::Unavailable(error.message)
+            }
+            code => Self::Database { code, message: error.message },
+        }
+    }
+}

@@ -1,0 +1,153 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{LaneId, Lanes, Ticket};
+use crate::book::{Blocker, Patience, wait_until_free};
+use crate::db::{Class, Session};
+use crate::ops::{Batched, Verdict};
+use crate::{Error, Result};
+
+/// Longer than other shared transactions hold a row, and short beside a checkout.
+const FAST_PATIENCE: Duration = Duration::from_millis(50);
+/// A slow lane's patience doubles between these, so that it outlasts a queue of slow holders yet shares connections.
+const FIRST_SLOW_PATIENCE: Duration = Duration::from_millis(250);
+const LAST_SLOW_PATIENCE: Duration = Duration::from_secs(4);
+/// A request that has had to look again this often goes on alone.
+const ROUNDS_IN_FAST_LANE: u32 = 16;
+const PAUSE_WITHOUT_PROGRESS: Duration = Duration::from_millis(5);
+
+/// Runs one lane's batches until the lane is empty.
+pub(super) struct Worker<R: Batched> {
+    lanes: Arc<Lanes<R>>,
+    lane: LaneId,
+    patience: Duration,
+    is_retired: bool,
+}
+
+impl<R: Batched> Worker<R> {
+    pub(super) fn new(lanes: Arc<Lanes<R>>, lane: LaneId) -> Self {
+        let patience = if lane.waits_for.is_some() { FIRST_SLOW_PATIENCE } else { FAST_PATIENCE };
+        Self { lanes, lane, patience, is_retired: false }
+    }
+
+    pub(super) async fn run(mut self) {
+        while !self.lanes.retire(&self.lane, false) {
+            let pause = self.round().await;
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+        }
+        self.is_retired = true;
+    }
+
+    /// Returns how long to pause before the next round.
+    async fn round(&mut self) -> Duration {
+        let lanes = Arc::clone(&self.lanes);
+        // The batch is taken last, so that it has everyone who arrived during the waits.
+        let mut session = match self.open(&lanes).await {
+            Ok(Some(session)) => session,
+            Ok(None) => return self.grow_patience(),
+            Err(error) => {
+                let (requests, tickets) = lanes.take_batch(&self.lane);
+                return self.fail(requests, tickets, &error, false);
+            }
+        };
+        let (mut requests, tickets) = lanes.take_batch(&self.lane);
+        if requests.is_empty() {
+            return Duration::ZERO;
+        }
+        lanes.database.stats.batched(R::OPERATION, requests.len());
+
+        let stuck = lanes.stuck.lock().iter().filter(|(shop, _)| *shop == self.lane.shop).cloned().collect::<Vec<_>>();
+        let patience = Patience { limit: Some(self.patience), stuck: stuck.into_iter().map(|(_, row)| row).collect() };
+        let result = R::run(&mut session, &mut requests, &patience).await;
+        // If this fails the connection is closed, which rolls back as well.
+        let _ = session.rollback().await;
+        drop(session);
+        match result {
+            Ok(verdicts) => self.deliver(requests, tickets, verdicts),
+            Err(error) => self.fail(requests, tickets, &error, true),
+        }
+    }
+
+    /// A slow lane first waits for its row while it holds no other. `None` if the row is still taken.
+    async fn open<'a>(&self, lanes: &'a Lanes<R>) -> Result<Option<Session<'a>>> {
+        let LaneId { shop, waits_for } = &self.lane;
+        let Some(row) = waits_for else { return lanes.database.session(Class::Fast, *shop, R::TAG).await.map(Some) };
+        let mut session = lanes.database.session(Class::Slow, *shop, R::TAG).await?;
+        lanes.stuck.lock().push((*shop, row.clone()));
+        let is_free = wait_until_free(&mut session, row, self.patience).await;
+        let mut stuck = lanes.stuck.lock();
+        if let Some(index) = stuck.iter().position(|entry| (&entry.0, &entry.1) == (shop, row)) {
+            stuck.swap_remove(index);
+        }
+        Ok(is_free?.then_some(session))
+    }
+
+    fn grow_patience(&mut self) -> Duration {
+        self.patience = (2 * self.patience).min(LAST_SLOW_PATIENCE);
+        PAUSE_WITHOUT_PROGRESS
+    }
+
+    fn deliver(&mut self, requests: Vec<R>, tickets: Vec<Ticket<R>>, verdicts: Vec<Verdict<R::Outcome>>) -> Duration {
+        let mut has_answered = false;
+        let mut again = Vec::new();
+        for ((request, mut ticket), verdict) in requests.into_iter().zip(tickets).zip(verdicts) {
+            ticket.rounds += 1;
+            match verdict {
+                Verdict::Done(outcome) => {
+                    has_answered = true;
+                    ticket.answer(Ok(outcome));
+                }
+                Verdict::Blocked(row) => self.send(Some(row), request, ticket),
+                Verdict::Again if ticket.rounds > ROUNDS_IN_FAST_LANE => self.send_alone(request, ticket),
+                Verdict::Again => again.push((request, ticket)),
+            }
+        }
+        // They go to the front of the queue, and keep their order.
+        for (request, ticket) in again.into_iter().rev() {
+            self.send(None, request, ticket);
+        }
+        if has_answered || self.lane.waits_for.is_none() { Duration::ZERO } else { self.grow_patience() }
+    }
+
+    fn fail(&self, requests: Vec<R>, tickets: Vec<Ticket<R>>, error: &Error, has_run: bool) -> Duration {
+        tracing::debug!(%error, operation = R::OPERATION.word(), requests = requests.len(), "a transaction failed");
+        // A bad row or a locked key may be one request's trouble. Alone, each finds out whether it is theirs.
+        let is_alone = matches!(self.lane.waits_for, Some(Blocker::Reservation(_)));
+        let may_be_one = *error == Error::Busy || (!error.is_retryable() && requests.len() > 1);
+        let splits = has_run && may_be_one && !is_alone;
+        let mut pause = None;
+        for (request, mut ticket) in requests.into_iter().zip(tickets).rev() {
+            ticket.rounds += 1;
+            if splits {
+                pause = Some(Duration::ZERO);
+                self.send_alone(request, ticket);
+            } else if let Some(wanted) = ticket.retries.after(error) {
+                pause = pause.max(Some(wanted));
+                self.send(self.lane.waits_for.clone(), request, ticket);
+            } else {
+                ticket.answer(Err(error.clone()));
+            }
+        }
+        self.lanes.database.stats.lock().retries += u64::from(pause.is_some());
+        pause.unwrap_or_default()
+    }
+
+    fn send_alone(&self, request: R, ticket: Ticket<R>) {
+        self.send(Some(Blocker::Reservation(request.id().clone())), request, ticket);
+    }
+
+    fn send(&self, waits_for: Option<Blocker>, request: R, ticket: Ticket<R>) {
+        self.lanes.enqueue(LaneId { shop: self.lane.shop, waits_for }, request, ticket);
+    }
+}
+
+impl<R: Batched> Drop for Worker<R> {
+    /// A runtime that shuts down drops its tasks. The lane must not go on counting this one.
+    fn drop(&mut self) {
+        if !self.is_retired {
+            self.lanes.retire(&self.lane, true);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Invalid, limits};
+
+macro_rules! name {
+    ($(#[$doc:meta])* $name:ident, $noun:literal) => {
+        $(#[$doc])*
+        ///
+        /// Any text of 1 to 255 bytes, compared byte for byte.
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// Checks the length of `text`.
+            pub fn new(text: impl AsRef<str>) -> Result<Self, Invalid> {
+                checked(text.as_ref(), $noun).map(Self)
+            }
+
+            /// The text as it was given.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                Self::new(text)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(&self.0, f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(&self.0, f)
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.0)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::new(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+name! {
+    /// What is sold, such as a SKU.
+    Item, "an item"
+}
+name! {
+    /// Where stock is kept.
+    Location, "a location"
+}
+name! {
+    /// The caller's name for one reservation, such as its checkout id.
+    ReservationId, "a reservation id"
+}
+name! {
+    /// The idempotency key of one stock change or import.
+    ChangeId, "a change id"
+}
+
+fn checked(text: &str, noun: &str) -> Result<Arc<str>, Invalid> {
+    match text.len() {
+        0 => Err(Invalid(format!("{noun} cannot be empty"))),
+        1..=limits::NAME_BYTES => Ok(text.into()),
+        bytes => Err(Invalid(format!("{noun} is {bytes} bytes long, and the limit is {}", limits::NAME_BYTES))),
+    }
+}
+
+impl Default for Location {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+impl ChangeId {
+    /// A key that no other change has. Keep it to repeat the change after an error.
+    pub fn random() -> Self {
+        Self(format!("{:032x}", rand::random::<u128>()).into())
+    }
+}
+
+/// One shop. Shops share tables and nothing else.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ShopId(pub u64);
+
+impl FromStr for ShopId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for ShopId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What goes before each table's name: up to 32 lower-case letters, digits and underscores.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TablePrefix(String);
+
+impl TablePrefix {
+    /// The prefix as it was given.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for TablePrefix {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.len() <= 32 && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err(Invalid("a table prefix is up to 32 lower-case letters, digits and underscores".into()))
+        }
+    }
+}
+
+impl fmt::Display for TablePrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One ledger row's key. Its order is the order in which ledger rows are locked.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StockKey {
+    pub(crate) item: Item,
+    pub(crate) location: Location,
+}
+
+impl StockKey {
+    pub(crate) fn new(item: &Item, location: &Location) -> Self {
+        Self { item: item.clone(), location: location.clone() }
+    }
+}
+
+/// The compact id by which other tables refer to a ledger row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct StockId(pub(crate) u64);
+
+impl fmt::Display for StockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,153 @@
+//! Claim: the deduction and the end of the hold, in one transaction, which may be the caller's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::late_claim::LateClaims;
+use super::{Batched, Verdict};
+use crate::book::{Book, Patience};
+use crate::db::{Session, Tag};
+use crate::reservation::{Placed, Record, public_lines, totals};
+use crate::{ClaimOutcome, Error, Item, Operation, Quantities, ReservationId, Result, Shortage, State};
+
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub(crate) id: ReservationId,
+    /// `None` claims all that was held.
+    pub(crate) part: Option<Quantities>,
+}
+
+pub(super) type Wanted = BTreeMap<Item, u32>;
+
+impl Batched for Claim {
+    type Outcome = ClaimOutcome;
+    const OPERATION: Operation = Operation::Claim;
+    const TAG: Tag = Tag::Claim;
+
+    fn id(&self) -> &ReservationId {
+        &self.id
+    }
+
+    async fn run(
+        session: &mut Session<'_>,
+        batch: &mut [Self],
+        patience: &Patience,
+    ) -> Result<Vec<Verdict<ClaimOutcome>>> {
+        session.begin();
+        let (book, verdicts) = decide(session, batch, patience).await?;
+        book.commit(session).await?;
+        Ok(verdicts)
+    }
+}
+
+pub(crate) async fn in_callers_transaction(session: &mut Session<'_>, claim: Claim) -> Result<ClaimOutcome> {
+    let (book, mut verdicts) = decide(session, &[claim], &Patience::default()).await?;
+    let Some(Verdict::Done(outcome)) = verdicts.pop() else { return Err(Error::Busy) };
+    if !outcome.is_refusal() {
+        book.commit(session).await?;
+    }
+    Ok(outcome)
+}
+
+async fn decide(
+    session: &mut Session<'_>,
+    batch: &[Claim],
+    patience: &Patience,
+) -> Result<(Book, Vec<Verdict<ClaimOutcome>>)> {
+    let mut book = Book::new(patience);
+    book.lock_reservations(session, batch.iter().map(Claim::id).collect()).await?;
+
+    let mut keys = BTreeSet::new();
+    let mut late = LateClaims::default();
+    for claim in batch {
+        if let Ok((record, wanted)) = claim.examine(&book) {
+            keys.extend(record.allotted_keys().cloned());
+            if record.state_at(book.now) == State::Expired {
+                late.add(&claim.id, record, &wanted);
+            }
+        }
+    }
+    if late.is_empty() {
+        book.lock_ledger(session, &keys).await?;
+    } else {
+        late.lock(session, &mut book, keys).await?;
+    }
+
+    let verdicts = batch.iter().map(|claim| claim.apply(&mut book, &late)).collect::<Result<_>>()?;
+    Ok((book, verdicts))
+}
+
+impl Claim {
+    /// What there is to deduct, or else the verdict.
+    fn examine<'a>(&self, book: &'a Book) -> Result<(&'a Record, Wanted), Verdict<ClaimOutcome>> {
+        if let Some(blocker) = book.busy_reservation(&self.id) {
+            return Err(Verdict::Blocked(blocker));
+        }
+        let record = book.record(&self.id).ok_or(Verdict::Done(ClaimOutcome::NotFound))?;
+        let held = totals(&record.detail.lines);
+        let fits = |part: &Quantities| part.iter().all(|(item, wanted)| held.get(item).is_some_and(|n| wanted <= *n));
+        let wanted = match &self.part {
+            _ if record.state == State::Released => return Err(Verdict::Done(ClaimOutcome::AlreadyReleased)),
+            None => held,
+            Some(part) if fits(part) => part.iter().map(|(item, wanted)| (item.clone(), wanted)).collect(),
+            Some(_) => return Err(Verdict::Done(ClaimOutcome::Conflict)),
+        };
+        match record.claimed_lines() {
+            [] => Ok((record, wanted)),
+            lines if totals(lines) == wanted => {
+                Err(Verdict::Done(ClaimOutcome::Claimed { lines: public_lines(lines) }))
+            }
+            _ => Err(Verdict::Done(ClaimOutcome::Conflict)),
+        }
+    }
+
+    fn apply(&self, book: &mut Book, late: &LateClaims) -> Result<Verdict<ClaimOutcome>> {
+        let (record, wanted) = match self.examine(book) {
+            Ok((record, wanted)) => (record.clone(), wanted),
+            Err(verdict) => return Ok(verdict),
+        };
+        if let Some(blocker) = book.busy_hold(&self.id) {
+            return Ok(Verdict::Blocked(blocker));
+        }
+        let placed = if record.state == State::Held {
+            // Stock may have been cut below what is held. Claims are then served while it lasts.
+            let mut on_hand = Vec::new();
+            for line in &record.detail.lines {
+                on_hand.push(book.shelf(&line.key)?.ledger.map_or(0, |ledger| ledger.on_hand));
+            }
+            from_own_lines(&record, &wanted, on_hand)
+        } else {
+            late.place(book, &record, &wanted)
+        };
+        match placed {
+            Ok(lines) => {
+                let outcome = ClaimOutcome::Claimed { lines: public_lines(&lines) };
+                book.give_back(record.allotted_lines())?;
+                book.sell(&self.id, record, lines)?;
+                Ok(Verdict::Done(outcome))
+            }
+            Err(short) => match late.doubt(&short).filter(|_| record.state != State::Held) {
+                Some(blocker) => Ok(Verdict::Blocked(blocker)),
+                None => Ok(Verdict::Done(ClaimOutcome::SoldOut { short })),
+            },
+        }
+    }
+}
+
+/// Takes `wanted` from a reservation's lines in order, and no more from each than its entry in `limits`.
+pub(super) fn from_own_lines(record: &Record, wanted: &Wanted, limits: Vec<i64>) -> Result<Vec<Placed>, Vec<Shortage>> {
+    let mut missing = wanted.clone();
+    let mut lines = Vec::new();
+    for (line, limit) in record.detail.lines.iter().zip(limits) {
+        let Some(missing) = missing.get_mut(&line.key.item) else { continue };
+        let quantity = limit.clamp(0, line.quantity.min(*missing).into()) as u32;
+        if quantity > 0 {
+            *missing -= quantity;
+            lines.push(Placed { quantity, ..line.clone() });
+        }
+    }
+    let short = missing.into_iter().filter(|(_, missing)| *missing > 0);
+    let short: Vec<_> = short
+        .map(|(item, missing)| Shortage { wanted: wanted[&item], available: wanted[&item] - missing, item })
+        .collect();
+    if short.is_empty() { Ok(lines) } else { Err(short) }
+}

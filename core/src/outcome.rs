@@ -1,0 +1,186 @@
+use serde::Serialize;
+
+use crate::{Item, Line, Location, Timestamp};
+
+/// A line that cannot be served.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Shortage {
+    /// The item.
+    pub item: Item,
+    /// The units asked for.
+    pub wanted: u32,
+    /// The most units that could have been served.
+    pub available: u32,
+}
+
+/// A row of an import whose expected count is out of date.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct StaleCount {
+    /// The row's place among the counts given to [`Import::new`](crate::Import::new).
+    pub index: usize,
+    /// The item.
+    pub item: Item,
+    /// The location.
+    pub location: Location,
+    /// What the row expected.
+    pub expected: i64,
+    /// What the ledger has.
+    pub on_hand: i64,
+}
+
+pub(crate) trait Outcome: Send + 'static {
+    fn word(&self) -> &'static str;
+}
+
+/// Defines an outcome whose first variant is success, and whose others are refusals.
+macro_rules! outcome {
+    ($(#[$doc:meta])* $name:ident {
+        $(#[$done_doc:meta])* $done:ident $({ $($done_fields:tt)* })? = $done_word:literal,
+        $($(#[$refusal_doc:meta])* $refusal:ident $({ $($fields:tt)* })? = $word:literal,)*
+    }) => {
+        $(#[$doc])*
+        #[must_use = "the request may have been refused"]
+        #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+        #[serde(tag = "outcome")]
+        pub enum $name {
+            $(#[$done_doc])* #[serde(rename = $done_word)] $done $({ $($done_fields)* })?,
+            $($(#[$refusal_doc])* #[serde(rename = $word)] $refusal $({ $($fields)* })?,)*
+        }
+
+        impl $name {
+            /// The outcome's name in JSON and in metrics.
+            pub fn word(&self) -> &'static str {
+                match self {
+                    Self::$done { .. } => $done_word,
+                    $(Self::$refusal { .. } => $word,)*
+                }
+            }
+
+            /// Whether the request was turned down.
+            pub fn is_refusal(&self) -> bool {
+                !matches!(self, Self::$done { .. })
+            }
+        }
+
+        impl Outcome for $name {
+            fn word(&self) -> &'static str {
+                self.word()
+            }
+        }
+    };
+}
+
+outcome! {
+    /// The answer to a reserve or a replace.
+    ReserveOutcome {
+        /// The whole cart is held.
+        Reserved {
+            /// What is held, and where.
+            lines: Vec<Line>,
+            /// When the hold lapses.
+            expires_at: Timestamp,
+        } = "reserved",
+        /// There is not enough free stock.
+        SoldOut {
+            /// Every line that is short.
+            short: Vec<Shortage>,
+        } = "sold_out",
+        /// The id holds another cart.
+        Conflict = "conflict",
+        /// The id was claimed, and cannot be used again.
+        AlreadyClaimed = "already_claimed",
+    }
+}
+
+outcome! {
+    /// The answer to a claim.
+    ClaimOutcome {
+        /// The stock is deducted, by this call or by an earlier one like it.
+        Claimed {
+            /// What was deducted, and where.
+            lines: Vec<Line>,
+        } = "claimed",
+        /// The hold expired and its stock is gone, or stock was cut below it.
+        SoldOut {
+            /// Every line that is short.
+            short: Vec<Shortage>,
+        } = "sold_out",
+        /// The lines exceed what was held, or differ from those of an earlier claim.
+        Conflict = "conflict",
+        /// The reservation was released.
+        AlreadyReleased = "already_released",
+        /// No reservation has this id.
+        NotFound = "not_found",
+    }
+}
+
+outcome! {
+    /// The answer to a release.
+    ReleaseOutcome {
+        /// The reservation holds nothing, and can no longer be claimed.
+        Released = "released",
+        /// The reservation was claimed.
+        AlreadyClaimed = "already_claimed",
+        /// No reservation has this id.
+        NotFound = "not_found",
+    }
+}
+
+outcome! {
+    /// The answer to an extend.
+    ExtendOutcome {
+        /// The hold lasts at least as long as was asked.
+        Extended {
+            /// When the hold lapses.
+            expires_at: Timestamp,
+        } = "extended",
+        /// The deadline had already passed.
+        Expired = "expired",
+        /// The reservation was claimed.
+        AlreadyClaimed = "already_claimed",
+        /// The reservation was released.
+        AlreadyReleased = "already_released",
+        /// No reservation has this id.
+        NotFound = "not_found",
+    }
+}
+
+outcome! {
+    /// The answer to a stock change.
+    StockOutcome {
+        /// The change is applied, by this call or by an earlier one with its id.
+        Changed {
+            /// On-hand stock just after the change.
+            on_hand: i64,
+        } = "ok",
+        /// On-hand stock is not what the change expected.
+        Stale {
+            /// What the ledger has.
+            on_hand: i64,
+        } = "stale",
+        /// The id was used for another change.
+        Conflict = "conflict",
+    }
+}
+
+outcome! {
+    /// The answer to an import.
+    ImportOutcome {
+        /// Every row is applied, by this call or by an earlier one with its id.
+        Imported {
+            /// Rows whose item was new to its location.
+            created: u64,
+            /// Rows that changed a count.
+            changed: u64,
+            /// Rows that matched the ledger.
+            unchanged: u64,
+        } = "ok",
+        /// Some rows expected another count, so none was applied.
+        Stale {
+            /// Those rows, in the order given.
+            stale: Vec<StaleCount>,
+        } = "stale",
+        /// The id was used for another change.
+        Conflict = "conflict",
+    }
+}

@@ -1,0 +1,219 @@
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use mysql_async::Transaction;
+
+use crate::db::{Class, Session, Tag};
+use crate::ops::change::change_stock;
+use crate::ops::claim::{self, Claim};
+use crate::ops::extend::Extend;
+use crate::ops::import::{self, OnProgress};
+use crate::ops::read;
+use crate::ops::release::Release;
+use crate::ops::reserve::Reserve;
+use crate::outcome::Outcome;
+use crate::{
+    Audit, Cart, ClaimOutcome, ExtendOutcome, Import, ImportOutcome, Invalid, Inventory, Item, Location, Movement,
+    Operation, Progress, Quantities, ReleaseOutcome, Reservation, ReservationId, ReserveOutcome, Result, ShopId,
+    StockChange, StockLevel, StockOutcome, Ttl, audit, limits,
+};
+
+/// One shop's stock and reservations.
+///
+/// A write that is repeated with the same id gives the same outcome and changes nothing. So after an error, or after
+/// dropping a call's future, repeat the call to learn what happened.
+#[derive(Debug, Clone)]
+pub struct Shop {
+    pub(crate) inventory: Inventory,
+    pub(crate) id: ShopId,
+}
+
+/// Reservations.
+impl Shop {
+    /// The shop's id.
+    pub fn id(&self) -> ShopId {
+        self.id
+    }
+
+    /// Holds all of a cart, or nothing. An id that was released or has expired can be used again.
+    pub async fn reserve(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> Result<ReserveOutcome> {
+        let request = Reserve::new(id, cart, ttl, false);
+        self.counted(Operation::Reserve, self.inventory.0.reserves.submit(self.id, request)).await
+    }
+
+    /// Like [`reserve`](Self::reserve), but swaps another cart that the id holds. If refused, the old hold stays.
+    pub async fn replace(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> Result<ReserveOutcome> {
+        let request = Reserve::new(id, cart, ttl, true);
+        self.counted(Operation::Reserve, self.inventory.0.reserves.submit(self.id, request)).await
+    }
+
+    /// Deducts what is held from on-hand stock. After expiry it succeeds if the stock is still free.
+    pub async fn claim(&self, id: &ReservationId) -> Result<ClaimOutcome> {
+        let request = Claim { id: id.clone(), part: None };
+        self.counted(Operation::Claim, self.inventory.0.claims.submit(self.id, request)).await
+    }
+
+    /// Claims part of what is held, and frees the rest.
+    pub async fn claim_part(&self, id: &ReservationId, part: &Quantities) -> Result<ClaimOutcome> {
+        let request = Claim { id: id.clone(), part: Some(part.clone()) };
+        self.counted(Operation::Claim, self.inventory.0.claims.submit(self.id, request)).await
+    }
+
+    /// Claims in the caller's transaction, so that the deduction commits or rolls back with the caller's own rows.
+    ///
+    /// It is right at any isolation level, and a refusal or an error writes nothing. It is never retried: after
+    /// [`Error::TransactionRolledBack`](crate::Error::TransactionRolledBack), run the whole transaction again.
+    ///
+    /// The items' ledger rows stay locked until the transaction ends, so claim last and commit at once.
+    pub async fn claim_in(&self, transaction: &mut Transaction<'_>, id: &ReservationId) -> Result<ClaimOutcome> {
+        self.claim_in_callers(transaction, Claim { id: id.clone(), part: None }).await
+    }
+
+    /// [`claim_part`](Self::claim_part) in the caller's transaction, as for [`claim_in`](Self::claim_in).
+    pub async fn claim_part_in(
+        &self,
+        transaction: &mut Transaction<'_>,
+        id: &ReservationId,
+        part: &Quantities,
+    ) -> Result<ClaimOutcome> {
+        self.claim_in_callers(transaction, Claim { id: id.clone(), part: Some(part.clone()) }).await
+    }
+
+    /// Frees what is held, and rules out a later claim.
+    pub async fn release(&self, id: &ReservationId) -> Result<ReleaseOutcome> {
+        self.counted(Operation::Release, self.inventory.0.releases.submit(self.id, Release(id.clone()))).await
+    }
+
+    /// Keeps a live hold for at least `ttl` from now. It never shortens one.
+    pub async fn extend(&self, id: &ReservationId, ttl: Ttl) -> Result<ExtendOutcome> {
+        let request = Extend { id: id.clone(), ttl };
+        self.counted(Operation::Extend, self.inventory.0.extends.submit(self.id, request)).await
+    }
+
+    /// Looks up a reservation.
+    pub async fn reservation(&self, id: &ReservationId) -> Result<Option<Reservation>> {
+        self.direct(Class::Direct, Tag::Read, id, |session, id| read::reservation(session, id).boxed()).await
+    }
+}
+
+/// Stock.
+impl Shop {
+    /// Changes on-hand stock. It may go below what is held, or below zero.
+    pub async fn change_stock(&self, change: &StockChange) -> Result<StockOutcome> {
+        let work =
+            self.direct(Class::Direct, Tag::Stock, change, |session, change| change_stock(session, change).boxed());
+        self.counted(Operation::ChangeStock, work).await
+    }
+
+    /// Changes on-hand stock in the caller's transaction, as for [`claim_in`](Self::claim_in).
+    ///
+    /// To rule out deadlocks, make several changes in the order of their items and locations.
+    pub async fn change_stock_in(
+        &self,
+        transaction: &mut Transaction<'_>,
+        change: &StockChange,
+    ) -> Result<StockOutcome> {
+        let work = async { change_stock(&mut self.callers(transaction)?, change).await };
+        self.counted(Operation::ChangeStock, work).await
+    }
+
+    /// Sets many counts in one transaction. Claims on those items wait until it ends.
+    pub async fn import(&self, import: &Import, mut progress: impl FnMut(Progress) + Send) -> Result<ImportOutcome> {
+        let input: (_, OnProgress<'_>) = (import, &mut progress);
+        let work = self.direct(Class::Bulk, Tag::Import, input, |session, (counts, progress)| {
+            import::import(session, counts, *progress).boxed()
+        });
+        self.counted(Operation::Import, work).await
+    }
+
+    /// What [`import`](Self::import) would answer now. It locks and writes nothing.
+    pub async fn preview_import(
+        &self,
+        import: &Import,
+        mut progress: impl FnMut(Progress) + Send,
+    ) -> Result<ImportOutcome> {
+        let input: (_, OnProgress<'_>) = (import, &mut progress);
+        self.direct(Class::Bulk, Tag::Import, input, |session, (counts, progress)| {
+            import::preview(session, counts, *progress).boxed()
+        })
+        .await
+    }
+
+    /// One item's stock, by location.
+    pub async fn stock(&self, item: &Item) -> Result<Vec<StockLevel>> {
+        self.direct(Class::Direct, Tag::Read, item, |session, item| read::item_levels(session, item).boxed()).await
+    }
+
+    /// The next rows of all stock, by item and location. Pass each page's last row until a page is empty.
+    pub async fn stock_page(&self, after: Option<&StockLevel>, limit: usize) -> Result<Vec<StockLevel>> {
+        check_page(limit)?;
+        self.direct(Class::Direct, Tag::Read, after, |session, after| {
+            read::page_of_levels(session, *after, limit).boxed()
+        })
+        .await
+    }
+
+    /// The history of on-hand stock, newest first, starting below the [`Movement::number`] in `before`.
+    pub async fn movements(
+        &self,
+        item: &Item,
+        location: &Location,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<Movement>> {
+        check_page(limit)?;
+        self.direct(Class::Direct, Tag::Read, (item, location), |session, (item, location)| {
+            read::movements(session, item, location, before, limit).boxed()
+        })
+        .await
+    }
+
+    /// Checks the shop's tables against each other, at one moment and without locks.
+    pub async fn audit(&self) -> Result<Audit> {
+        self.direct(Class::Bulk, Tag::Audit, (), |session, ()| audit::audit(session).boxed()).await
+    }
+
+    /// Rebuilds what can be derived from the ledger and the reservations, then audits again. Buyers can carry on.
+    ///
+    /// It never changes on-hand stock or a reservation.
+    pub async fn repair(&self) -> Result<Audit> {
+        self.direct(Class::Bulk, Tag::Audit, (), |session, ()| audit::repair(session).boxed()).await
+    }
+}
+
+impl Shop {
+    async fn claim_in_callers(&self, transaction: &mut Transaction<'_>, claim: Claim) -> Result<ClaimOutcome> {
+        let work = async { claim::in_callers_transaction(&mut self.callers(transaction)?, claim).await };
+        self.counted(Operation::ClaimInTransaction, work).await
+    }
+
+    fn callers<'a>(&'a self, transaction: &'a mut Transaction<'_>) -> Result<Session<'a>> {
+        Session::callers(&self.inventory.0.database, transaction, self.id)
+    }
+
+    async fn direct<I: Send, T>(
+        &self,
+        class: Class,
+        tag: Tag,
+        mut input: I,
+        work: impl for<'a> Fn(&'a mut Session<'_>, &'a mut I) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        self.inventory.direct(class, self.id, tag, &mut input, work).await
+    }
+
+    async fn counted<T: Outcome>(&self, operation: Operation, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let started = Instant::now();
+        let result = work.await;
+        self.inventory.0.database.stats.answered(operation, &result, started.elapsed());
+        result
+    }
+}
+
+fn check_page(limit: usize) -> Result<(), Invalid> {
+    if (1..=limits::PAGE_ROWS).contains(&limit) {
+        Ok(())
+    } else {
+        Err(Invalid(format!("a page has 1 to {} rows", limits::PAGE_ROWS)))
+    }
+}

@@ -1,0 +1,153 @@
+use serde::Serialize;
+
+use crate::names::StockKey;
+use crate::{ChangeId, Invalid, Item, Location, Timestamp, limits};
+
+/// The stock of one item in one location.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct StockLevel {
+    /// The item.
+    pub item: Item,
+    /// The location.
+    pub location: Location,
+    /// Units that are not sold. It can be set below zero.
+    pub on_hand: i64,
+    /// Units in holds whose deadline has not passed.
+    pub held: u64,
+    /// Units that a buyer can reserve.
+    pub available: u64,
+}
+
+/// How on-hand stock changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amount {
+    /// To this count.
+    Set(i64),
+    /// By this many units, up or down.
+    Add(i64),
+}
+
+/// A change to the on-hand stock of one item in one location.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StockChange {
+    /// The change is applied once, however often it is sent with this key.
+    pub id: ChangeId,
+    /// The item.
+    pub item: Item,
+    /// The location.
+    pub location: Location,
+    /// The new count, or the difference.
+    pub amount: Amount,
+    /// Refuses the change unless this many are on hand. An item that is new to the location has 0.
+    pub expect: Option<i64>,
+}
+
+/// One row of an import.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StockCount {
+    /// The item.
+    pub item: Item,
+    /// The location.
+    pub location: Location,
+    /// The new count.
+    pub on_hand: i64,
+    /// Refuses the import unless this many are on hand, or the item is new to the location.
+    pub expect: Option<i64>,
+}
+
+impl StockCount {
+    pub(crate) fn key(&self) -> StockKey {
+        StockKey::new(&self.item, &self.location)
+    }
+}
+
+/// Counts that are applied together or not at all.
+#[derive(Debug, Clone)]
+pub struct Import {
+    pub(crate) id: ChangeId,
+    /// In lock order, each with its place in the input.
+    pub(crate) counts: Vec<(usize, StockCount)>,
+}
+
+impl Import {
+    /// Checks the limits, and that no item appears twice in one location.
+    pub fn new(id: ChangeId, counts: Vec<StockCount>) -> Result<Self, Invalid> {
+        if counts.len() > limits::IMPORT_ROWS {
+            return Err(Invalid(format!("an import has at most {} rows", limits::IMPORT_ROWS)));
+        }
+        for count in &counts {
+            checked_on_hand(&count.item, Some(count.on_hand))?;
+        }
+        let mut counts: Vec<_> = counts.into_iter().enumerate().collect();
+        counts.sort_unstable_by(|(_, a), (_, b)| (&a.item, &a.location).cmp(&(&b.item, &b.location)));
+        if let Some([(_, twice), _]) = counts.array_windows().find(|[(_, a), (_, b)]| a.key() == b.key()) {
+            return Err(Invalid(format!("{:?} appears twice in {:?}", twice.item, twice.location)));
+        }
+        Ok(Self { id, counts })
+    }
+}
+
+/// `None` stands for a sum that overflowed.
+pub(crate) fn checked_on_hand(item: &Item, on_hand: Option<i64>) -> Result<i64, Invalid> {
+    on_hand.filter(|count| (-limits::ON_HAND..=limits::ON_HAND).contains(count)).ok_or_else(|| {
+        Invalid(format!("the stock of {item:?} must stay between -{limit} and {limit}", limit = limits::ON_HAND))
+    })
+}
+
+/// How far an import has come. It starts over if its transaction has to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    /// Rows handled.
+    pub done: usize,
+    /// Rows in the import.
+    pub total: usize,
+}
+
+/// What changed on-hand stock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// [`Amount::Set`].
+    Set,
+    /// [`Amount::Add`].
+    Add,
+    /// An import.
+    Import,
+    /// A claim.
+    Claim,
+    /// A repair that found the ledger changed from outside.
+    Repair,
+}
+
+impl Cause {
+    pub(crate) const ALL: [Self; 5] = [Self::Set, Self::Add, Self::Import, Self::Claim, Self::Repair];
+
+    /// The cause's name in JSON and in the `inventory_movements` table.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Set => "set",
+            Self::Add => "add",
+            Self::Import => "import",
+            Self::Claim => "claim",
+            Self::Repair => "repair",
+        }
+    }
+}
+
+/// One change to the on-hand stock of an item in a location.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Movement {
+    /// Its place in that history, from 1.
+    pub number: u64,
+    /// When it was made.
+    pub at: Timestamp,
+    /// What made it.
+    pub cause: Cause,
+    /// The reservation id of a claim, or else the change id.
+    pub reference: String,
+    /// The difference.
+    pub delta: i64,
+    /// On-hand stock afterwards.
+    pub on_hand: i64,
+}

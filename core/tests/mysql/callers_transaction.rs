@@ -1,0 +1,180 @@
+use futures_util::future::join_all;
+use holdup_core::mysql_async::IsolationLevel::{ReadCommitted, RepeatableRead, Serializable};
+use holdup_core::mysql_async::prelude::Queryable;
+use holdup_core::mysql_async::{Row, Transaction};
+use holdup_core::*;
+
+use crate::rig::*;
+
+async fn fix_snapshot(transaction: &mut Transaction<'_>) {
+    transaction.query_drop("SELECT * FROM inventory_ledger").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_order_and_the_deduction_commit_or_roll_back_together() {
+    let rig = Rig::new().await;
+    rig.sql::<Row>("CREATE TABLE orders (id VARCHAR(40) PRIMARY KEY)").await;
+    let mut connection = rig.connection().await;
+    for (round, level) in (0..).zip([ReadCommitted, RepeatableRead, Serializable]) {
+        let name = format!("order-{round}");
+        rig.set("hat", 5).await;
+        rig.reserve(&name, "hat=2").await;
+        for commits in [false, true] {
+            let mut transaction = begin(&mut connection, level).await;
+            transaction.exec_drop("INSERT INTO orders VALUES (?)", (&name,)).await.unwrap();
+            assert_eq!(rig.shop.claim_in(&mut transaction, &id(&name)).await.unwrap().word(), "claimed");
+            if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
+            assert_eq!(rig.number("SELECT COUNT(*) FROM orders").await, round + i64::from(commits));
+            assert_eq!(rig.counts("hat").await, if commits { "3/0/3" } else { "5/2/3" });
+        }
+    }
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn an_old_snapshot_misleads_nothing() {
+    let rig = Rig::new().await;
+    let mut connection = rig.connection().await;
+    let mut transaction = begin(&mut connection, RepeatableRead).await;
+    fix_snapshot(&mut transaction).await;
+
+    let restock = change("cap", Amount::Add(4));
+    let _ = rig.shop.change_stock(&restock).await.unwrap();
+    rig.set("hat", 9).await;
+    rig.set("sock", 2).await;
+    rig.reserve("live", "hat=2").await;
+    rig.lapse("late", &cart("sock=2")).await;
+    rig.lapse("rival", &cart("sock=2")).await;
+
+    let shop = &rig.shop;
+    let part = cart("hat=1");
+    assert_eq!(shop.claim_part_in(&mut transaction, &id("live"), part.quantities()).await.unwrap().word(), "claimed");
+    assert_eq!(shop.claim_in(&mut transaction, &id("late")).await.unwrap().word(), "claimed");
+    assert_eq!(shop.claim_in(&mut transaction, &id("rival")).await.unwrap().word(), "sold_out");
+    assert_eq!(shop.change_stock_in(&mut transaction, &restock).await, Ok(StockOutcome::Changed { on_hand: 4 }));
+    let cut = StockChange { expect: Some(8), ..change("hat", Amount::Set(1)) };
+    assert_eq!(shop.change_stock_in(&mut transaction, &cut).await, Ok(StockOutcome::Changed { on_hand: 1 }));
+    transaction.commit().await.unwrap();
+
+    assert_eq!(
+        [rig.counts("cap").await, rig.counts("hat").await, rig.counts("sock").await],
+        ["4/0/4", "1/0/1", "0/0/0"]
+    );
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_refusal_writes_nothing() {
+    let rig = Rig::new().await;
+    rig.set("hat", 2).await;
+    rig.lapse("late", &cart("hat=2")).await;
+    let used = change("hat", Amount::Set(1));
+    let _ = rig.shop.change_stock(&used).await.unwrap();
+    let checksums = async || {
+        let tables = "inventory_ledger, reservations, reserved_quantities, reservation_units, reservation_endings, \
+                      inventory_movements, inventory_changes";
+        rig.sql::<(String, u64)>(&format!("CHECKSUM TABLE {tables}")).await
+    };
+    let before = checksums().await;
+
+    let mut connection = rig.connection().await;
+    let mut transaction = begin(&mut connection, RepeatableRead).await;
+    assert_eq!(rig.shop.claim_in(&mut transaction, &id("late")).await.unwrap().word(), "sold_out");
+    assert_eq!(rig.shop.claim_in(&mut transaction, &id("none")).await.unwrap().word(), "not_found");
+    let stale = StockChange { expect: Some(7), ..change("hat", Amount::Set(9)) };
+    assert_eq!(rig.shop.change_stock_in(&mut transaction, &stale).await.unwrap().word(), "stale");
+    let reused = StockChange { id: used.id, ..change("cap", Amount::Set(9)) };
+    assert_eq!(rig.shop.change_stock_in(&mut transaction, &reused).await.unwrap().word(), "conflict");
+    transaction.commit().await.unwrap();
+    assert_eq!(checksums().await, before);
+}
+
+#[tokio::test]
+async fn an_error_halfway_leaves_nothing_for_the_caller_to_commit() {
+    let rig = Rig::new().await;
+    rig.set("hat", 5).await;
+    rig.reserve("a", "hat=2").await;
+    rig.sql::<Row>("CREATE TRIGGER fails BEFORE DELETE ON reserved_quantities FOR EACH ROW SIGNAL SQLSTATE '45000'")
+        .await;
+    let mut connection = rig.connection().await;
+    let mut transaction = begin(&mut connection, RepeatableRead).await;
+    assert!(matches!(rig.shop.claim_in(&mut transaction, &id("a")).await, Err(Error::Database { code: 1644, .. })));
+    transaction.commit().await.unwrap();
+    assert_eq!(rig.counts("hat").await, "5/2/3");
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_deadlock_is_reported_and_the_dead_transaction_is_refused() {
+    let rig = Rig::new().await;
+    for name in ["hat", "cap"] {
+        rig.set(name, 5).await;
+        rig.reserve(&format!("{name}-1"), &format!("{name}=1")).await;
+        rig.reserve(&format!("{name}-2"), &format!("{name}=1")).await;
+    }
+    let both_hold_one = tokio::sync::Barrier::new(2);
+    let cross = async |first, second| {
+        let mut connection = rig.connection().await;
+        let mut transaction = begin(&mut connection, RepeatableRead).await;
+        let _ = rig.shop.claim_in(&mut transaction, &id(first)).await.unwrap();
+        both_hold_one.wait().await;
+        let result = rig.shop.claim_in(&mut transaction, &id(second)).await;
+        if result.is_err() {
+            for _ in 0..2 {
+                assert_eq!(rig.shop.claim_in(&mut transaction, &id(second)).await, Err(Error::TransactionRolledBack));
+            }
+        }
+        transaction.commit().await.unwrap();
+        result.err()
+    };
+    let errors = join_all([cross("hat-1", "cap-1"), cross("cap-2", "hat-2")]).await;
+    assert_eq!(errors.into_iter().flatten().collect::<Vec<_>>(), [Error::TransactionRolledBack]);
+    assert_eq!([rig.counts("hat").await, rig.counts("cap").await], ["4/1/3"; 2]);
+    assert_eq!(rig.inventory.stats().deadlocks, 1);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn the_callers_session_settings_do_not_matter() {
+    let rig = Rig::new().await;
+    let name = "縗' \\ é\"";
+    let mut connection = rig.connection().await;
+    for (round, setting) in (1..).zip([
+        "SET NAMES gbk",
+        "SET NAMES latin1, sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES,NO_AUTO_VALUE_ON_ZERO'",
+        "SET time_zone = '+13:00', sql_safe_updates = 1, sql_mode = 'TRADITIONAL,ONLY_FULL_GROUP_BY'",
+        "USE information_schema",
+    ]) {
+        connection.query_drop(setting).await.unwrap();
+        let mut transaction = begin(&mut connection, RepeatableRead).await;
+        let _ = rig.shop.change_stock_in(&mut transaction, &change(name, Amount::Add(2))).await.unwrap();
+        transaction.commit().await.unwrap();
+        let order = id(&format!("{name}{round}"));
+        let _ = rig.shop.reserve(&order, &Cart::new([(item(name), 1)]).unwrap(), long()).await.unwrap();
+        let mut transaction = begin(&mut connection, RepeatableRead).await;
+        assert_eq!(rig.shop.claim_in(&mut transaction, &order).await.unwrap().word(), "claimed", "{setting}");
+        transaction.commit().await.unwrap();
+        assert_eq!(rig.counts(name).await, format!("{round}/0/{round}"));
+    }
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn an_open_claim_locks_only_its_own_rows() {
+    let rig = Rig::new().await;
+    for name in ["cap", "hat", "sock"] {
+        rig.set(name, 50).await;
+        rig.reserve(name, &format!("{name}=1")).await;
+    }
+    let mut connection = rig.connection().await;
+    let mut transaction = begin(&mut connection, RepeatableRead).await;
+    let _ = rig.shop.claim_in(&mut transaction, &id("hat")).await.unwrap();
+
+    // Neighbours in every index, and the same item from its pool.
+    assert_eq!([rig.reserve("has", "hat=1").await, rig.reserve("hau", "cap=30 sock=1").await], ["reserved"; 2]);
+    assert_eq!(join_all(["cap", "sock", "hau"].map(|name| rig.claim(name))).await, ["claimed"; 3]);
+    rig.set("has", 1).await;
+    rig.set("hau", 1).await;
+    transaction.commit().await.unwrap();
+    rig.assert_consistent().await;
+}

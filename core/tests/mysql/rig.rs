@@ -1,0 +1,147 @@
+use std::time::{Duration, Instant};
+
+use holdup_core::mysql_async::prelude::{FromRow, Queryable};
+use holdup_core::mysql_async::{Conn, IsolationLevel, Transaction, TxOpts};
+use holdup_core::*;
+use holdup_servers::{Database, Mysql};
+
+/// How long a test waits for something that must happen. It is reached only when the test fails.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Shop 1 in a database of its own.
+#[derive(Clone)]
+pub(crate) struct Rig {
+    pub(crate) database: Database,
+    pub(crate) inventory: Inventory,
+    pub(crate) shop: Shop,
+}
+
+pub(crate) fn config(database: &Database) -> Config {
+    let mut config = Config::from_url(&database.url()).unwrap();
+    config.timeout = PATIENCE;
+    config
+}
+
+pub(crate) async fn empty_database() -> Database {
+    Mysql::shared().unwrap().create_database().await.unwrap()
+}
+
+impl Rig {
+    pub(crate) async fn new() -> Self {
+        Self::on(empty_database().await).await
+    }
+
+    pub(crate) async fn on(database: Database) -> Self {
+        migrate(&config(&database)).await.unwrap();
+        let inventory = Inventory::connect(config(&database)).await.unwrap();
+        Self { shop: inventory.shop(ShopId(1)), inventory, database }
+    }
+
+    pub(crate) async fn sql<T: FromRow + Send + 'static>(&self, sql: &str) -> Vec<T> {
+        self.connection().await.query(sql).await.unwrap()
+    }
+
+    pub(crate) async fn number(&self, sql: &str) -> i64 {
+        self.sql(sql).await[0]
+    }
+
+    pub(crate) async fn connection(&self) -> Conn {
+        Conn::new(self.database.opts()).await.unwrap()
+    }
+
+    /// `item` may be `item@location`.
+    pub(crate) async fn set(&self, item: &str, count: i64) {
+        let outcome = self.shop.change_stock(&change(item, Amount::Set(count))).await.unwrap();
+        assert_eq!(outcome, StockOutcome::Changed { on_hand: count });
+    }
+
+    pub(crate) async fn reserve(&self, name: &str, lines: &str) -> &'static str {
+        self.shop.reserve(&id(name), &cart(lines), long()).await.unwrap().word()
+    }
+
+    pub(crate) async fn replace(&self, name: &str, lines: &str) -> &'static str {
+        self.shop.replace(&id(name), &cart(lines), long()).await.unwrap().word()
+    }
+
+    /// Leaves a hold that is past its deadline, and that nobody has marked.
+    pub(crate) async fn lapse(&self, name: &str, cart: &Cart) {
+        assert_eq!(self.shop.reserve(&id(name), cart, brief()).await.unwrap().word(), "reserved");
+        until(async || self.state(name).await == Some(State::Expired)).await;
+    }
+
+    pub(crate) async fn claim(&self, name: &str) -> &'static str {
+        self.shop.claim(&id(name)).await.unwrap().word()
+    }
+
+    pub(crate) async fn release(&self, name: &str) -> &'static str {
+        self.shop.release(&id(name)).await.unwrap().word()
+    }
+
+    pub(crate) async fn state(&self, name: &str) -> Option<State> {
+        self.shop.reservation(&id(name)).await.unwrap().map(|reservation| reservation.state)
+    }
+
+    /// `on_hand/held/available` for each location.
+    pub(crate) async fn counts(&self, name: &str) -> String {
+        let levels = self.shop.stock(&item(name)).await.unwrap();
+        let counts = levels.iter().map(|level| format!("{}/{}/{}", level.on_hand, level.held, level.available));
+        counts.collect::<Vec<_>>().join(" ")
+    }
+
+    pub(crate) async fn assert_consistent(&self) {
+        assert_eq!(self.shop.audit().await.unwrap().problems, []);
+    }
+}
+
+pub(crate) async fn begin(connection: &mut Conn, level: IsolationLevel) -> Transaction<'_> {
+    let mut options = TxOpts::default();
+    options.with_isolation_level(level);
+    connection.start_transaction(options).await.unwrap()
+}
+
+pub(crate) async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition().await {
+        assert!(Instant::now() < deadline, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+pub(crate) fn id(name: &str) -> ReservationId {
+    name.parse().unwrap()
+}
+
+pub(crate) fn item(name: &str) -> Item {
+    name.parse().unwrap()
+}
+
+pub(crate) fn location(name: &str) -> Location {
+    name.parse().unwrap()
+}
+
+pub(crate) fn long() -> Ttl {
+    "1h".parse().unwrap()
+}
+
+pub(crate) fn brief() -> Ttl {
+    "1ms".parse().unwrap()
+}
+
+/// Reads `hat=2 cap=1`.
+pub(crate) fn cart(lines: &str) -> Cart {
+    let line = |line: &str| match line.split_once('=') {
+        Some((name, quantity)) => (item(name), quantity.parse().unwrap()),
+        None => panic!("{line} has no quantity"),
+    };
+    Cart::new(lines.split(' ').map(line)).unwrap()
+}
+
+pub(crate) fn change(place: &str, amount: Amount) -> StockChange {
+    let (name, at) = place.split_once('@').unwrap_or((place, "default"));
+    StockChange { id: ChangeId::random(), item: item(name), location: location(at), amount, expect: None }
+}
+
+pub(crate) fn count(place: &str, on_hand: i64, expect: Option<i64>) -> StockCount {
+    let StockChange { item, location, .. } = change(place, Amount::Set(on_hand));
+    StockCount { item, location, on_hand, expect }
+}
