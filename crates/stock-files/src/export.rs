@@ -1,0 +1,53 @@
+//! Writes a sheet that [`read`](crate::read) reads back exactly.
+
+use std::io::{self, Write};
+
+use csv::{QuoteStyle, WriterBuilder};
+use holdup_core::StockLevel;
+
+use crate::names;
+
+/// The columns that follow `SKU` and `Location`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Columns {
+    /// `Quantity`, the stock on hand. Importing the sheet sets every count.
+    Quantity,
+    /// `On hand (current)` and a blank `On hand (new)`. Importing the sheet sets only the counts that were filled in,
+    /// and only if they have not moved.
+    CurrentAndNew,
+}
+
+/// Writes stock levels as UTF-8 CSV in which no name runs as a formula.
+#[derive(Debug)]
+pub struct Writer<W: Write> {
+    csv: csv::Writer<W>,
+    columns: Columns,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the header.
+    pub fn new(mut destination: W, columns: Columns) -> io::Result<Self> {
+        destination.write_all(match columns {
+            Columns::Quantity => b"SKU,Location,Quantity\n",
+            Columns::CurrentAndNew => b"SKU,Location,On hand (current),On hand (new)\n",
+        })?;
+        // Names are always quoted: some spreadsheets also split at semicolons and tabs.
+        Ok(Self { csv: WriterBuilder::new().quote_style(QuoteStyle::Always).from_writer(destination), columns })
+    }
+
+    /// Writes one row.
+    pub fn write(&mut self, level: &StockLevel) -> io::Result<()> {
+        let (item, location) = (names::to_cell(level.item.as_str()), names::to_cell(level.location.as_str()));
+        let cells = [&*item, &*location, &level.on_hand.to_string(), ""];
+        let cells = if self.columns == Columns::Quantity { &cells[..3] } else { &cells[..] };
+        self.csv.write_record(cells).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    }
+
+    /// Writes what is still buffered.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.csv.flush()
+    }
+}

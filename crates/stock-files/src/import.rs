@@ -1,0 +1,113 @@
+//! Reads a whole sheet.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use holdup_core::{Item, Location, limits};
+
+use crate::header::{self, Parts};
+use crate::quantity::{self, Notation};
+use crate::records::count_line_ends;
+use crate::rows::RowReader;
+use crate::{Count, DecimalMark, Error, Fault, Row};
+
+/// The size of the largest sheet.
+pub const MAX_BYTES: usize = 1 << 30;
+
+/// Answers to the questions that a sheet can leave open.
+#[derive(Debug, Clone, Default)]
+pub struct ReadOptions {
+    /// The location of rows that name none.
+    pub location: Option<Location>,
+    /// Settles numbers such as `1.000`, and is then the only mark accepted.
+    pub decimal_mark: Option<DecimalMark>,
+    /// What an item means that stands twice in one location. By default that is an error.
+    pub repeats: Option<Repeats>,
+}
+
+/// What to make of an item that stands twice in one location.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Repeats {
+    /// The rows count different units.
+    Add,
+    /// The rows count the same units, and the first is right.
+    First,
+}
+
+/// Reads a sheet into at most one row for each item and location, in the order of the file.
+pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Vec<Row>, Error> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Fault::TooLarge.on(1));
+    }
+    let text =
+        str::from_utf8(bytes).map_err(|error| Fault::NotUtf8.on(1 + count_line_ends(&bytes[..error.valid_up_to()])))?;
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        return Err(Fault::Empty.on(1));
+    }
+
+    let Parts { above, header, below } = header::find(text)?;
+    let header_line = header.labels.line;
+    let notation = Notation { decimal_mark: options.decimal_mark, separator: below.separator };
+    let mut reader = RowReader::new(header, notation, options.location.clone())?;
+    if let Some(record) = above.iter().find(|record| reader.looks_like_data(record)) {
+        return Err(Fault::DataAboveHeader { header: header_line }.on(record.line));
+    }
+
+    let mut sheet = Sheet { rows: Vec::new(), positions: HashMap::new(), repeats: options.repeats };
+    for record in below {
+        let record = record?;
+        reader.read(&record, |row| sheet.add(row)).map_err(|fault| fault.on(record.line))?;
+    }
+    Ok(sheet.rows)
+}
+
+struct Sheet {
+    rows: Vec<Row>,
+    positions: HashMap<(Item, Location), usize>,
+    repeats: Option<Repeats>,
+}
+
+impl Sheet {
+    fn add(&mut self, row: Row) -> Result<(), Fault> {
+        let first = match self.positions.entry((row.item.clone(), row.location.clone())) {
+            Entry::Occupied(position) => &mut self.rows[*position.get()],
+            Entry::Vacant(_) if self.rows.len() == limits::IMPORT_ROWS => return Err(Fault::TooManyRows),
+            Entry::Vacant(position) => {
+                position.insert(self.rows.len());
+                self.rows.push(row);
+                return Ok(());
+            }
+        };
+        match (self.repeats, sum(first.count, row.count)) {
+            (Some(Repeats::First), _) => {}
+            (Some(Repeats::Add), Some(total)) => first.count = total,
+            (Some(Repeats::Add), None) => return Err(Fault::SumOutOfRange(row.item.as_str().into())),
+            // Twice nothing means the same either way.
+            (None, Some(total)) if total == first.count && total == row.count => {}
+            (None, _) => {
+                let (item, location) = (row.item.as_str().into(), row.location.as_str().into());
+                return Err(Fault::Repeated { item, location, first: first.line });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` if it is out of range.
+fn sum(first: Count, second: Count) -> Option<Count> {
+    let add = |first: i64, second: i64| quantity::in_range(first + second).ok();
+    let parts = |count| match count {
+        Count::OnHand { units, expect } => (units, expect),
+        Count::Unedited(units) => (units, Some(units)),
+        Count::Available(units) => (units, None),
+    };
+    let ((first_units, first_seen), (second_units, second_seen)) = (parts(first), parts(second));
+    let units = add(first_units, second_units)?;
+    Some(match (first, second) {
+        (Count::Unedited(_), Count::Unedited(_)) => Count::Unedited(units),
+        (Count::Available(_), _) => Count::Available(units),
+        _ if first_seen.is_none() && second_seen.is_none() => Count::OnHand { units, expect: None },
+        _ => Count::OnHand { units, expect: Some(add(first_seen.unwrap_or(0), second_seen.unwrap_or(0))?) },
+    })
+}

@@ -1,0 +1,83 @@
+//! Names on their way into and out of a spreadsheet.
+//!
+//! A cell is tidied when it is read. A name that tidying or a spreadsheet would change is written behind a `'`, and
+//! read back exactly. Before any other name, as in `'s-Hertogenbosch`, the `'` is part of the name.
+
+use std::borrow::Cow;
+
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use crate::Fault;
+
+const GUARD: char = '\'';
+
+pub(crate) fn to_cell(name: &str) -> Cow<'_, str> {
+    let looks_guarded = name.strip_prefix(GUARD).is_some_and(is_guardable);
+    if looks_guarded || needs_guard(name) { format!("{GUARD}{name}").into() } else { name.into() }
+}
+
+pub(crate) fn from_cell(cell: &str) -> Result<Cow<'_, str>, Fault> {
+    if let Some(name) = cell.trim_start().strip_prefix(GUARD).filter(|name| is_guardable(name)) {
+        return Ok(name.into());
+    }
+    let name = cell.trim();
+    if is_mangled(name) {
+        return Err(Fault::MangledName(name.into()));
+    }
+    // Other systems keep leading zeros by writing `="00417"`.
+    let name = name.strip_prefix("=\"").and_then(|name| name.strip_suffix('"')).unwrap_or(name);
+    if let Some(hidden) = name.chars().find(|&character| is_hidden(character)) {
+        return Err(Fault::HiddenCharacter { name: name.into(), code: hidden.into() });
+    }
+    Ok(if is_nfc(name) { name.into() } else { name.nfc().collect::<String>().into() })
+}
+
+/// What is left of a label without its case, width, spacing and punctuation.
+pub(crate) fn fold(label: &str) -> String {
+    label.nfkc().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Shopify guards any SKU that is all digits.
+fn is_guardable(name: &str) -> bool {
+    let name = name.trim_start_matches(GUARD);
+    needs_guard(name) || is_digits(name)
+}
+
+fn needs_guard(name: &str) -> bool {
+    name.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        || name.trim() != name
+        || name.contains(is_hidden)
+        || !is_nfc(name)
+        || is_mangled(name)
+        || would_be_converted(name)
+}
+
+fn is_hidden(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{a0}' | '\u{2007}' | '\u{200b}' | '\u{202f}' | '\u{2060}' | '\u{feff}' | '\u{fffd}')
+}
+
+/// A long number cut to `1.23E+11`, or a formula's error.
+fn is_mangled(name: &str) -> bool {
+    const ERRORS: [&str; 7] = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"];
+    let is_rounded = name.split_once("E+").or_else(|| name.split_once("e+")).is_some_and(|(mantissa, exponent)| {
+        let (whole, decimals) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, "0"));
+        whole.len() == 1 && [whole, decimals, exponent].into_iter().all(is_digits)
+    });
+    is_rounded || ERRORS.contains(&name)
+}
+
+/// Whether a spreadsheet would take the name for a number or a date, and save it in another form.
+fn would_be_converted(name: &str) -> bool {
+    const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+    if is_digits(name) {
+        return name.len() > 11 || name.len() > 1 && name.starts_with('0');
+    }
+    let letters = name.trim_matches(|character: char| character.is_ascii_digit() || " .,:/+-%".contains(character));
+    name.contains(|character: char| character.is_ascii_digit())
+        && (letters.is_empty() || MONTHS.iter().chain(&["e"]).any(|word| letters.eq_ignore_ascii_case(word)))
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}

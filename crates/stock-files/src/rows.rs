@@ -1,0 +1,218 @@
+//! From the cells of one row to counts.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::str::FromStr;
+
+use holdup_core::{Invalid, Item, Location};
+
+use crate::header::{Counts, Header};
+use crate::names::{self, fold};
+use crate::quantity::{BadNumber, Notation};
+use crate::records::Record;
+use crate::{Error, Fault};
+
+/// What a sheet says of one item in one location.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Row {
+    /// The line of the file, from 1.
+    pub line: usize,
+    /// The SKU, or else the handle and option values joined by `/`.
+    pub item: Item,
+    /// Where the stock is.
+    pub location: Location,
+    /// How much there is.
+    pub count: Count,
+}
+
+/// A number of units, and what the sheet means by it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Count {
+    /// The stock on hand, held units included.
+    OnHand {
+        /// The new count.
+        units: i64,
+        /// The count that the sheet's author last saw.
+        expect: Option<i64>,
+    },
+    /// The stock on hand when the sheet was exported, which nobody has edited. Sales may have changed it since.
+    Unedited(i64),
+    /// The stock that is not held.
+    Available(i64),
+}
+
+const TOTALS: [&str; 5] = ["total", "totals", "grandtotal", "subtotal", "sum"];
+
+pub(crate) struct RowReader<'a> {
+    header: Header<'a>,
+    notation: Notation,
+    /// For rows that name no location.
+    fallback: Option<Location>,
+    /// The location of each column of a sheet that has a column per location.
+    places: Vec<(usize, Location)>,
+    /// One past the last column that has a label.
+    labelled: usize,
+    last_is_a_remark: bool,
+    locations: Locations,
+}
+
+impl<'a> RowReader<'a> {
+    pub(crate) fn new(header: Header<'a>, notation: Notation, mut fallback: Option<Location>) -> Result<Self, Error> {
+        let labels = &header.labels;
+        let columns: Vec<usize> = (0..labels.cells.len()).filter(|&column| !labels.is_blank(column)).collect();
+        let mut places = Vec::new();
+        if let Counts::PerLocation(columns) = &header.counts {
+            for &column in columns {
+                places.push((column, name(labels.text(column)).map_err(|fault| fault.on(labels.line))?));
+            }
+        } else if header.location.is_none() && fallback.is_none() {
+            // Any further column might be the location under a name that is not known here.
+            if columns.len() > 1 + header.counts.columns().len() {
+                return Err(Fault::NoLocationColumn.on(labels.line));
+            }
+            fallback = Some(Location::default());
+        }
+        let last = columns.last().copied().unwrap_or_default();
+        let last_is_a_remark =
+            !(header.counts.columns().contains(&last) || last == header.sku || Some(last) == header.location);
+        Ok(Self {
+            header,
+            notation,
+            fallback,
+            places,
+            labelled: last + 1,
+            last_is_a_remark,
+            locations: Locations::default(),
+        })
+    }
+
+    /// Whether a row has an item and a count, as the data has when sorting has moved the header down.
+    pub(crate) fn looks_like_data(&self, record: &Record) -> bool {
+        let is_count = |&column: &usize| self.notation.parse(record.text(column)).is_ok();
+        let names_place = self.header.location.is_none_or(|column| !record.is_blank(column));
+        !record.is_blank(self.header.sku) && names_place && self.header.counts.columns().iter().any(is_count)
+    }
+
+    pub(crate) fn read(
+        &mut self,
+        record: &Record,
+        mut found: impl FnMut(Row) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.check_width(record)?;
+        let names_place = self.header.location.filter(|&column| !record.is_blank(column));
+        let is_total = |&column: &usize| TOTALS.contains(&fold(record.text(column)).as_str());
+        if names_place.is_none() && [0, self.header.sku].iter().any(is_total) {
+            return Err(Fault::Totals);
+        }
+
+        let count = match self.header.counts {
+            Counts::OnHand(column) => self.units(record, column)?.map(|units| Count::OnHand { units, expect: None }),
+            Counts::Available(column) => self.units(record, column)?.map(Count::Available),
+            Counts::Editable { current, new } => self.edited(record, current, new)?,
+            Counts::PerLocation(_) => {
+                let item = self.item(record)?;
+                for (column, location) in &self.places {
+                    if let Some(units) = self.units(record, *column)? {
+                        let (item, location) = (item.clone(), location.clone());
+                        found(Row { line: record.line, item, location, count: Count::Available(units) })?;
+                    }
+                }
+                None
+            }
+        };
+        let Some(count) = count else { return Ok(()) };
+        let location = match names_place {
+            Some(column) => self.locations.read(record, column)?,
+            None => self.fallback.clone().ok_or_else(|| Fault::Blank("Location".into()))?,
+        };
+        found(Row { line: record.line, item: self.item(record)?, location, count })
+    }
+
+    /// A separator that lacks its quotes, as in `1,200`, pushes the later cells to the right.
+    fn check_width(&self, record: &Record) -> Result<(), Fault> {
+        let is_wider = record.cells.len() > self.header.labels.cells.len();
+        let spilled_into_remark = is_wider && self.last_is_a_remark && !record.is_blank(self.labelled - 1);
+        if spilled_into_remark || !record.is_blank_from(self.labelled) { Err(Fault::ExtraCells) } else { Ok(()) }
+    }
+
+    fn edited(&self, record: &Record, current: usize, new: Option<usize>) -> Result<Option<Count>, Fault> {
+        let Some(new) = new.filter(|&new| !record.is_blank(new)) else {
+            return Ok(self.units(record, current)?.map(Count::Unedited));
+        };
+        let expect = if record.is_blank(current) { None } else { Some(self.units(record, current)?.unwrap_or(0)) };
+        Ok(self.units(record, new)?.map(|units| Count::OnHand { units, expect }))
+    }
+
+    /// `None` for `not stocked`.
+    fn units(&self, record: &Record, column: usize) -> Result<Option<i64>, Fault> {
+        let cell = record.text(column);
+        let bad = match self.notation.parse(cell) {
+            Ok(units) => return Ok(Some(units)),
+            Err(_) if cell == "not stocked" || fold(cell) == "notstocked" => return Ok(None),
+            Err(bad) => bad,
+        };
+        let (column, value) = (self.header.labels.text(column).into(), cell.into());
+        Err(match bad {
+            _ if cell.trim().is_empty() => Fault::Blank(column),
+            BadNumber::NotWhole => Fault::NotWhole { column, value },
+            BadNumber::Ambiguous => Fault::AmbiguousNumber { column, value },
+            BadNumber::OutOfRange => Fault::OutOfRange { column, value },
+        })
+    }
+
+    fn item(&self, record: &Record) -> Result<Item, Fault> {
+        let Header { sku, variant, labels, .. } = &self.header;
+        if !record.is_blank(*sku) {
+            return name(record.text(*sku));
+        }
+        if variant.first().is_none_or(|&handle| record.is_blank(handle)) {
+            return Err(Fault::Blank(labels.text(*sku).into()));
+        }
+        let mut parts =
+            variant.iter().map(|&column| names::from_cell(record.text(column))).collect::<Result<Vec<_>, _>>()?;
+        parts.retain(|part| !part.is_empty() && part != "Default Title");
+        parse(&parts.join("/"))
+    }
+}
+
+/// The locations met so far. A slip of the keyboard must not found a new one, whose stock would then be sold.
+#[derive(Default)]
+struct Locations {
+    by_cell: HashMap<String, Location>,
+    by_likeness: HashMap<String, (Location, usize)>,
+}
+
+impl Locations {
+    fn read(&mut self, record: &Record, column: usize) -> Result<Location, Fault> {
+        let cell = &record.cells[column];
+        if let Some(location) = self.by_cell.get(&*cell.text) {
+            return Ok(location.clone());
+        }
+        let location: Location = name(&cell.text)?;
+        match self.by_likeness.entry(likeness(location.as_str())) {
+            Entry::Occupied(earlier) if earlier.get().0 != location && !cell.is_quoted => {
+                let (other, line) = earlier.get();
+                let (name, other) = (location.as_str().into(), other.as_str().into());
+                return Err(Fault::LocationSpelledTwoWays { name, other, line: *line });
+            }
+            entry => entry.or_insert((location.clone(), record.line)),
+        };
+        self.by_cell.insert(cell.text.to_string(), location.clone());
+        Ok(location)
+    }
+}
+
+/// Word by word, so that the shelves `1-11` and `11-1` stay apart.
+fn likeness(location: &str) -> String {
+    let words = location.split(|character: char| character.is_whitespace() || character.is_ascii_punctuation());
+    let words: Vec<String> = words.map(fold).filter(|word| !word.is_empty()).collect();
+    if words.is_empty() { location.to_owned() } else { words.join(" ") }
+}
+
+fn name<T: FromStr<Err = Invalid>>(cell: &str) -> Result<T, Fault> {
+    parse(&names::from_cell(cell)?)
+}
+
+fn parse<T: FromStr<Err = Invalid>>(name: &str) -> Result<T, Fault> {
+    name.parse().map_err(|cause| Fault::BadName { name: name.into(), cause })
+}

@@ -1,0 +1,59 @@
+use holdup_stock_files::{Fault, ReadOptions, read};
+
+use crate::assert_refused;
+
+#[test]
+fn a_bad_row_is_named_by_its_line_whatever_ends_the_lines() {
+    let long = format!("{},Bonn,1,", "x".repeat(256));
+    let faults = [
+        ("1.23E+11,Bonn,1,", "format the column as text"),
+        ("\"4,00638E+12\",Bonn,1,", "format the column as text"),
+        ("#N/A,Bonn,1,", "`#N/A`"),
+        ("blue\u{a0}pen,Bonn,1,", "U+00A0"),
+        ("pen\0,Bonn,1,", "U+0000"),
+        (",Bonn,1,", "`SKU` is blank"),
+        ("pen,Bonn", "`Quantity` is blank"),
+        ("pen,Bonn,1,200,", "more cells than the header"),
+        ("pen,Dock 4, York,1,fragile", "more cells than the header"),
+        ("pen,Bonn,1,\"fragile", "never closes"),
+        ("pen,\"Bonn\" Mitte,1,", "closing quote"),
+        ("Total,,7,", "totals"),
+        ("SKU,Location,Quantity,Notes", "not a whole number"),
+        (&long, "255"),
+    ];
+    for (row, cause) in faults {
+        for end in ["\n", "\r\n", "\r"] {
+            let sheet = format!("SKU,Location,Quantity,Notes\nink,Bonn,1,\"two\nlines\"\n\n{row}\ncap,Bonn,1,\n");
+            assert_refused(&sheet.replace('\n', end), 5, cause);
+        }
+    }
+}
+
+#[test]
+fn a_bad_header_is_named() {
+    assert_refused(" \n", 1, "empty");
+    assert_refused("pen,Bonn,4\n", 1, "no header");
+    assert_refused("Stock\nSKU,Location,Price\npen,Bonn,4\n", 2, "no Quantity column");
+    assert_refused("Name,Location,Quantity\npen,Bonn,4\n", 1, "no SKU column");
+    assert_refused("SKU,Location,Quantity,On hand\npen,Bonn,4,5\n", 1, "`Quantity` and `On hand`");
+    assert_refused("pen,Bonn,4\nSKU,Location,Quantity\ntape,Bonn,1\n", 1, "above the header on line 2");
+}
+
+#[test]
+fn totals_and_unquoted_thousands_do_not_pass_in_two_columns() {
+    assert_refused("SKU,Quantity\npen,4\nGrand total:,4\n", 3, "totals");
+    assert_refused("SKU,Quantity,\npen,1,200\n", 2, "more cells");
+}
+
+#[test]
+fn another_encoding_is_refused() {
+    let error = read(b"SKU,Location,Quantity\npen,Bonn,1\nink,K\xf6ln,2\n", &ReadOptions::default()).unwrap_err();
+    assert_eq!((error.line, error.fault), (3, Fault::NotUtf8));
+}
+
+#[test]
+fn a_huge_cell_or_row_makes_a_short_message() {
+    let sheet = format!("SKU,Quantity\npen,{}\n", "é".repeat(100_000));
+    assert!(read(sheet.as_bytes(), &ReadOptions::default()).unwrap_err().to_string().len() < 300);
+    assert_refused(&format!("SKU,Quantity\npen,1{}\n", ",".repeat(100_000)), 2, "columns");
+}

@@ -1,0 +1,55 @@
+use holdup_stock_files::{ReadOptions, Repeats};
+
+use crate::{assert_refused, read_with, rows};
+
+const PRODUCT: &str =
+    "Handle,Title,Option1 Name,Option1 Value,Option2 Name,Option2 Value,Option3 Name,Option3 Value,SKU,HS Code,COO";
+const STATES: &str = "Location,Bin name,Incoming (not editable),Unavailable (not editable),Committed (not editable),\
+                      Available (not editable),On hand (current),On hand (new)";
+const LAMP: &str = "lamp,\"Lamp, brass\",Title,Default Title,,,,";
+const SCARF: &str = "scarf,Scarf,Colour,Red,Length,Long,,";
+
+#[test]
+fn only_an_edited_count_overrides_and_it_expects_what_the_merchant_saw() {
+    let sheet = format!(
+        "{PRODUCT},{STATES}\n\
+         {LAMP},LAMP-1,,DE,Studio,,0,0,2,7,9,\n\
+         {LAMP},LAMP-1,,DE,\"Dock 4, York\",B7,5,0,0,-1,-1,20\n\
+         {LAMP},LAMP-1,,DE,Pop-up,,not stocked,not stocked,not stocked,not stocked,not stocked,\n\
+         {LAMP},LAMP-1,,DE,Outlet,,not stocked,not stocked,not stocked,not stocked,Not Stocked,3\n"
+    );
+    assert_eq!(rows(&sheet), ["LAMP-1|Studio|unedited 9", "LAMP-1|Dock 4, York|-1->20", "LAMP-1|Outlet|0->3"]);
+}
+
+#[test]
+fn an_item_without_a_sku_is_named_by_its_handle_and_options() {
+    let sheet = format!("{PRODUCT},{STATES}\n{LAMP},,,,Studio,,0,0,0,1,1,\n{SCARF},,,,Studio,,0,0,0,2,2,\n");
+    assert_eq!(rows(&sheet), ["lamp|Studio|unedited 1", "scarf/Red/Long|Studio|unedited 2"]);
+}
+
+#[test]
+fn an_older_export_has_one_on_hand_column() {
+    let sheet = format!("{PRODUCT},Location,Incoming,Committed,Available,On hand\n{LAMP},'00123,,,Studio,0,2,7,9\n");
+    assert_eq!(rows(&sheet), ["00123|Studio|9"]);
+}
+
+#[test]
+fn a_column_per_location_holds_available_stock() {
+    let header = format!("{PRODUCT},Warehouse,\"Dock 4, York\",\n");
+    let sheet = format!("{header}{LAMP},LAMP-1,,,4,not stocked,\n{SCARF},,,,0,-2,\n");
+    let expected = [
+        "LAMP-1|Warehouse|available 4",
+        "scarf/Red/Long|Warehouse|available 0",
+        "scarf/Red/Long|Dock 4, York|available -2",
+    ];
+    assert_eq!(rows(&sheet), expected);
+    assert_refused(&format!("{header}{LAMP},LAMP-1,,,4,some,\n"), 2, "`Dock 4, York` is `some`");
+}
+
+#[test]
+fn variants_that_share_a_sku_can_be_added_up() {
+    let sheet = format!("{PRODUCT},{STATES}\n{LAMP},X,,,Studio,,0,0,0,1,1,\n{SCARF},X,,,Studio,,0,0,0,2,2,10\n");
+    assert_refused(&sheet, 3, "also on line 2");
+    let options = ReadOptions { repeats: Some(Repeats::Add), ..ReadOptions::default() };
+    assert_eq!(read_with(&sheet, &options).unwrap(), ["X|Studio|3->11"]);
+}
