@@ -28,6 +28,14 @@ need_mysqld() {
     export MYSQLD
 }
 
+# need_mysqld_unless_url ARG...: the same, if a holdup command with these arguments will start a server.
+need_mysqld_unless_url() {
+    case " $* " in
+        *" --url "* | *" --url="* | *" --help "* | *" -h "*) ;;
+        *) need_mysqld ;;
+    esac
+}
+
 # Puts a mysql shell on PATH: the one beside the server, the system's, or else a fetched one.
 need_mysql_shell() {
     local beside

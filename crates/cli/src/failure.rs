@@ -47,6 +47,36 @@ impl Failure {
     }
 }
 
+impl From<holdup_core::Invalid> for Failure {
+    fn from(invalid: holdup_core::Invalid) -> Self {
+        Self::usage(invalid)
+    }
+}
+
+impl From<holdup_core::Error> for Failure {
+    fn from(error: holdup_core::Error) -> Self {
+        match error {
+            holdup_core::Error::Invalid(invalid) => invalid.into(),
+            error => Self::failed(error),
+        }
+    }
+}
+
+impl From<holdup_workload::Error> for Failure {
+    fn from(error: holdup_workload::Error) -> Self {
+        match error {
+            holdup_workload::Error::Core(error) => error.into(),
+            error => Self::failed(error),
+        }
+    }
+}
+
+impl From<holdup_servers::Error> for Failure {
+    fn from(error: holdup_servers::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
 /// Always one line, safe for a terminal and free of URL passwords, whatever the message quotes.
 impl Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,6 +6,7 @@ mod config;
 mod context;
 mod failure;
 mod output;
+mod runtime;
 mod text;
 
 use std::process::ExitCode;

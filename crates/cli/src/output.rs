@@ -68,9 +68,13 @@ impl Output {
     }
 }
 
-/// Prints a line. A reader that has gone away is no failure: the exit status still tells what was done.
 pub(crate) fn print(line: impl Display) -> Result<(), Failure> {
-    match writeln!(io::stdout().lock(), "{line}") {
+    written(writeln!(io::stdout().lock(), "{line}"))
+}
+
+/// A reader of standard output that has gone away is no failure: the exit status still tells what was done.
+pub(crate) fn written(result: io::Result<()>) -> Result<(), Failure> {
+    match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::failed(format!("cannot write to standard output: {error}")))
         }

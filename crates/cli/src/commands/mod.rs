@@ -1,5 +1,19 @@
 //! One file per command.
 
+mod audit;
+mod bench;
+mod claim;
+mod extend;
+mod lines;
+mod migrate;
+mod release;
+mod reserve;
+mod show;
+mod stock;
+mod sweep;
+
+use std::time::Duration;
+
 use clap::Subcommand;
 
 use crate::context::Context;
@@ -7,19 +21,53 @@ use crate::failure::Failure;
 use crate::output::Status;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Create or update the reservation tables
+    Migrate,
+    /// Set, adjust, list, import and export stock
+    #[command(subcommand)]
+    Stock(stock::Command),
+    /// Hold a cart's stock during payment: all of it or none
+    Reserve(reserve::Args),
+    /// Deduct a paid reservation from the stock
+    Claim(claim::Args),
+    /// Give a reservation's stock back
+    Release(release::Args),
+    /// Give a live reservation more time
+    Extend(extend::Args),
+    /// Print a reservation
+    Show(show::Args),
+    /// Mark expired reservations, top up busy pools and prune old records, in every shop
+    Sweep(sweep::Args),
+    /// Check that a shop's tables agree with its ledger
+    Audit(audit::Args),
+    /// Compare ways of reserving stock, in scratch tables
+    Bench(bench::Args),
+    /// Run the buyers of one process of `bench --processes`
+    #[command(name = bench::WORKER, hide = true)]
+    BenchWorker,
+}
 
 impl Command {
-    pub(crate) fn run(self, _context: &Context) -> Result<Status, Failure> {
-        match self {}
+    pub(crate) fn run(self, context: &Context) -> Result<Status, Failure> {
+        match self {
+            Self::Migrate => migrate::run(context),
+            Self::Stock(command) => command.run(context),
+            Self::Reserve(args) => reserve::run(args, context),
+            Self::Claim(args) => claim::run(args, context),
+            Self::Release(args) => release::run(args, context),
+            Self::Extend(args) => extend::run(args, context),
+            Self::Show(args) => show::run(args, context),
+            Self::Sweep(args) => sweep::run(args, context),
+            Self::Audit(args) => audit::run(args, context),
+            Self::Bench(args) => bench::run(args, context),
+            Self::BenchWorker => bench::run_worker(),
+        }
     }
 }
 
-/// Runs a command that waits on the database and does little else, for which one thread is enough.
-fn block_on(command: impl Future<Output = Result<Status, Failure>>) -> Result<Status, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::failed)?;
-    let result = runtime.block_on(command);
-    // A name lookup that has timed out may still occupy a thread.
-    runtime.shutdown_background();
-    result
+/// Reads the value of a `--seconds` option.
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("it must be a number above zero")
 }

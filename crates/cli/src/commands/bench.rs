@@ -1,0 +1,147 @@
+use std::env;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::value_parser;
+use holdup_servers::Mysql;
+use holdup_workload::bench::{self, Bench, Phase, Run, Scenario, Server, Strategy, WorkerCommand, Workload};
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::output::{self, Status, Table};
+use crate::runtime;
+use crate::text::printable;
+
+pub(super) const WORKER: &str = "bench-worker";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// One item for everybody, or carts of 1 to 5 out of 10,000 items
+    #[arg(long, default_value = "flash-sale", value_parser = named::<Workload>(&["flash-sale", "catalog"]))]
+    workload: Workload,
+    /// A reserve; a reserve and its claim; or the claim in the buyer's own transaction, with an order's insert
+    #[arg(long, default_value = "checkout", value_parser = named::<Phase>(&["reserve", "checkout", "order"]))]
+    phase: Phase,
+    /// Buyers at once, over all processes. A baseline opens a connection for each
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u16).range(1..=10_000))]
+    buyers: u16,
+    /// How long each strategy is timed
+    #[arg(long, value_name = "S", default_value = "10", value_parser = super::seconds)]
+    seconds: Duration,
+    /// Spread the buyers over this many processes
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=64))]
+    processes: u16,
+    /// Only these strategies [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = named::<Strategy>(&["quantity-row", "unit-rows", "holdup"]))]
+    strategy: Vec<Strategy>,
+    /// Sell the item out first, and measure the refusals
+    #[arg(long)]
+    sold_out: bool,
+    /// Keep a snapshot open throughout, so that InnoDB cannot purge deleted rows
+    #[arg(long)]
+    old_snapshot: bool,
+    /// The process of the server that --url names, on this machine, to measure its CPU time
+    #[arg(long, value_name = "PID")]
+    server_pid: Option<u32>,
+}
+
+/// Reads an option's value by the name that it has in JSON.
+fn named<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names)
+        .try_map(|name| T::deserialize(IntoDeserializer::<value::Error>::into_deserializer(name)))
+}
+
+impl Args {
+    fn scenario(&self) -> Result<Scenario, Failure> {
+        let &Self { workload, phase, buyers, processes, seconds: duration, sold_out, old_snapshot, .. } = self;
+        if processes > buyers {
+            return Err(Failure::usage("--processes is more than --buyers"));
+        }
+        if sold_out && workload != Workload::FlashSale {
+            return Err(Failure::usage("--sold-out is for --workload flash-sale"));
+        }
+        if duration > Scenario::LONGEST {
+            return Err(Failure::usage(format!("--seconds is at most {}", Scenario::LONGEST.as_secs())));
+        }
+        Ok(Scenario { workload, phase, buyers, processes, duration, sold_out, old_snapshot })
+    }
+}
+
+pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
+    let scenario = args.scenario()?;
+    let worker = WorkerCommand { program: env::current_exe().map_err(Failure::failed)?, args: vec![WORKER.into()] };
+    let throwaway;
+    let (url, server_pid) = match context.url() {
+        Some(url) => (url, args.server_pid),
+        None => {
+            throwaway = start_server(scenario.buyers)?;
+            (throwaway.url(), throwaway.pid())
+        }
+    };
+    let bench = Bench { url, server_pid, scenario, worker };
+    let strategies = if args.strategy.is_empty() { &Strategy::ALL[..] } else { &args.strategy };
+
+    runtime::all_cores(async {
+        let server = bench.server().await?;
+        let stop = runtime::stop_signal()?;
+        let mut runs = Vec::new();
+        for &strategy in strategies {
+            output::note(format_args!("running {strategy}"));
+            runs.push(bench.run(strategy, &stop).await?);
+        }
+        let is_exact = runs.iter().all(|run| run.oversold == 0 && run.undersold == 0);
+        context.output.verdict(is_exact, json!({ "server": server, "runs": runs }), describe(&server, &runs))
+    })
+}
+
+pub(super) fn run_worker() -> Result<Status, Failure> {
+    runtime::all_cores(async { Ok(bench::serve_parent().await.map(|()| Status::Done)?) })
+}
+
+fn start_server(buyers: u16) -> Result<Mysql, Failure> {
+    const SPARE_CONNECTIONS: u16 = 2000;
+    match Mysql::builder().durable().arg(format!("--max-connections={}", buyers + SPARE_CONNECTIONS)).start() {
+        Err(holdup_servers::Error::NoProgram) => {
+            Err(Failure::usage("no database: pass --url, name a server program in MYSQLD, or run scripts/bench"))
+        }
+        started => Ok(started?),
+    }
+}
+
+fn describe(server: &Server, runs: &[Run]) -> String {
+    let baseline = runs.iter().find(|run| run.strategy == Strategy::UnitRows).map(|run| run.per_second);
+    let or_dash = |figure: Option<String>| figure.unwrap_or_else(|| "-".to_owned());
+    let mut table = Table::new(&[
+        "strategy",
+        ">per second",
+        ">to unit-rows",
+        ">p50 ms",
+        ">p99 ms",
+        ">hold ms/op",
+        ">server CPU ms/op",
+        ">deadlocks",
+        ">oversold",
+        ">undersold",
+    ]);
+    for run in runs {
+        table.row(&[
+            &run.strategy,
+            &format_args!("{:.0}", run.per_second),
+            &or_dash(baseline.map(|baseline| format!("{:.2}x", run.per_second / baseline))),
+            &format_args!("{:.2}", run.p50_ms),
+            &format_args!("{:.2}", run.p99_ms),
+            &format_args!("{:.3}", run.hold_ms_per_op),
+            &or_dash(run.server_cpu_ms_per_op.map(|ms| format!("{ms:.3}"))),
+            &run.deadlocks,
+            &run.oversold,
+            &run.undersold,
+        ]);
+    }
+    let commits = if server.durable { "durable commits" } else { "commits that are NOT durable" };
+    format!("server {}, with {commits}\n{table}", printable(&server.version))
+}

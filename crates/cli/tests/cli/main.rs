@@ -1,0 +1,9 @@
+//! The built binary, against a real server.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod bench;
+mod reservations;
+mod rig;
+mod stock;
+mod upkeep;
+mod usage;

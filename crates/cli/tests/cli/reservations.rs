@@ -1,0 +1,97 @@
+use std::thread;
+
+use serde_json::json;
+
+use crate::rig::{Rig, eventually};
+
+#[test]
+fn a_reservation_is_held_extended_and_partly_claimed() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 10", "ok");
+    let reserved = rig.expect("reserve a pen=3 pen=1", "reserved");
+    assert_eq!(reserved["lines"], json!([{ "item": "pen", "location": "default", "quantity": 4 }]));
+    assert_eq!(rig.expect("reserve a pen=4", "reserved")["lines"], reserved["lines"]);
+    rig.expect("reserve a pen=5", "conflict");
+    rig.expect("reserve a pen=5 --replace", "reserved");
+    assert_eq!(rig.levels("pen"), ["default 10/5/5"]);
+
+    let extended = rig.expect("extend a --ttl 2h", "extended");
+    assert!(extended["expires_at"].as_str() > reserved["expires_at"].as_str());
+    let shown = rig.expect("show a", "ok");
+    assert_eq!((&shown["state"], &shown["expires_at"]), (&json!("held"), &extended["expires_at"]));
+
+    rig.expect("claim a pen=6", "conflict");
+    rig.expect("claim a pen=2", "claimed");
+    assert_eq!(rig.levels("pen"), ["default 8/0/8"]);
+    assert_eq!(rig.expect("show a", "ok")["claimed"][0]["quantity"], 2);
+    for line in ["release a", "extend a --ttl 1m", "reserve a pen=5"] {
+        rig.expect(line, "already_claimed");
+    }
+}
+
+#[test]
+fn released_expired_and_unknown_ids_are_told_apart() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 2", "ok");
+    for line in ["show a", "claim a", "release a", "extend a --ttl 1m"] {
+        rig.expect(line, "not_found");
+    }
+    rig.expect("reserve a pen=2", "reserved");
+    rig.expect("release a", "released");
+    rig.expect("claim a", "already_released");
+
+    rig.expect("reserve b pen=2 --ttl 20ms", "reserved");
+    eventually(|| rig.expect("show b", "ok")["state"] == "expired");
+    rig.expect("extend b --ttl 1m", "expired");
+    rig.expect("claim b", "claimed");
+    assert_eq!(rig.levels("pen"), ["default 0/0/0"]);
+}
+
+#[test]
+fn locations_ship_in_the_order_given_and_every_short_line_is_listed() {
+    let rig = Rig::migrated();
+    for location in ["north", "south", "west"] {
+        rig.expect(&format!("stock set pen 2 --location {location}"), "ok");
+    }
+    rig.expect("reserve a pen=3 --no-split", "sold_out");
+    let refusal = rig.expect("reserve a pen=5 ink=1 --from west --from north", "sold_out");
+    let short = json!([{ "item": "ink", "wanted": 1, "available": 0 }, { "item": "pen", "wanted": 5, "available": 4 }]);
+    assert_eq!(refusal["short"], short);
+    rig.expect("reserve a pen=3 --from west --from north", "reserved");
+    assert_eq!(rig.levels("pen"), ["north 2/1/1", "south 2/0/2", "west 2/2/0"]);
+}
+
+#[test]
+fn rival_processes_get_exactly_the_stock() {
+    let rig = &Rig::migrated();
+    rig.expect("stock set pen 5", "ok");
+    let statuses: Vec<_> = thread::scope(|scope| {
+        let buyers: Vec<_> = (0..12).map(|n| scope.spawn(move || rig.run(&format!("reserve r{n} pen=1")))).collect();
+        buyers.into_iter().map(|buyer| buyer.join().unwrap().status).collect()
+    });
+    let count = |wanted| statuses.iter().filter(|&&status| status == Some(wanted)).count();
+    assert_eq!((count(0), count(3)), (5, 7));
+}
+
+#[test]
+fn names_stay_text_in_sql_json_and_the_terminal() {
+    let rig = Rig::migrated();
+    let name = "a=b' \"*/ \\ \x1b[2J\u{9b}\n🙂";
+    let line = format!("{name}=1");
+    rig.json(&["stock", "set", name, "1", "--location", name, "--id", name]);
+    let reserved = rig.json(&["reserve", name, &line, "--from", name]);
+    assert_eq!(reserved["lines"], json!([{ "item": name, "location": name, "quantity": 1 }]));
+
+    let commands: [&[&str]; 6] = [
+        &["show", name],
+        &["reserve", "other", &line],
+        &["claim", name],
+        &["stock", "show"],
+        &["stock", "history", name],
+        &["--json", "stock", "show"],
+    ];
+    for args in commands {
+        let printed = String::from_utf8(rig.command(args).output().unwrap().stdout).unwrap();
+        assert!(printed.contains('🙂') && !printed.contains(['\x1b', '\u{9b}']), "{args:?}: {printed:?}");
+    }
+}
