@@ -33,7 +33,7 @@ impl Config {
     ///
     /// | Parameter | Meaning |
     /// |---|---|
-    /// | `ssl-mode` | `verify_identity` or `disabled`. The default is `verify_identity`, except on loopback |
+    /// | `ssl-mode` | `verify_identity` (the default, except on loopback), `verify_ca` or `disabled` |
     /// | `ssl-ca` | a PEM file of roots to trust in place of the public ones |
     /// | `ssl-host` | the name that the certificate must have, where it is not `HOST` |
     /// | `ssl-cert`, `ssl-key` | PEM files of a client certificate |
@@ -141,14 +141,21 @@ impl Parameters {
 
     fn tls(self, is_local: bool) -> Result<Option<SslOpts>, Invalid> {
         let has_settings = [&self.ca, &self.host, &self.cert, &self.key].iter().any(|setting| setting.is_some());
-        let wanted = match self.mode.map(|mode| mode.to_ascii_lowercase()).as_deref() {
+        let mode = self.mode.map(|mode| mode.to_ascii_lowercase());
+        let checks_name = mode.as_deref() != Some("verify_ca");
+        let wanted = match mode.as_deref() {
             None => has_settings || !(is_local || self.socket.is_some()),
-            Some("verify_identity") => true,
+            Some("verify_ca") if self.ca.is_none() => {
+                return Err(Invalid(
+                    "ssl-mode=verify_ca needs ssl-ca, since anyone can get a public certificate".into(),
+                ));
+            }
+            Some("verify_identity" | "verify_ca") => true,
             Some("disabled") if has_settings => {
                 return Err(Invalid("ssl-mode=disabled contradicts the URL's other ssl parameters".into()));
             }
             Some("disabled") => false,
-            Some(_) => return Err(Invalid("ssl-mode is verify_identity or disabled".into())),
+            Some(_) => return Err(Invalid("ssl-mode is verify_identity, verify_ca or disabled".into())),
         };
         if !wanted {
             return Ok(None);
@@ -164,6 +171,11 @@ impl Parameters {
             _ => return Err(Invalid("ssl-cert and ssl-key go together".into())),
         };
         let mut tls = SslOpts::default().with_client_identity(identity).with_danger_tls_hostname_override(self.host);
+        if !checks_name {
+            // The driver forgives a wrong name only if the error has this word, and rustls now prints just the name.
+            tls =
+                tls.with_danger_skip_domain_validation(true).with_danger_tls_hostname_override(Some("NotValidForName"));
+        }
         if let Some(ca) = self.ca {
             tls = tls.with_root_certs(vec![file("ssl-ca", ca)?.into()]).with_disable_built_in_roots(true);
         }
@@ -213,6 +225,7 @@ mod tests {
             ("mysql://u:12#hunter2@host/shop", "percent-encode"),
             ("mysql://u@host/shop?password=hunter2", "\"password\""),
             ("mysql://u:hunter2@host/shop?ssl-mode=required", "ssl-mode"),
+            ("mysql://u:hunter2@host/shop?ssl-mode=verify_ca", "ssl-ca"),
             ("mysql://u:hunter2@host/shop?ssl-ca=missing.pem", "missing.pem"),
         ] {
             let message = Config::from_url(url).unwrap_err().to_string();

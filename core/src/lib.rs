@@ -67,5 +67,5 @@ pub use reservation::{Line, Reservation, State};
 pub use schema::{Migrated, drop_tables, migrate};
 pub use shop::Shop;
 pub use stats::{Histogram, Operation, OperationStats, Stats};
-pub use stock::{Amount, Cause, Import, Movement, Progress, StockChange, StockCount, StockLevel};
+pub use stock::{Amount, Basis, Cause, Import, Movement, Progress, StockChange, StockCount, StockLevel};
 pub use time::{Timestamp, Ttl};

@@ -43,6 +43,19 @@ pub struct StockChange {
     pub expect: Option<i64>,
 }
 
+/// How an imported count is meant.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// It is the on-hand stock.
+    #[default]
+    OnHand,
+    /// It is what buyers can still reserve, so live holds are added to it.
+    Available,
+    /// It is the on-hand stock if the item is new to the location. Otherwise the row changes nothing.
+    IfNew,
+}
+
 /// One row of an import.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StockCount {
@@ -52,6 +65,8 @@ pub struct StockCount {
     pub location: Location,
     /// The new count.
     pub on_hand: i64,
+    /// How the count is meant.
+    pub basis: Basis,
     /// Refuses the import unless this many are on hand, or the item is new to the location.
     pub expect: Option<i64>,
 }

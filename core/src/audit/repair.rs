@@ -48,12 +48,12 @@ async fn rebuild_lines(session: &mut Session<'_>, id: &ReservationId, found: &BT
     book.lock_reservations(session, vec![id]).await?;
     let right = book.record(id).map(line_rows).unwrap_or_default();
 
-    let key = "stock_id, expires_at_us, reservation_id";
-    let old = found.union(&right).map(|(stock_id, expires_at, _)| format!("({stock_id},{expires_at},{text})"));
+    let key = "shop_id, stock_id, expires_at_us, reservation_id";
+    let old = found.union(&right).map(|(stock_id, expires_at, _)| format!("({shop},{stock_id},{expires_at},{text})"));
     let new =
         right.iter().map(|(stock_id, expires_at, units)| format!("({shop},{stock_id},{expires_at},{text},{units})"));
-    let mut script = Script::delete(table, &format!("shop_id = {shop} AND ({key}) IN"), old).if_present();
-    script.append(Script::insert(table, &format!("shop_id, {key}, quantity"), new, ""));
+    let mut script = Script::delete(session, table, key, old).if_present();
+    script.append(Script::insert(table, &format!("{key}, quantity"), new, ""));
     session.write(script).await?;
     session.commit().await
 }

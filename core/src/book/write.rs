@@ -40,12 +40,12 @@ impl Book {
         let spent = self
             .shelves
             .values()
-            .flat_map(|shelf| shelf.units[..shelf.spent].iter().map(|id| format!("({},{id})", shelf.stock_id)));
+            .flat_map(|shelf| shelf.units[..shelf.spent].iter().map(|id| format!("({shop},{},{id})", shelf.stock_id)));
         let new = self
             .shelves
             .values()
             .flat_map(|shelf| shelf.new_units.clone().map(move |id| format!("({shop},{},{id})", shelf.stock_id)));
-        let mut script = Script::delete(table, &format!("shop_id = {shop} AND (stock_id, id) IN"), spent);
+        let mut script = Script::delete(session, table, "shop_id, stock_id, id", spent);
         script.append(Script::insert(table, "shop_id, stock_id, id", new, ""));
         script
     }
@@ -87,7 +87,7 @@ impl Book {
         let mut by_new_state = BTreeMap::<_, Vec<_>>::new();
         for (id, Entry { stored, wanted, .. }) in &self.entries {
             let Some(wanted) = wanted else {
-                deleted.push(Text(id));
+                deleted.push(format!("({shop},{})", Text(id)));
                 continue;
             };
             if (&wanted.detail, wanted.expires_at) != (&stored.detail, stored.expires_at) {
@@ -101,7 +101,7 @@ impl Book {
         }
 
         let table = &tables.reservations;
-        let mut script = Script::delete(table, &format!("shop_id = {shop} AND id IN"), deleted);
+        let mut script = Script::delete(session, table, "shop_id, id", deleted);
         for ((state, ended_at), ids) in by_new_state {
             let ended_at = ended_at.map_or_else(|| "NULL".to_owned(), |at| at.micros.to_string());
             let head = format!(
@@ -130,13 +130,13 @@ impl Book {
         for (id, Entry { stored, is_new, wanted }) in &self.entries {
             let stored = Some(stored).filter(|_| !is_new);
             if stored != wanted.as_ref() {
-                old.extend(lines(id, stored).map(|(key, _)| format!("({key})")));
+                old.extend(lines(id, stored).map(|(key, _)| format!("({shop},{key})")));
                 new.extend(lines(id, wanted.as_ref()).map(|(key, quantity)| format!("({shop},{key},{quantity})")));
             }
         }
-        let key = "stock_id, expires_at_us, reservation_id";
-        let mut script = Script::delete(table, &format!("shop_id = {shop} AND ({key}) IN"), old);
-        script.append(Script::insert(table, &format!("shop_id, {key}, quantity"), new, ""));
+        let key = "shop_id, stock_id, expires_at_us, reservation_id";
+        let mut script = Script::delete(session, table, key, old);
+        script.append(Script::insert(table, &format!("{key}, quantity"), new, ""));
         script
     }
 }

@@ -37,6 +37,8 @@ pub(crate) struct Database {
     pub(crate) config: Config,
     pub(crate) tables: Tables,
     pub(crate) stats: Recorder,
+    /// As of the latest connection.
+    pub(super) flavor: Mutex<server::Flavor>,
     idle: Mutex<Vec<(Connection, Instant)>>,
     fast: Semaphore,
     slow: Semaphore,
@@ -69,6 +71,7 @@ impl Database {
         Ok(Arc::new(Self {
             tables: Tables::new(&config),
             stats: Recorder::default(),
+            flavor: Mutex::default(),
             idle: Mutex::default(),
             fast: Semaphore::new(config.connections.get()),
             slow: Semaphore::new(config.slow_connections.get()),
@@ -113,7 +116,8 @@ impl Database {
             let conn = Conn::new(self.config.opts()).await.map_err(|error| self.cannot_connect(error))?;
             let connection = Connection { conn, lock_wait_seconds: 0 };
             let mut session = Session::own(self, connection, None, ShopId(0), tag, BULK_LIMIT);
-            server::prepare(&mut session).await?;
+            let flavor = server::prepare(&mut session).await?;
+            *self.flavor.lock() = flavor;
             Ok(session)
         };
         timeout(CONNECT_LIMIT.min(self.config.timeout), open).await.map_err(|_| self.silent())?

@@ -13,18 +13,27 @@ const SETTINGS: &str = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBS
 const VARIABLES: &str = "SHOW VARIABLES WHERE Variable_name IN ('version', 'log_bin', 'binlog_format', 'wsrep_on', \
                          'group_replication_group_name', 'group_replication_single_primary_mode')";
 
-pub(super) async fn prepare(session: &mut Session<'_>) -> Result<()> {
-    let variables = session.query(VARIABLES.to_owned()).await?.into_iter().map(columns);
-    check(&variables.collect::<Result<_>>()?).map_err(Error::UnsupportedServer)?;
-    session.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned()).await?;
-    session.query(SETTINGS.to_owned()).await.map(drop)
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Flavor {
+    #[default]
+    Mysql,
+    Mariadb,
 }
 
-fn check(variables: &HashMap<String, String>) -> Result<(), String> {
+pub(super) async fn prepare(session: &mut Session<'_>) -> Result<Flavor> {
+    let variables = session.query(VARIABLES.to_owned()).await?.into_iter().map(columns);
+    let flavor = check(&variables.collect::<Result<_>>()?).map_err(Error::UnsupportedServer)?;
+    session.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned()).await?;
+    session.query(SETTINGS.to_owned()).await?;
+    Ok(flavor)
+}
+
+fn check(variables: &HashMap<String, String>) -> Result<Flavor, String> {
     let value = |name: &str| variables.get(name).map_or("", String::as_str);
     let version = value("version");
     let numbers: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).take(3).collect();
-    let oldest = if version.contains("MariaDB") { [10, 6, 0] } else { [8, 0, 20] };
+    let (flavor, oldest) =
+        if version.contains("MariaDB") { (Flavor::Mariadb, [10, 6, 0]) } else { (Flavor::Mysql, [8, 0, 20]) };
     if version.contains("TiDB") {
         Err("TiDB accepts SKIP LOCKED and locks nothing".into())
     } else if numbers.as_slice() < oldest.as_slice() {
@@ -38,7 +47,7 @@ fn check(variables: &HashMap<String, String>) -> Result<(), String> {
     {
         Err("multi-primary group replication takes writes on every node, and row locks hold on only one".into())
     } else {
-        Ok(())
+        Ok(flavor)
     }
 }
 
@@ -46,7 +55,7 @@ fn check(variables: &HashMap<String, String>) -> Result<(), String> {
 mod tests {
     use super::*;
 
-    fn verdict(version: &str, others: &[(&str, &str)]) -> Result<(), String> {
+    fn verdict(version: &str, others: &[(&str, &str)]) -> Result<Flavor, String> {
         let all = others.iter().copied().chain([("version", version)]);
         check(&all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
@@ -54,7 +63,7 @@ mod tests {
     #[test]
     fn only_servers_whose_row_locks_hold_are_accepted() {
         for version in ["8.0.20", "8.4.2-log", "9.1.0", "10.6.0-MariaDB", "10.11.19-MariaDB-0+deb12u1-log"] {
-            assert_eq!(verdict(version, &[]), Ok(()));
+            assert!(verdict(version, &[]).is_ok(), "{version}");
         }
         for version in ["5.7.44-log", "8.0.19", "10.5.9-MariaDB", "8.5.0-TiDB-v8.5.0", ""] {
             assert!(verdict(version, &[]).is_err(), "{version}");

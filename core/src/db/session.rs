@@ -4,6 +4,7 @@ use mysql_async::{Row, Transaction};
 use tokio::time::timeout;
 
 use super::pool::{Connection, Lease};
+use super::server::Flavor;
 use super::sql::Statement;
 use super::wire::{Reply, Wire};
 use super::{Database, NOW, Script, Tag, columns, unreadable};
@@ -60,6 +61,10 @@ impl<'a> Session<'a> {
 
     pub(crate) fn tables(&self) -> &'a Tables {
         &self.database.tables
+    }
+
+    pub(super) fn flavor(&self) -> Flavor {
+        *self.database.flavor.lock()
     }
 
     pub(crate) fn stats(&self) -> &'a Recorder {

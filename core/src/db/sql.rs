@@ -5,6 +5,8 @@ use std::fmt::{self, Display, Write};
 use mysql_async::Row;
 use mysql_async::prelude::FromRow;
 
+use super::Session;
+use super::server::Flavor;
 use crate::schema::Table;
 use crate::{Error, Result};
 
@@ -73,17 +75,31 @@ impl Script {
         Self::listing(&format!("INSERT INTO {table} ({columns}) VALUES "), rows, ",", tail, ROWS_PER_INSERT, false)
     }
 
-    /// Deletes one row for each key, and fails if one is missing.
+    /// Deletes one row for each value of the primary key `key`, and fails if one is missing.
     ///
-    /// On a small table the optimizer would sooner scan, and a scan waits for other transactions' rows. The hint holds
-    /// MySQL to the keys, and `sql_safe_updates` holds MariaDB.
-    pub(crate) fn delete(table: &Table, condition: &str, keys: impl IntoIterator<Item: Display>) -> Self {
-        let head = format!(
-            "/*M! SET STATEMENT sql_safe_updates=1 FOR */ DELETE /*+ INDEX(`{}` PRIMARY) */ FROM {table} \
-             WHERE {condition} (",
-            table.bare
-        );
-        Self::listing(&head, keys, ",", ")", KEYS_PER_STATEMENT, true)
+    /// On a small table the optimizer would sooner scan, and a scan waits for other transactions' rows. A hint holds
+    /// MySQL to the keys. MariaDB has no such hint, and is held to them by a join.
+    pub(crate) fn delete(
+        session: &Session<'_>,
+        table: &Table,
+        key: &str,
+        keys: impl IntoIterator<Item: Display>,
+    ) -> Self {
+        let (head, tail) = match session.flavor() {
+            Flavor::Mysql => {
+                (format!("DELETE /*+ INDEX(`{}` PRIMARY) */ FROM {table} WHERE ({key}) IN (", table.bare), ")".into())
+            }
+            Flavor::Mariadb => {
+                // A caller's safe-update mode would take the list of keys for a scanned table.
+                let prefix = if session.is_callers() { "SET STATEMENT sql_safe_updates = 0 FOR " } else { "" };
+                let names = key.replace(", ", ", NULL AS ");
+                (
+                    format!("{prefix}DELETE {table} FROM (SELECT NULL AS {names} UNION ALL VALUES "),
+                    format!(") AS doomed STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) USING ({key})"),
+                )
+            }
+        };
+        Self::listing(&head, keys, ",", &tail, KEYS_PER_STATEMENT, true)
     }
 
     /// Lets deletes find their rows gone.

@@ -50,8 +50,8 @@ pub(crate) async fn change_stock(session: &mut Session<'_>, change: &StockChange
 
     let earlier = receipt.find(session).await?;
     if stored.is_some_and(|ledger| ledger.movement_count == 0) {
-        let condition = format!("shop_id = {} AND item = {} AND location IN", session.shop, Text(item));
-        session.write(Script::delete(&session.tables().ledger, &condition, [Text(location)])).await?;
+        let row = format!("({},{},{})", session.shop, Text(item), Text(location));
+        session.write(Script::delete(session, &session.tables().ledger, "shop_id, item, location", [row])).await?;
     }
     let outcome = match earlier {
         Earlier::Same(on_hand) => StockOutcome::Changed { on_hand },

@@ -4,11 +4,15 @@ use std::collections::HashMap;
 
 use super::change::{Earlier, Receipt, set_on_hand};
 use crate::book::{Book, Ledger, Patience};
-use crate::db::{Script, Session, Text};
-use crate::{Cause, Import, ImportOutcome, Progress, Result, StaleCount, StockCount};
+use crate::db::{NOW, Script, Session, Text, columns};
+use crate::names::{StockId, StockKey};
+use crate::stock::checked_on_hand;
+use crate::{Basis, Cause, Import, ImportOutcome, Progress, Result, StaleCount, StockCount};
 
 const ROWS_PER_CHUNK: usize = 1_500;
 
+type Chunk = [(usize, StockCount)];
+type LedgerRows = HashMap<StockKey, Ledger>;
 pub(crate) type OnProgress<'a> = &'a mut (dyn FnMut(Progress) + Send);
 
 pub(crate) async fn import(
@@ -26,9 +30,11 @@ pub(crate) async fn import(
     for chunk in import.counts.chunks(ROWS_PER_CHUNK) {
         let mut book = Book::new(&Patience::default());
         book.create_ledger(session, &chunk.iter().map(|(_, count)| count.key()).collect()).await?;
-        for (index, count) in chunk {
-            tally.add(*index, count, book.shelf(&count.key())?.ledger.as_ref());
-        }
+        let ledger = book.shelves.iter().filter_map(|(key, shelf)| Some((key.clone(), shelf.ledger?))).collect();
+        // With its whole pool locked, no hold on an item can appear between the sum and the new count.
+        let pools = needing_holds(chunk, &ledger).filter(|(_, row)| row.may_have_units());
+        book.lock_units(session, &pools.map(|(key, _)| (key.clone(), i64::MAX)).collect::<Vec<_>>()).await?;
+        let counts = tally.add(chunk, &ledger, &live_holds(session, chunk, &ledger).await?)?;
         if !tally.stale.is_empty() {
             // The other stale rows can be listed without holding up buyers.
             session.rollback().await?;
@@ -37,7 +43,7 @@ pub(crate) async fn import(
                 refusal => Ok(refusal),
             };
         }
-        let counts: Vec<_> = chunk.iter().map(|(_, count)| (count.key(), count.on_hand)).collect();
+
         set_on_hand(session, &mut book, &counts, Cause::Import, &import.id).await?;
         session.write(book.writes(session)?).await?;
         progress(Progress { done: tally.rows(), total: import.counts.len() });
@@ -68,18 +74,32 @@ pub(crate) async fn preview(
         let keys = chunk.iter().map(|(_, count)| format!("({},{})", Text(&count.item), Text(&count.location)));
         let script = Script::for_keys(&head, keys, "");
         let rows = session.query(script).await?.into_iter().map(Ledger::from_row);
-        let ledger: HashMap<_, _> = rows.collect::<Result<_>>()?;
-        for (index, count) in chunk {
-            tally.add(*index, count, ledger.get(&count.key()));
-        }
+        let ledger = rows.collect::<Result<_>>()?;
+        tally.add(chunk, &ledger, &live_holds(session, chunk, &ledger).await?)?;
         progress(Progress { done: tally.rows(), total: import.counts.len() });
     }
     // Last, since an earlier try that commits meanwhile makes its own rows look stale.
     Ok(earlier_outcome(session, &receipt(import)?).await?.unwrap_or(tally.into()))
 }
 
+fn needing_holds<'a>(chunk: &'a Chunk, ledger: &'a LedgerRows) -> impl Iterator<Item = (&'a StockKey, &'a Ledger)> {
+    let rows = chunk.iter().filter(|(_, count)| count.basis == Basis::Available);
+    rows.filter_map(|(_, count)| ledger.get_key_value(&count.key())).filter(|(_, row)| row.allotted > 0)
+}
+
+async fn live_holds(session: &mut Session<'_>, chunk: &Chunk, ledger: &LedgerRows) -> Result<HashMap<StockId, i64>> {
+    let (table, shop) = (&session.tables().quantities, session.shop);
+    let head = format!(
+        "SELECT stock_id, SUM(quantity) FROM {table} WHERE shop_id = {shop} AND expires_at_us > {NOW} AND stock_id IN"
+    );
+    let script =
+        Script::for_keys(&head, needing_holds(chunk, ledger).map(|(_, row)| row.stock_id), "GROUP BY stock_id");
+    let rows = session.query(script).await?.into_iter();
+    rows.map(|row| columns(row).map(|(stock_id, held)| (StockId(stock_id), held))).collect()
+}
+
 fn receipt(import: &Import) -> Result<Receipt<'_>> {
-    let rows = import.counts.iter().map(|(_, count)| (&count.item, &count.location, count.on_hand, count.expect));
+    let rows = import.counts.iter().map(|(_, row)| (&row.item, &row.location, row.on_hand, row.basis, row.expect));
     Receipt::new(&import.id, rows)
 }
 
@@ -100,17 +120,44 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, index: usize, count: &StockCount, ledger: Option<&Ledger>) {
-        let on_hand = ledger.filter(|ledger| ledger.movement_count > 0).map(|ledger| ledger.on_hand);
-        match (on_hand, count.expect) {
-            (None, _) => self.created += 1,
-            (Some(on_hand), Some(expected)) if on_hand != expected => {
-                let (item, location) = (count.item.clone(), count.location.clone());
-                self.stale.push(StaleCount { index, item, location, expected, on_hand });
+    /// Returns the on-hand counts to write.
+    fn add(
+        &mut self,
+        chunk: &Chunk,
+        ledger: &LedgerRows,
+        holds: &HashMap<StockId, i64>,
+    ) -> Result<Vec<(StockKey, i64)>> {
+        let mut counts = Vec::new();
+        for (index, count) in chunk {
+            let key = count.key();
+            let Some(&Ledger { on_hand, stock_id, .. }) = ledger.get(&key).filter(|row| row.movement_count > 0) else {
+                self.created += 1;
+                counts.push((key, count.on_hand));
+                continue;
+            };
+            let wanted = match count.basis {
+                Basis::OnHand => count.on_hand,
+                Basis::Available => {
+                    checked_on_hand(&key.item, count.on_hand.checked_add(*holds.get(&stock_id).unwrap_or(&0)))?
+                }
+                Basis::IfNew => on_hand,
+            };
+            if let Some(expected) = count.expect.filter(|expected| *expected != on_hand) {
+                self.stale.push(StaleCount {
+                    index: *index,
+                    item: key.item,
+                    location: key.location,
+                    expected,
+                    on_hand,
+                });
+            } else if wanted == on_hand {
+                self.unchanged += 1;
+            } else {
+                self.changed += 1;
+                counts.push((key, wanted));
             }
-            (Some(on_hand), _) if on_hand == count.on_hand => self.unchanged += 1,
-            (Some(_), _) => self.changed += 1,
         }
+        Ok(counts)
     }
 
     fn rows(&self) -> usize {

@@ -149,9 +149,8 @@ async fn prune(session: &mut Session<'_>, cutoff: Timestamp, swept: &mut Swept) 
         }
     }
     // Another sweeper may have deleted some of these while this one waited.
-    let keys = endings.iter().map(|(at, id)| format!("({at},{})", Text(id)));
-    let condition = format!("shop_id = {shop} AND (ended_at_us, reservation_id) IN");
-    let script = Script::delete(table, &condition, keys).if_present();
+    let keys = endings.iter().map(|(at, id)| format!("({shop},{at},{})", Text(id)));
+    let script = Script::delete(session, table, "shop_id, ended_at_us, reservation_id", keys).if_present();
     session.write(script).await?;
     book.commit(session).await?;
     swept.pruned += pruned;

@@ -143,5 +143,5 @@ pub(crate) fn change(place: &str, amount: Amount) -> StockChange {
 
 pub(crate) fn count(place: &str, on_hand: i64, expect: Option<i64>) -> StockCount {
     let StockChange { item, location, .. } = change(place, Amount::Set(on_hand));
-    StockCount { item, location, on_hand, expect }
+    StockCount { item, location, on_hand, basis: Basis::OnHand, expect }
 }

@@ -102,6 +102,23 @@ async fn an_import_is_all_or_nothing() {
 }
 
 #[tokio::test]
+async fn a_count_may_mean_available_stock_or_only_new_stock() {
+    let rig = Rig::new().await;
+    rig.set("hat", 10).await;
+    rig.set("cap", 10).await;
+    rig.reserve("live", "hat=3").await;
+    rig.lapse("lapsed", &cart("hat=2")).await;
+    let rows = [("hat", Basis::Available), ("cap", Basis::IfNew), ("sock", Basis::IfNew), ("zip", Basis::Available)];
+    let counts = import(rows.map(|(name, basis)| StockCount { basis, ..count(name, 1, None) }));
+    let imported = ImportOutcome::Imported { created: 2, changed: 1, unchanged: 1 };
+    assert_eq!(rig.shop.preview_import(&counts, |_| {}).await.unwrap(), imported);
+    assert_eq!(rig.shop.import(&counts, |_| {}).await.unwrap(), imported);
+    assert_eq!(join_all(rows.map(|(name, _)| rig.counts(name))).await, ["4/3/1", "10/0/10", "1/0/1", "1/0/1"]);
+    assert_eq!([rig.reserve("a", "hat=2").await, rig.reserve("a", "hat=1").await], ["sold_out", "reserved"]);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
 async fn an_import_reports_progress_and_pages_list_all_of_it() {
     let rig = Rig::new().await;
     let counts: Vec<_> = (0..3_100).map(|n| count(&format!("item-{}@place-{}", n / 7, n % 7), n, None)).collect();

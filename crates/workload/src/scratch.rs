@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use holdup_core::{ChangeId, Config, Import, ImportOutcome, Item, Location, Shop, ShopId, StockCount};
+use holdup_core::{Basis, ChangeId, Config, Import, ImportOutcome, Item, Location, Shop, ShopId, StockCount};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use tokio::time::timeout;
@@ -93,6 +93,7 @@ pub(crate) async fn put_on_shelves(shop: &Shop, stock: impl IntoIterator<Item = 
         item,
         location: Location::default(),
         on_hand: units.cast_signed(),
+        basis: Basis::OnHand,
         expect: None,
     });
     match shop.import(&Import::new(ChangeId::random(), counts.collect())?, |_| {}).await? {
