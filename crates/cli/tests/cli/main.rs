@@ -4,6 +4,7 @@
 mod bench;
 mod reservations;
 mod rig;
+mod sheets;
 mod stock;
 mod upkeep;
 mod usage;

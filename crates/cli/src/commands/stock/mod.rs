@@ -3,6 +3,7 @@
 mod change;
 mod export;
 mod history;
+mod import;
 mod show;
 
 use clap::Subcommand;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Show(show::Args),
     /// Print the changes to an item's stock, newest first
     History(history::Args),
+    /// Set stock from a CSV sheet or a Shopify inventory export: all of it or none
+    Import(import::Args),
     /// Write the stock on hand as a CSV sheet
     Export(export::Args),
 }
@@ -34,6 +37,7 @@ impl Command {
             Self::Add(args) => change::add(args, context),
             Self::Show(args) => show::run(args, context),
             Self::History(args) => history::run(args, context),
+            Self::Import(args) => import::run(args, context),
             Self::Export(args) => export::run(args, context),
         }
     }

@@ -1,0 +1,112 @@
+use std::fs::{self, File};
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::rig::{Ran, Rig};
+
+const EDITABLE: &str = "Handle,Option1 Value,SKU,Location,On hand (current),On hand (new)\n";
+
+fn import(rig: &Rig, sheet: &str, options: &[&str]) -> Ran {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, sheet).unwrap();
+    Ran::of(rig.command(&["--json", "stock", "import"]).arg(file.path()).args(options))
+}
+
+fn tally(reply: &Value) -> Value {
+    json!([reply["created"], reply["changed"], reply["unchanged"]])
+}
+
+fn sell(rig: &Rig, line: &str) {
+    rig.expect(&format!("reserve sale {line}"), "reserved");
+    rig.expect("claim sale", "claimed");
+}
+
+#[test]
+fn a_dry_run_tells_what_the_import_then_does() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 1 --location Bonn", "ok");
+    rig.expect("stock set ink 2 --location Bonn", "ok");
+    let sheet = "SKU;Location;Quantity\npen;Bonn;1 500\nink;Bonn;2\npen;Ulm;3\n";
+    assert_eq!(tally(&import(&rig, sheet, &["--dry-run"]).json()), json!([1, 1, 1]));
+    assert_eq!(rig.levels("pen"), ["Bonn 1/0/1"]);
+    assert_eq!(tally(&import(&rig, sheet, &[]).json()), json!([1, 1, 1]));
+    assert_eq!(rig.levels("pen"), ["Bonn 1500/0/1500", "Ulm 3/0/3"]);
+    rig.expect("audit", "ok");
+}
+
+#[test]
+fn a_bad_sheet_changes_nothing_and_its_line_is_named() {
+    let rig = Rig::migrated();
+    let sheet = "SKU;Quantity\npen;1\nink;1.000\npen;2\n";
+    import(&rig, sheet, &[]).assert_error(1, "line 3: `Quantity` is `1.000`");
+    import(&rig, sheet, &["--decimal-mark", "comma"]).assert_error(1, "line 4: ");
+    rig.run("stock import no-such.csv").assert_error(1, "no-such.csv");
+    assert!(rig.levels("pen").is_empty());
+
+    import(&rig, sheet, &["--decimal-mark", "comma", "--repeats", "add", "--location", "Ulm"]).json();
+    assert_eq!([rig.levels("pen"), rig.levels("ink")], [["Ulm 3/0/3"], ["Ulm 1000/0/1000"]]);
+}
+
+#[test]
+fn an_old_export_does_not_erase_a_sale() {
+    let rig = Rig::migrated();
+    let unedited = format!("{EDITABLE}p,,pen,Bonn,10,\n");
+    let first = import(&rig, &unedited, &["--id", "opening"]).json();
+    sell(&rig, "pen=4");
+    assert_eq!(import(&rig, &unedited, &["--id", "opening"]).json(), first);
+    assert_eq!(tally(&import(&rig, &unedited, &[]).json()), json!([0, 0, 1]));
+
+    let refusal = import(&rig, &format!("{EDITABLE}i,,ink,Bonn,3,8\n\np,,pen,Bonn,10,12\n"), &[]).json();
+    assert_eq!(refusal["outcome"], "stale");
+    assert_eq!(
+        refusal["stale"],
+        json!([{ "line": 4, "item": "pen", "location": "Bonn", "expected": 10, "on_hand": 6 }])
+    );
+    assert_eq!((rig.levels("pen"), rig.levels("ink").len()), (vec!["Bonn 6/0/6".to_owned()], 0));
+
+    import(&rig, &format!("{EDITABLE}i,,ink,Bonn,3,8\np,,pen,Bonn,6,12\n"), &[]).json();
+    assert_eq!([rig.levels("pen"), rig.levels("ink")], [["Bonn 12/0/12"], ["Bonn 8/0/8"]]);
+    import(&rig, &unedited, &["--overwrite"]).json();
+    assert_eq!(rig.levels("pen"), ["Bonn 10/0/10"]);
+}
+
+#[test]
+fn available_stock_is_counted_beside_what_is_held() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 5 --location Bonn", "ok");
+    rig.expect("reserve a pen=2", "reserved");
+    import(&rig, "Handle,Option1 Value,SKU,Bonn,Ulm,Kiel\np,,pen,7,1,not stocked\n", &[]).json();
+    assert_eq!(rig.levels("pen"), ["Bonn 9/2/7", "Ulm 1/0/1"]);
+}
+
+#[test]
+fn export_then_import_changes_nothing_and_copies_everything() {
+    let rig = Rig::migrated();
+    let names = ["=1+1", "007", " pen", "pen", "PEN", "a,\"b\"\nc", "Zu\u{308}rich"];
+    for (units, name) in (-2..).zip(names) {
+        rig.json(&["stock", "set", name, &format!("{units}"), "--location", name]);
+    }
+    let file = NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    assert_eq!(rig.json(&["stock", "export", path])["rows"], names.len());
+    assert_eq!(fs::read_to_string(path).unwrap(), format!("\u{feff}{}", rig.run("stock export").stdout));
+    assert_eq!(tally(&rig.json(&["stock", "import", path])), json!([0, 0, names.len()]));
+
+    Ran::of(rig.command(&["--json", "--shop", "2", "stock", "import", "-"]).stdin(File::open(path).unwrap())).json();
+    assert_eq!(rig.expect("--shop 2 stock show", "ok"), rig.expect("stock show", "ok"));
+
+    let for_editing = rig.run("stock export --for-editing").stdout;
+    sell(&rig, "pen=1");
+    assert_eq!(tally(&import(&rig, &for_editing, &[]).json()), json!([0, 0, names.len()]));
+}
+
+#[test]
+fn more_rows_than_a_page_are_all_exported() {
+    let rig = Rig::migrated();
+    let rows = holdup_core::limits::PAGE_ROWS + 1;
+    let sheet: String = (0..rows).map(|n| format!("\"item-{n:05}\",\"Bonn\",\"{}\"\n", n % 3)).collect();
+    let sheet = format!("SKU,Location,Quantity\n{sheet}");
+    assert_eq!(import(&rig, &sheet, &[]).json()["created"], rows);
+    assert!(rig.run("stock export").stdout == sheet);
+}
