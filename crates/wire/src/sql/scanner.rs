@@ -1,0 +1,184 @@
+//! Sums up a query: its tag, and what its statements do.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::lexer::{Kind, Lexer, Sink};
+use super::tag::TagReader;
+use super::{Dialect, Tag, TagKeys};
+
+/// What a statement does, going by its leading keyword.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Verb {
+    /// `SELECT`, `TABLE` or `VALUES`.
+    Select,
+    /// `SHOW`, `EXPLAIN` or `DESCRIBE`.
+    Show,
+    /// `INSERT` or `REPLACE`.
+    Insert,
+    /// `UPDATE`.
+    Update,
+    /// `DELETE`.
+    Delete,
+    /// `LOAD DATA` or `LOAD XML`.
+    Load,
+    /// `CREATE`, `ALTER`, `DROP`, `RENAME` or `TRUNCATE`.
+    Define,
+    /// Anything else, or nothing.
+    #[default]
+    Other,
+}
+
+impl Verb {
+    pub(super) fn of(word: &[u8]) -> Self {
+        match word {
+            b"select" | b"table" | b"values" => Self::Select,
+            b"show" | b"explain" | b"describe" | b"desc" => Self::Show,
+            b"insert" | b"replace" => Self::Insert,
+            b"update" => Self::Update,
+            b"delete" => Self::Delete,
+            b"load" => Self::Load,
+            b"create" | b"alter" | b"drop" | b"rename" | b"truncate" => Self::Define,
+            _ => Self::Other,
+        }
+    }
+
+    pub(super) fn is_dml(self) -> bool {
+        matches!(self, Self::Select | Self::Insert | Self::Update | Self::Delete)
+    }
+}
+
+/// What one pass over a query found.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The tag in its comments.
+    pub tag: Option<Tag>,
+    /// What its first statement does.
+    pub verb: Verb,
+    /// How many statements it has.
+    pub statements: u32,
+    /// How many of them read.
+    pub reads: u32,
+    /// How many of them change data or definitions.
+    pub writes: u32,
+}
+
+impl Summary {
+    /// Whether the query is one `SELECT`, `INSERT`, `UPDATE` or `DELETE`, which cannot itself start a transaction.
+    pub fn is_lone_dml(&self) -> bool {
+        self.statements == 1 && self.verb.is_dml()
+    }
+
+    /// For a command that belongs to the query without running it.
+    pub fn only_tag(&self) -> Self {
+        Self { tag: self.tag, ..Self::default() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Position {
+    #[default]
+    BeforeVerb,
+    /// Among the tables of a `WITH`, at this depth of parentheses. The verb comes after them.
+    CommonTables(u32),
+    /// In a definition, before it is known whether that has a body of statements.
+    DefinitionHead,
+    InStatement,
+    /// In a stored program, whose semicolons end nothing that runs now.
+    InProgram,
+}
+
+#[derive(Debug, Clone)]
+struct Findings {
+    tags: TagReader,
+    summary: Summary,
+    position: Position,
+}
+
+impl Findings {
+    fn count(&mut self, verb: Verb) -> Position {
+        let summary = &mut self.summary;
+        if summary.statements == 0 {
+            summary.verb = verb;
+        }
+        summary.statements = summary.statements.saturating_add(1);
+        match verb {
+            Verb::Select | Verb::Show => summary.reads = summary.reads.saturating_add(1),
+            Verb::Other => {}
+            _ => summary.writes = summary.writes.saturating_add(1),
+        }
+        Position::InStatement
+    }
+}
+
+impl Sink for Findings {
+    #[inline]
+    fn token(&mut self, kind: Kind, word: &[u8], _: Range<usize>) {
+        self.position = match (self.position, kind) {
+            (Position::InProgram, _) => Position::InProgram,
+            (_, Kind::Symbol(b';')) => Position::BeforeVerb,
+            (Position::BeforeVerb, Kind::Word) if word == b"with" => Position::CommonTables(0),
+            (Position::BeforeVerb, Kind::Word) => match self.count(Verb::of(word)) {
+                _ if matches!(word, b"create" | b"alter") => Position::DefinitionHead,
+                position => position,
+            },
+            (Position::CommonTables(depth), Kind::Symbol(b'(')) => Position::CommonTables(depth.saturating_add(1)),
+            (Position::CommonTables(depth), Kind::Symbol(b')')) => Position::CommonTables(depth.saturating_sub(1)),
+            (Position::CommonTables(0), Kind::Word) if Verb::of(word).is_dml() => self.count(Verb::of(word)),
+            (Position::DefinitionHead, Kind::Word) => match word {
+                b"procedure" | b"function" | b"trigger" | b"event" => Position::InProgram,
+                b"table" | b"view" | b"index" | b"database" | b"schema" | b"user" => Position::InStatement,
+                _ => Position::DefinitionHead,
+            },
+            (position, _) => position,
+        };
+    }
+
+    fn comment_text(&mut self, text: &[u8]) {
+        self.tags.read(text);
+    }
+
+    fn comment_end(&mut self) {
+        self.tags.end_comment();
+    }
+}
+
+/// Scans one query after another, and allocates for none of them.
+#[derive(Debug, Clone)]
+pub struct Scanner {
+    lexer: Lexer,
+    findings: Findings,
+}
+
+impl Scanner {
+    /// A scanner that looks for these keys.
+    pub fn new(keys: Arc<TagKeys>) -> Self {
+        let findings =
+            Findings { tags: TagReader::new(keys), summary: Summary::default(), position: Position::default() };
+        Self { lexer: Lexer::default(), findings }
+    }
+
+    /// Begins a query.
+    pub fn start(&mut self, dialect: Dialect) {
+        self.lexer = Lexer::new(dialect);
+        self.findings.tags.start();
+        self.findings.summary = Summary::default();
+        self.findings.position = Position::default();
+    }
+
+    /// Reads the next part of the query's text.
+    pub fn feed(&mut self, text: &[u8]) {
+        self.lexer.feed(text, &mut self.findings);
+    }
+
+    /// Ends the query.
+    pub fn finish(&mut self) -> Summary {
+        self.lexer.finish(&mut self.findings);
+        self.so_far()
+    }
+
+    /// What is known of a query that has not ended.
+    pub fn so_far(&self) -> Summary {
+        Summary { tag: self.findings.tags.tag(), ..self.findings.summary }
+    }
+}
