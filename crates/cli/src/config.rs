@@ -42,6 +42,11 @@ impl Config {
         Ok(Self { path: path.to_owned(), database: own.database, rest })
     }
 
+    /// The same file as it is now.
+    pub(crate) fn read_again(&self) -> Result<Self, Failure> {
+        if self.path.as_os_str().is_empty() { Ok(Self::default()) } else { Self::read(&self.path) }
+    }
+
     /// Every key outside `[database]`.
     pub(crate) fn rest<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         interpret(&self.path, self.rest.clone())

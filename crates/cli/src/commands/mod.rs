@@ -6,6 +6,7 @@ mod claim;
 mod extend;
 mod lines;
 mod migrate;
+mod proxy;
 mod release;
 mod reserve;
 mod show;
@@ -22,6 +23,8 @@ use crate::output::Status;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Run the proxy, and measure who holds MySQL's connections
+    Proxy(proxy::Args),
     /// Create or update the reservation tables
     Migrate,
     /// Set, adjust, list, import and export stock
@@ -51,6 +54,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Status, Failure> {
         match self {
+            Self::Proxy(args) => proxy::run(args, context),
             Self::Migrate => migrate::run(context),
             Self::Stock(command) => command.run(context),
             Self::Reserve(args) => reserve::run(args, context),

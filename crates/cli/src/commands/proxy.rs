@@ -1,0 +1,101 @@
+//! `holdup proxy`
+
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+
+use holdup_proxy::{BackendAddress, Config, Network, Proxy, StartError};
+use serde_json::json;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::output::Status;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where applications connect [default: 127.0.0.1:6033]
+    #[arg(long, env = "HOLDUP_LISTEN", value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// The MySQL server [default: 127.0.0.1:3306]
+    #[arg(long, env = "HOLDUP_BACKEND", value_name = "HOST:PORT", hide_env_values = true)]
+    backend: Option<BackendAddress>,
+    /// Where the metrics are served [default: 127.0.0.1:9033]
+    #[arg(long, env = "HOLDUP_HTTP", value_name = "ADDRESS")]
+    http: Option<SocketAddr>,
+    /// Networks that clients may come from, besides loopback
+    #[arg(long, env = "HOLDUP_ALLOW", value_name = "NETWORK", value_delimiter = ',')]
+    allow: Option<Vec<Network>>,
+    /// Threads that relay traffic [default: one per core, up to 8]
+    #[arg(long, env = "HOLDUP_THREADS", value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl Args {
+    fn over(&self, file: &crate::config::Config) -> Result<Config, Failure> {
+        let file: Config = file.rest()?;
+        Ok(Config {
+            listen: self.listen.unwrap_or(file.listen),
+            backend: self.backend.clone().unwrap_or(file.backend),
+            http: self.http.unwrap_or(file.http),
+            allow: self.allow.clone().unwrap_or(file.allow),
+            threads: self.threads.or(file.threads),
+            ..file
+        })
+    }
+}
+
+pub(crate) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
+    let config = args.over(&context.config)?;
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    log.with_target(false).log_internal_errors(false).init();
+    // Each client takes two descriptors, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+    crate::runtime::one_thread(serve(&args, config, context))
+}
+
+async fn serve(args: &Args, config: Config, context: &Context) -> Result<Status, Failure> {
+    let listen_for = |kind| signal(kind).map_err(Failure::failed);
+    let mut hangup = listen_for(SignalKind::hangup())?;
+    let mut stops = [listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?];
+
+    let backend = config.backend.clone();
+    let proxy = Proxy::start(config).map_err(|error| match error {
+        StartError::Config(_) => Failure::usage(error),
+        _ => Failure::failed(error),
+    })?;
+    let (listen, http) = (proxy.address(), proxy.http_address());
+    let announcement = format!("Listening on {listen} for {backend}. Metrics: http://{http}/metrics");
+    context.output.ok(json!({ "listen": listen, "http": http }), announcement)?;
+
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => match reload(&proxy, args, context) {
+                Ok(()) => tracing::info!("reloaded the settings"),
+                Err(failure) => tracing::error!("kept the old settings: {failure}"),
+            },
+            () = either(&mut stops) => break,
+        }
+    }
+    tracing::info!("letting open transactions finish; a second signal stops at once");
+    tokio::select! {
+        cut = proxy.shut_down() => if cut > 0 {
+            tracing::warn!("disconnected {cut} clients that outlasted `shutdown_timeout`");
+        },
+        () = either(&mut stops) => {}
+    }
+    Ok(Status::Done)
+}
+
+fn reload(proxy: &Proxy, args: &Args, context: &Context) -> Result<(), Failure> {
+    proxy.reload(args.over(&context.config.read_again()?)?).map_err(Failure::usage)
+}
+
+async fn either([first, second]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = first.recv() => {}
+        _ = second.recv() => {}
+    }
+}

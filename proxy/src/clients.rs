@@ -1,0 +1,114 @@
+//! The connected clients, and the signals that reach their tasks from outside.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::task::Context;
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::fault::Fault;
+use crate::holds::Meter;
+use crate::settings::Settings;
+use crate::shared::Shared;
+
+/// Far above MySQL's own thread ids, and still positive for drivers that keep the id in a signed 32-bit integer.
+const CLIENT_IDS: RangeInclusive<u32> = 1 << 30..=i32::MAX as u32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ClientId(pub(crate) u32);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Signal {
+    /// Leave when the open hold ends.
+    Drain = 1,
+}
+
+/// The part of a client that other tasks can reach.
+#[derive(Default)]
+pub(crate) struct Handle {
+    signals: AtomicU8,
+    waker: AtomicWaker,
+}
+
+impl Handle {
+    pub(crate) fn send(&self, signal: Signal) {
+        self.signals.fetch_or(signal as u8, Ordering::Release);
+        self.waker.wake();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Clients {
+    connected: Mutex<HashMap<ClientId, Arc<Handle>>>,
+    count: watch::Sender<usize>,
+}
+
+impl Clients {
+    pub(crate) fn count(&self) -> usize {
+        *self.count.borrow()
+    }
+
+    pub(crate) fn send_to_all(&self, signal: Signal) {
+        self.connected.lock().values().for_each(|handle| handle.send(signal));
+    }
+
+    pub(crate) async fn all_gone(&self) {
+        let _ = self.count.subscribe().wait_for(|count| *count == 0).await;
+    }
+
+    /// Ids are random, so that a `KILL` that a load balancer sends to the wrong proxy finds nobody.
+    fn add(&self, handle: Arc<Handle>, limit: usize) -> Result<ClientId, Fault> {
+        let mut connected = self.connected.lock();
+        if connected.len() >= limit {
+            return Err(Fault::TooManyClients(limit));
+        }
+        let mut id = ClientId(rand::random_range(CLIENT_IDS));
+        while connected.contains_key(&id) {
+            id = ClientId(rand::random_range(CLIENT_IDS));
+        }
+        connected.insert(id, handle);
+        self.count.send_replace(connected.len());
+        Ok(id)
+    }
+
+    fn remove(&self, id: ClientId) {
+        let mut connected = self.connected.lock();
+        connected.remove(&id);
+        self.count.send_replace(connected.len());
+    }
+}
+
+/// One client's place in the proxy. Dropping it ends its hold and frees the place.
+pub(crate) struct Client {
+    pub(crate) id: ClientId,
+    pub(crate) shared: Arc<Shared>,
+    /// As they were when it connected.
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) meter: Meter,
+    pub(crate) handle: Arc<Handle>,
+}
+
+impl Client {
+    pub(crate) fn admit(shared: &Arc<Shared>, settings: Arc<Settings>, worker: usize) -> Result<Self, Fault> {
+        let handle = Arc::<Handle>::default();
+        let id = shared.clients.add(Arc::clone(&handle), settings.config.max_clients)?;
+        Ok(Self { id, shared: Arc::clone(shared), settings, meter: shared.ledger.meter(worker), handle })
+    }
+
+    /// A signal wakes the task that last looked for one.
+    #[inline]
+    pub(crate) fn has(&self, cx: &Context<'_>, signal: Signal) -> bool {
+        self.handle.waker.register(cx.waker());
+        self.handle.signals.load(Ordering::Acquire) & signal as u8 != 0
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.shared.clients.remove(self.id);
+    }
+}

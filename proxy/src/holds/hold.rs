@@ -1,0 +1,81 @@
+//! One open hold.
+
+use std::time::{Duration, Instant};
+
+use holdup_wire::Finished;
+use holdup_wire::sql::Summary;
+
+use super::shard::TagSlot;
+use crate::stats::TagStats;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Counts {
+    busy: Duration,
+    idle: Duration,
+    reads: u64,
+    writes: u64,
+    transactions: u64,
+    errors: u64,
+}
+
+impl Counts {
+    pub(super) fn held(&self) -> Duration {
+        self.busy + self.idle
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.busy += other.busy;
+        self.idle += other.idle;
+        self.reads += other.reads;
+        self.writes += other.writes;
+        self.transactions += other.transactions;
+        self.errors += other.errors;
+    }
+
+    pub(super) fn add_to(&self, stats: &mut TagStats) {
+        stats.busy += self.busy;
+        stats.idle += self.idle;
+        stats.reads += self.reads;
+        stats.writes += self.writes;
+        stats.transactions += self.transactions;
+        stats.errors += self.errors;
+    }
+}
+
+/// Its counts stay with it until it ends, because a tag that comes late owns them from the start.
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub(super) tag: Option<TagSlot>,
+    counts: Counts,
+    is_busy: bool,
+    /// The time before this is in `counts`.
+    since: Instant,
+}
+
+impl Hold {
+    pub(super) fn open(now: Instant) -> Self {
+        Self { tag: None, counts: Counts::default(), is_busy: true, since: now }
+    }
+
+    pub(super) fn start_command(&mut self, summary: &Summary, now: Instant) {
+        self.switch(true, now);
+        self.counts.reads += u64::from(summary.reads);
+        self.counts.writes += u64::from(summary.writes);
+    }
+
+    pub(super) fn finish_command(&mut self, finished: Finished, now: Instant) {
+        self.switch(false, now);
+        self.counts.transactions += u64::from(finished.transactions);
+        self.counts.errors += u64::from(finished.failed);
+    }
+
+    fn switch(&mut self, is_busy: bool, now: Instant) {
+        (self.counts, self.is_busy, self.since) = (self.counts_at(now), is_busy, now);
+    }
+
+    pub(super) fn counts_at(&self, now: Instant) -> Counts {
+        let mut counts = self.counts;
+        *(if self.is_busy { &mut counts.busy } else { &mut counts.idle }) += now.saturating_duration_since(self.since);
+        counts
+    }
+}

@@ -1,0 +1,13 @@
+//! Hold accounting. Time is passed in, so tests need no clock.
+//!
+//! Each relay thread writes to a shard of its own, whose lock only a reading of the figures ever contends for.
+
+mod hold;
+mod ledger;
+mod meter;
+mod shard;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use ledger::Ledger;
+pub(crate) use meter::Meter;

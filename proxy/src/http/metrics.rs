@@ -1,0 +1,174 @@
+//! The figures in Prometheus's text format.
+//!
+//! The families are built by hand: the crate's own vectors confuse the label pairs `("ab", "c")` and `("a", "bc")`.
+
+use std::time::Duration;
+
+use prometheus::TextEncoder;
+use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
+
+use crate::stats::{Distribution, Stats, TagStats, UNTAGGED};
+
+const BUCKET_MICROSECONDS: [u64; 20] = [
+    100,
+    250,
+    500,
+    1_000,
+    2_500,
+    5_000,
+    10_000,
+    25_000,
+    50_000,
+    100_000,
+    250_000,
+    500_000,
+    1_000_000,
+    2_500_000,
+    5_000_000,
+    10_000_000,
+    30_000_000,
+    60_000_000,
+    120_000_000,
+    300_000_000,
+];
+
+#[derive(Default)]
+pub(super) struct Exporter {
+    untagged_so_far: TagStats,
+}
+
+impl Exporter {
+    pub(super) fn render(&mut self, mut stats: Stats) -> String {
+        self.keep_untagged_from_falling(&mut stats);
+        let mut families = Families::default();
+        families.add_tags(&stats.tags);
+        families.add_proxy(&stats);
+        // The encoder fails only on a family without a name or without metrics, and `Families` makes neither.
+        TextEncoder::new().encode_to_string(&families.0).unwrap_or_default()
+    }
+
+    /// An open hold leaves `(untagged)` when its tag arrives, and Prometheus would take the fall for a restart.
+    /// So these counters wait at their highest value until the truth has caught up.
+    fn keep_untagged_from_falling(&mut self, stats: &mut Stats) {
+        if stats.tag(UNTAGGED).is_none() {
+            stats.tags.push(TagStats { conn_tag: UNTAGGED.into(), ..TagStats::default() });
+        }
+        let highest = &mut self.untagged_so_far;
+        for now in stats.tags.iter_mut().filter(|tag| tag.conn_tag == UNTAGGED) {
+            now.busy = now.busy.max(highest.busy);
+            now.idle = now.idle.max(highest.idle);
+            now.reads = now.reads.max(highest.reads);
+            now.writes = now.writes.max(highest.writes);
+            now.transactions = now.transactions.max(highest.transactions);
+            now.errors = now.errors.max(highest.errors);
+            *highest = now.clone();
+        }
+    }
+}
+
+#[derive(Default)]
+struct Families(Vec<MetricFamily>);
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+impl Families {
+    fn add_tags(&mut self, tags: &[TagStats]) {
+        let each = |value: fn(&TagStats) -> f64| tags.iter().map(move |tag| (tag_label(tag), value(tag)));
+        self.histograms(
+            "hold_duration_seconds",
+            "Finished holds.",
+            tags.iter().map(|tag| (tag_label(tag), &tag.holds)),
+        );
+        let states = tags.iter().flat_map(|tag| {
+            [("busy", tag.busy), ("idle", tag.idle)]
+                .map(|(state, time)| (vec![("conn_tag", &*tag.conn_tag), ("state", state)], time.as_secs_f64()))
+        });
+        self.counters("held_seconds_total", "Time held, open holds included. Its rate is connections held.", states);
+        self.gauges("held_connections", "Holds open now.", each(|tag| tag.open_holds as f64));
+        self.gauges("oldest_hold_seconds", "Age of the oldest open hold.", each(|tag| tag.oldest_open.as_secs_f64()));
+        self.counters("reads_total", "Statements that read.", each(|tag| tag.reads as f64));
+        self.counters("writes_total", "Statements that change data or definitions.", each(|tag| tag.writes as f64));
+        self.counters("transactions_total", "Transactions opened.", each(|tag| tag.transactions as f64));
+        self.counters("errors_total", "Commands answered with an error.", each(|tag| tag.errors as f64));
+    }
+
+    fn add_proxy(&mut self, stats: &Stats) {
+        let one = |value: u64| [(Labels::new(), value as f64)];
+        self.gauges("clients", "Clients connected now.", one(stats.clients));
+        self.counters("clients_accepted_total", "Clients that connected.", one(stats.clients_accepted));
+        self.counters("client_faults_total", "Clients that the proxy refused or failed.", one(stats.client_faults));
+        self.gauges("start_time_seconds", "When the proxy started, since the epoch.", one(stats.started.as_secs()));
+    }
+
+    fn counters<'a>(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels<'a>, f64)>) {
+        self.add(name, help, MetricType::COUNTER, values, |metric, value| {
+            let mut counter = Counter::default();
+            counter.set_value(value);
+            metric.set_counter(counter);
+        });
+    }
+
+    fn gauges<'a>(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels<'a>, f64)>) {
+        self.add(name, help, MetricType::GAUGE, values, |metric, value| {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value);
+            metric.set_gauge(gauge);
+        });
+    }
+
+    fn histograms<'a>(&mut self, name: &str, help: &str, values: impl Iterator<Item = (Labels<'a>, &'a Distribution)>) {
+        self.add(name, help, MetricType::HISTOGRAM, values, |metric, value| metric.set_histogram(histogram(value)));
+    }
+
+    fn add<'a, T>(
+        &mut self,
+        name: &str,
+        help: &str,
+        kind: MetricType,
+        values: impl IntoIterator<Item = (Labels<'a>, T)>,
+        set: impl Fn(&mut Metric, T),
+    ) {
+        let metrics = values.into_iter().map(|(labels, value)| {
+            let mut metric = Metric::from_label(labels.into_iter().map(label_pair).collect());
+            set(&mut metric, value);
+            metric
+        });
+        let mut family = MetricFamily::default();
+        family.set_name(format!("holdup_{name}"));
+        family.set_help(help.to_owned());
+        family.set_field_type(kind);
+        family.set_metric(metrics.collect());
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
+        }
+    }
+}
+
+fn tag_label(tag: &TagStats) -> Labels<'_> {
+    vec![("conn_tag", &tag.conn_tag)]
+}
+
+fn label_pair((name, value): (&str, &str)) -> LabelPair {
+    let mut pair = LabelPair::default();
+    pair.set_name(name.to_owned());
+    pair.set_value(value.to_owned());
+    pair
+}
+
+fn histogram(distribution: &Distribution) -> Histogram {
+    let (mut fine, mut so_far) = (distribution.buckets().peekable(), 0);
+    let buckets = BUCKET_MICROSECONDS.map(Duration::from_micros).map(|bound| {
+        while let Some((_, count)) = fine.next_if(|(duration, _)| *duration <= bound) {
+            so_far += count;
+        }
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(bound.as_secs_f64());
+        bucket.set_cumulative_count(so_far);
+        bucket
+    });
+    let mut histogram = Histogram::default();
+    histogram.set_sample_count(distribution.count());
+    histogram.set_sample_sum(distribution.sum().as_secs_f64());
+    histogram.set_bucket(buckets.into());
+    histogram
+}

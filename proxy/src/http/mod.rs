@@ -1,0 +1,57 @@
+//! The HTTP address: metrics, figures and health checks. Nothing here changes the proxy.
+
+mod metrics;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use self::metrics::Exporter;
+use crate::shared::Shared;
+
+pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let exporter = Arc::new(Mutex::new(Exporter::default()));
+    let metrics = async move |State(shared): State<Arc<Shared>>| {
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], exporter.lock().render(shared.stats()))
+    };
+    let mut router = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/api/stats", get(async |State(shared): State<Arc<Shared>>| Json(shared.stats())))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready));
+    if shared.settings().config.http.ip().is_loopback() {
+        router = router.layer(middleware::from_fn(refuse_foreign_host));
+    }
+    if let Err(error) = axum::serve(listener, router.with_state(shared)).await {
+        tracing::error!("the HTTP server stopped: {error}");
+    }
+}
+
+async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    match shared.readiness().await {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+    }
+}
+
+/// A web page can point its own name at loopback and read what is served there, but it cannot hide that name.
+async fn refuse_foreign_host(request: Request, next: Next) -> Response {
+    let is_local = |authority: Authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    };
+    let host = request.headers().get(header::HOST);
+    if host.is_none_or(|host| Authority::try_from(host.as_bytes()).is_ok_and(is_local)) {
+        return next.run(request).await;
+    }
+    (StatusCode::FORBIDDEN, "on loopback, holdup answers only to localhost and loopback addresses\n").into_response()
+}

@@ -1,0 +1,65 @@
+//! Accepts clients and deals them out to the worker threads.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+
+use crate::clients::Client;
+use crate::fault::Fault;
+use crate::greeter::turn_away;
+use crate::net::{Link, tune};
+use crate::session;
+use crate::shared::Shared;
+
+/// Accepting fails at once while descriptors have run out, and only closing connections help.
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+
+pub(crate) async fn accept_clients(listener: TcpListener, shared: &Arc<Shared>, workers: &[Handle]) {
+    let mut failing = false;
+    loop {
+        match listener.accept().await {
+            Ok((socket, address)) => {
+                failing = false;
+                dispatch(socket, address, shared, workers);
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!("cannot accept a client: {error}");
+                }
+                tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
+            }
+        }
+    }
+}
+
+/// A client stays on one thread with its backend connection, so that relaying wakes no other thread.
+fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, workers: &[Handle]) {
+    let settings = shared.settings();
+    let worker = shared.ledger.least_busy_shard();
+    let admitted = if settings.allows(address.ip()) {
+        Client::admit(shared, settings, worker)
+    } else {
+        Err(Fault::NotAllowed(address.ip()))
+    };
+    let mut client = match admitted {
+        Ok(client) => client,
+        Err(fault) => {
+            shared.report(address, &fault);
+            tokio::spawn(async move { turn_away(Link::new(socket), &fault).await });
+            return;
+        }
+    };
+    shared.clients_accepted.fetch_add(1, Ordering::Relaxed);
+    // These fail only if the client has gone already.
+    let Ok(socket) = tune(&socket).and_then(|()| socket.into_std()) else { return };
+    workers[worker].spawn(async move {
+        let Ok(socket) = TcpStream::from_std(socket) else { return };
+        if let Err(fault) = session::serve(Link::new(socket), &mut client).await {
+            client.shared.report(address, &fault);
+        }
+    });
+}

@@ -1,0 +1,180 @@
+//! One leg of the proxy: a connection to a client or to the backend.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use holdup_wire::{Framer, HEADER_BYTES, Header, ProtocolError, write_message};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+use super::inbox::Inbox;
+use super::stream::Stream;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LinkError {
+    #[error("it was closed")]
+    Closed,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Protocol(#[from] ProtocolError),
+    #[error("a packet is larger than {0} bytes")]
+    TooLarge(usize),
+}
+
+pub(crate) struct Link {
+    stream: Stream,
+    inbox: Inbox,
+    /// The number of the next packet in the current exchange, for messages that are read or written whole.
+    pub(crate) sequence: u8,
+    /// The message being read, kept here so that a read can be cancelled.
+    partial: (Framer, Vec<u8>),
+}
+
+impl Link {
+    pub(crate) fn new(socket: TcpStream) -> Self {
+        Self { stream: Stream::Plain(socket), inbox: Inbox::default(), sequence: 0, partial: Default::default() }
+    }
+
+    /// Runs a TLS handshake on the socket. Bytes that came before it must not be taken for protected ones.
+    pub(crate) async fn start_tls<T: Into<TlsStream<TcpStream>>>(
+        self,
+        handshake: impl AsyncFnOnce(TcpStream) -> io::Result<T>,
+    ) -> io::Result<Self> {
+        match self.stream {
+            Stream::Plain(socket) if self.inbox.bytes().is_empty() => {
+                Ok(Self { stream: Stream::Tls(Box::new(handshake(socket).await?.into())), ..self })
+            }
+            _ => Err(io::Error::other("the peer sent data out of turn")),
+        }
+    }
+
+    pub(crate) fn is_tls(&self) -> bool {
+        matches!(self.stream, Stream::Tls(_))
+    }
+
+    pub(crate) fn peer_has_certificate(&self) -> bool {
+        matches!(&self.stream, Stream::Tls(tls) if tls.get_ref().1.peer_certificates().is_some())
+    }
+
+    #[inline]
+    pub(crate) fn unread(&self) -> &[u8] {
+        self.inbox.bytes()
+    }
+
+    #[inline]
+    pub(crate) fn consume(&mut self, count: usize) {
+        self.inbox.consume(count);
+    }
+
+    /// Reads more. While the inbox is full this stays pending, and whoever consumes from it must poll again.
+    #[inline]
+    pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        if self.inbox.is_full() { Poll::Pending } else { self.poll_fill_at_most(cx, usize::MAX) }
+    }
+
+    fn poll_fill_at_most(&mut self, cx: &mut Context<'_>, limit: usize) -> Poll<Result<(), LinkError>> {
+        Poll::Ready(match ready!(self.inbox.poll_read(cx, &mut self.stream, limit)) {
+            Ok(0) => Err(LinkError::Closed),
+            Ok(_) => Ok(()),
+            // Most drivers close without TLS's closing message.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(LinkError::Closed),
+            Err(error) => Err(error.into()),
+        })
+    }
+
+    /// Writes some of `bytes`, and says how many.
+    #[inline]
+    pub(crate) fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Poll::Ready(match ready!(Pin::new(&mut self.stream).poll_write(cx, bytes)) {
+            Ok(0) => Err(io::ErrorKind::WriteZero.into()),
+            result => result,
+        })
+    }
+
+    /// Writes all of `bytes`, taking out what has gone.
+    #[inline]
+    pub(crate) fn poll_drain(&mut self, cx: &mut Context<'_>, bytes: &mut Vec<u8>) -> Poll<io::Result<()>> {
+        while !bytes.is_empty() {
+            let written = ready!(self.poll_write(cx, bytes))?;
+            bytes.drain(..written);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    pub(crate) fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+
+    /// False after a read of a message was cancelled half way.
+    pub(crate) fn is_between_messages(&self) -> bool {
+        self.partial.0.is_between_messages()
+    }
+
+    /// Waits for the next packet's header, and leaves it unread.
+    pub(crate) async fn peek_header(&mut self) -> Result<Header, LinkError> {
+        loop {
+            if let Some(header) = Header::parse(self.unread()) {
+                return Ok(header);
+            }
+            let missing = HEADER_BYTES - self.unread().len();
+            poll_fn(|cx| self.poll_fill_at_most(cx, missing)).await?;
+        }
+    }
+
+    /// Reads one message of at most `limit` bytes. A cancelled call loses nothing.
+    pub(crate) async fn read_message(&mut self, limit: usize) -> Result<Vec<u8>, LinkError> {
+        poll_fn(|cx| self.poll_message(cx, limit, usize::MAX)).await
+    }
+
+    /// Reads one packet and not a byte more, as a TLS handshake may follow it.
+    pub(crate) async fn read_before_tls(&mut self, limit: usize) -> Result<Vec<u8>, LinkError> {
+        let length = self.peek_header().await?.length;
+        poll_fn(|cx| self.poll_message(cx, limit, length)).await
+    }
+
+    fn poll_message(&mut self, cx: &mut Context<'_>, limit: usize, most: usize) -> Poll<Result<Vec<u8>, LinkError>> {
+        loop {
+            let (framer, message) = &mut self.partial;
+            let Some(piece) = framer.next(self.inbox.bytes(), 0) else {
+                let missing = most - message.len();
+                ready!(self.poll_fill_at_most(cx, missing))?;
+                continue;
+            };
+            if let Some(header) = piece.header {
+                if message.len() + header.length > limit {
+                    return Poll::Ready(Err(LinkError::TooLarge(limit)));
+                }
+                self.sequence = header.sequence.wrapping_add(1);
+            }
+            message.extend_from_slice(piece.payload);
+            let (size, ends_message) = (piece.size(), piece.ends_message);
+            self.inbox.consume(size);
+            if ends_message {
+                return Poll::Ready(Ok(std::mem::take(message)));
+            }
+        }
+    }
+
+    /// Sends the next message of the current exchange.
+    pub(crate) async fn write_message(&mut self, payload: &[u8]) -> io::Result<()> {
+        let mut packets = Vec::with_capacity(HEADER_BYTES + payload.len());
+        write_message(&mut packets, &mut self.sequence, payload);
+        self.stream.write_all(&packets).await?;
+        self.stream.flush().await
+    }
+
+    /// Sends the first message of a new exchange.
+    pub(crate) async fn write_command(&mut self, payload: &[u8]) -> io::Result<()> {
+        self.sequence = 0;
+        self.write_message(payload).await
+    }
+}

@@ -1,0 +1,174 @@
+//! Relays a login. MySQL decides who gets in, with any plugin, and the proxy knows no passwords.
+
+use std::future::pending;
+
+use holdup_wire::sql::{Dialect, Summary};
+use holdup_wire::{AuthReply, Capabilities, Finished, Greeting, Login, MariadbCapabilities, Observer, Status};
+use tokio::time::timeout;
+
+use crate::backend::Greeted;
+use crate::clients::Client;
+use crate::fault::Fault;
+use crate::greeter::{MAX_LOGIN_PACKET_BYTES, farewell, greet, turn_away};
+use crate::net::{Link, LinkError};
+use crate::password_key::{CACHING_SHA2, NEEDS_PASSWORD, PasswordKey, SHA256, key_request};
+
+/// These change the framing or add packets that the relay does not follow, so clients are not offered them.
+const UNFOLLOWED: Capabilities = Capabilities::CLIENT_COMPRESS
+    .union(Capabilities::CLIENT_ZSTD_COMPRESSION_ALGORITHM)
+    .union(Capabilities::CLIENT_PROGRESS_OBSOLETE);
+
+const FOLLOWED_OF_MARIADB: MariadbCapabilities = MariadbCapabilities::MARIADB_CLIENT_STMT_BULK_OPERATIONS
+    .union(MariadbCapabilities::MARIADB_CLIENT_EXTENDED_METADATA)
+    .union(MariadbCapabilities::MARIADB_CLIENT_BULK_UNIT_RESULTS);
+
+/// A client and its backend connection.
+pub(super) struct Legs {
+    pub(super) client: Link,
+    pub(super) backend: Link,
+    pub(super) capabilities: Capabilities,
+    pub(super) dialect: Dialect,
+    pub(super) status: Status,
+    nonce: Vec<u8>,
+}
+
+impl Legs {
+    /// Returns `None` if MySQL refused the client.
+    pub(super) async fn log_in(link: Link, client: &Client) -> Result<Option<Self>, Fault> {
+        let settings = &*client.settings;
+        let greeted = match Greeted::connect(settings).await {
+            Ok(greeted) => greeted,
+            Err(fault) => {
+                turn_away(link, &fault).await;
+                return Err(fault);
+            }
+        };
+        let offer = Greeting {
+            capabilities: greeted.greeting.capabilities - UNFOLLOWED,
+            mariadb: greeted.greeting.mariadb & FOLLOWED_OF_MARIADB,
+            ..greeted.greeting.clone()
+        };
+        let (mut link, hello) = match greet(link, &offer, settings).await {
+            Ok(answer) => answer,
+            Err(fault) => {
+                greeted.decline(settings).await;
+                return Err(fault);
+            }
+        };
+
+        let mut head = hello.head;
+        head.capabilities -= UNFOLLOWED;
+        head.capabilities.set(Capabilities::CLIENT_SSL, settings.backend_uses_tls(link.is_tls()));
+        head.mariadb &= offer.mariadb;
+        let capabilities = head.capabilities & offer.capabilities;
+        let plugin = Login::parse(&hello.rest, capabilities).map(|login| login.plugin).unwrap_or_default();
+        let mut nonce = offer.nonce;
+        let relayed = within_time(client, async {
+            let mut backend = greeted.secure(settings, &head).await?;
+            backend.write_message(&head.to_payload(&hello.rest)).await.map_err(Fault::backend)?;
+            let key = &client.shared.password_key;
+            let status =
+                Exchange { client: &mut link, backend: &mut backend, key, nonce: &mut nonce }.run(plugin).await?;
+            Ok((backend, status))
+        });
+        match relayed.await {
+            Ok((backend, status)) => {
+                let dialect = Dialect::of_collation(head.collation.into());
+                Ok(Some(Self { client: link, backend, capabilities, dialect, status, nonce }))
+            }
+            Err(fault) => {
+                farewell(&mut link, &fault).await;
+                if matches!(fault, Fault::Server(_)) { Ok(None) } else { Err(fault) }
+            }
+        }
+    }
+
+    /// Relays the `COM_CHANGE_USER` that the client has begun to send. After a refusal the server may hang up.
+    pub(super) async fn change_user(&mut self, client: &mut Client) -> Result<(), Fault> {
+        client.meter.started(&Summary::default());
+        let relayed = within_time(client, async {
+            let command = self.client.read_message(MAX_LOGIN_PACKET_BYTES).await.map_err(Fault::handshake)?;
+            let (login, collation) = Login::parse_change_user(&command).unwrap_or_default();
+            self.backend.write_command(&command).await.map_err(Fault::backend)?;
+            let (key, nonce) = (&client.shared.password_key, &mut self.nonce);
+            let exchange = Exchange { client: &mut self.client, backend: &mut self.backend, key, nonce };
+            self.status = exchange.run(login.plugin).await?;
+            self.dialect = collation.map_or(self.dialect, Dialect::of_collation);
+            Ok(())
+        });
+        let result = relayed.await;
+        client.meter.finished(Finished { failed: result.is_err(), ..Finished::default() });
+        if let Err(fault) = &result {
+            farewell(&mut self.client, fault).await;
+        }
+        result.or_else(|fault| if matches!(fault, Fault::Server(_)) { Ok(()) } else { Err(fault) })
+    }
+}
+
+async fn within_time<T>(client: &Client, login: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let limit = client.settings.config.login_timeout;
+    timeout(limit, login).await.unwrap_or(Err(Fault::LoginTimeout(limit)))
+}
+
+/// The plugin's messages after the first. Each leg numbers its own, as TLS on one leg alone shifts them.
+struct Exchange<'a> {
+    client: &'a mut Link,
+    backend: &'a mut Link,
+    key: &'a PasswordKey,
+    nonce: &'a mut Vec<u8>,
+}
+
+impl Exchange<'_> {
+    async fn run(mut self, mut plugin: Vec<u8>) -> Result<Status, Fault> {
+        loop {
+            let packet = tokio::select! {
+                packet = self.backend.read_message(MAX_LOGIN_PACKET_BYTES) => packet.map_err(Fault::backend)?,
+                answer = Self::answer(self.client) => {
+                    self.backend.write_message(&answer?).await.map_err(Fault::backend)?;
+                    continue;
+                }
+            };
+            let reply = AuthReply::parse(&packet)?;
+            if let AuthReply::Refused(error) = reply {
+                return Err(error.into());
+            }
+            self.client.write_message(&packet).await.map_err(Fault::client)?;
+            let wants_password = match reply {
+                AuthReply::Accepted(status) => return Ok(status),
+                AuthReply::Switch { plugin: next, nonce } => {
+                    (plugin, *self.nonce) = (next.to_vec(), nonce.to_vec());
+                    plugin == SHA256
+                }
+                reply => plugin == CACHING_SHA2 && reply == AuthReply::Data(NEEDS_PASSWORD),
+            };
+            if wants_password && self.backend.is_tls() && !self.client.is_tls() {
+                self.bridge_password(&plugin).await?;
+            }
+        }
+    }
+
+    /// The client's next message in this login. A command that it has sent ahead stays unread.
+    async fn answer(client: &mut Link) -> Result<Vec<u8>, Fault> {
+        let reading = async {
+            if client.is_between_messages() && client.peek_header().await?.sequence == 0 {
+                return pending().await;
+            }
+            client.read_message(MAX_LOGIN_PACKET_BYTES).await
+        };
+        reading.await.map_err(|error: LinkError| Fault::handshake(error))
+    }
+
+    /// The client sees no TLS and encrypts its password, whereas the server sees TLS and expects it in clear.
+    async fn bridge_password(&mut self, plugin: &[u8]) -> Result<(), Fault> {
+        let mut password = Self::answer(self.client).await?;
+        if password == key_request(plugin) {
+            let pem = self.key.public_pem().await.ok_or(Fault::WrongPasswordKey)?;
+            self.client.write_message(&AuthReply::data_payload(pem.as_bytes())).await.map_err(Fault::client)?;
+            let encrypted = Self::answer(self.client).await?;
+            password = self.key.decrypt(encrypted, self.nonce).await.ok_or(Fault::WrongPasswordKey)?;
+        } else if password.len() > 1 {
+            return Err(Fault::WrongPasswordKey);
+        }
+        self.backend.write_message(&password).await.map_err(Fault::backend)
+    }
+}

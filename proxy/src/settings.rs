@@ -1,0 +1,67 @@
+//! A [`Config`] that has been checked, with the files that it names loaded.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use holdup_wire::sql::TagKeys;
+use tokio_rustls::TlsAcceptor;
+
+use crate::tls::{self, BackendConnector};
+use crate::{BackendTls, Config, ConfigError};
+
+pub(crate) struct Settings {
+    pub(crate) config: Config,
+    pub(crate) tag_keys: Arc<TagKeys>,
+    pub(crate) acceptor: TlsAcceptor,
+    pub(crate) connector: BackendConnector,
+}
+
+impl Settings {
+    pub(crate) fn load(config: Config) -> Result<Self, ConfigError> {
+        const MAX_THREADS: usize = 256;
+        for (key, duration) in [
+            ("forget_tags_after", config.forget_tags_after),
+            ("connect_timeout", config.connect_timeout),
+            ("login_timeout", config.login_timeout),
+            ("packet_timeout", config.packet_timeout),
+            ("shutdown_timeout", config.shutdown_timeout),
+        ] {
+            ConfigError::check_duration(key, duration)?;
+        }
+        if config.max_clients == 0 {
+            return Err(ConfigError::new("max_clients", "must be at least 1"));
+        }
+        if config.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {
+            return Err(ConfigError::new("threads", format_args!("must be at most {MAX_THREADS}")));
+        }
+        let tag_keys = TagKeys::new(&config.tag_keys).map_err(|error| ConfigError::new("tag_keys", error))?;
+        let (acceptor, connector) = (tls::acceptor(&config)?, BackendConnector::new(&config)?);
+        Ok(Self { config, tag_keys: Arc::new(tag_keys), acceptor, connector })
+    }
+
+    pub(crate) fn allows(&self, client: IpAddr) -> bool {
+        let client = client.to_canonical();
+        client.is_loopback() || self.config.allow.iter().any(|network| network.contains(client))
+    }
+
+    pub(crate) fn backend_uses_tls(&self, client_uses_tls: bool) -> bool {
+        client_uses_tls || self.config.backend_tls == BackendTls::Always
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_and_listed_networks_are_allowed() {
+        let allows = |allow: &[&str], client: &str| {
+            let allow = allow.iter().map(|network| network.parse().unwrap()).collect();
+            Settings::load(Config { allow, ..Config::default() }).unwrap().allows(client.parse().unwrap())
+        };
+        assert!(allows(&[], "127.0.0.1") && allows(&[], "::1") && allows(&[], "::ffff:127.0.0.1"));
+        assert!(!allows(&[], "192.0.2.7") && !allows(&[], "2001:db8::1"));
+        assert!(allows(&["192.0.2.0/24"], "192.0.2.7") && allows(&["192.0.2.7"], "::ffff:192.0.2.7"));
+        assert!(!allows(&["192.0.2.0/24"], "198.51.100.1"));
+    }
+}

@@ -1,0 +1,104 @@
+//! What all of one proxy's threads share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::backend::Greeted;
+use crate::clients::Clients;
+use crate::fault::Fault;
+use crate::holds::Ledger;
+use crate::password_key::PasswordKey;
+use crate::settings::Settings;
+use crate::stats::Stats;
+
+/// A broken backend fails every client alike, so the log gets a sample of the faults.
+const MAX_LOGGED_FAULTS_PER_SECOND: u32 = 10;
+
+/// How long one look at the backend answers for readiness checks.
+const READINESS_LIFETIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Shared {
+    pub(crate) settings: RwLock<Arc<Settings>>,
+    pub(crate) clients: Clients,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) password_key: PasswordKey,
+    pub(crate) draining: AtomicBool,
+    pub(crate) clients_accepted: AtomicU64,
+    client_faults: AtomicU64,
+    started: (SystemTime, Instant),
+    logged: Mutex<(Instant, u32)>,
+    readiness: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
+}
+
+impl Shared {
+    pub(crate) fn new(settings: Settings, workers: usize) -> Self {
+        Self {
+            ledger: Arc::new(Ledger::new(workers, settings.config.max_tags)),
+            settings: RwLock::new(Arc::new(settings)),
+            clients: Clients::default(),
+            password_key: PasswordKey::default(),
+            draining: AtomicBool::new(false),
+            clients_accepted: AtomicU64::new(0),
+            client_faults: AtomicU64::new(0),
+            started: (SystemTime::now(), Instant::now()),
+            logged: Mutex::new((Instant::now(), 0)),
+            readiness: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        Arc::clone(&self.settings.read())
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let mut stats = Stats {
+            started: self.started.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
+            window: self.started.1.elapsed(),
+            clients: self.clients.count() as u64,
+            clients_accepted: self.clients_accepted.load(Ordering::Relaxed),
+            client_faults: self.client_faults.load(Ordering::Relaxed),
+            tags: self.ledger.read(Instant::now),
+        };
+        stats.sort();
+        stats
+    }
+
+    pub(crate) fn report(&self, client: std::net::SocketAddr, fault: &Fault) {
+        if !fault.is_worth_logging() {
+            return;
+        }
+        self.client_faults.fetch_add(1, Ordering::Relaxed);
+        let (second, count) = &mut *self.logged.lock();
+        if second.elapsed() >= Duration::from_secs(1) {
+            (*second, *count) = (Instant::now(), 0);
+        }
+        if *count < MAX_LOGGED_FAULTS_PER_SECOND {
+            *count += 1;
+            tracing::warn!(%client, "{fault}");
+        }
+    }
+
+    /// Whether a new client could be served now, or why not.
+    pub(crate) async fn readiness(&self) -> Result<(), String> {
+        if self.draining.load(Ordering::Relaxed) {
+            return Err("the proxy is shutting down".into());
+        }
+        let mut last = self.readiness.lock().await;
+        if let Some((_, answer)) = last.as_ref().filter(|(at, _)| at.elapsed() < READINESS_LIFETIME) {
+            return answer.clone();
+        }
+        let settings = self.settings();
+        let answer = match Greeted::connect(&settings).await {
+            Ok(greeted) => {
+                tokio::spawn(async move { greeted.decline(&settings).await });
+                Ok(())
+            }
+            Err(fault) => Err(fault.to_string()),
+        };
+        *last = Some((Instant::now(), answer.clone()));
+        answer
+    }
+}

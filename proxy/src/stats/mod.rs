@@ -1,0 +1,149 @@
+//! What a proxy has measured. It serves the same as JSON at `/api/stats`, with times in seconds.
+
+mod distribution;
+mod seconds;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub use distribution::Distribution;
+pub(crate) use distribution::Recorder;
+use serde::{Deserialize, Serialize};
+
+/// The tag of holds in which no statement had one.
+pub const UNTAGGED: &str = "(untagged)";
+
+/// The tag that stands for all those past `max_tags`.
+pub const OTHER: &str = "(other)";
+
+/// One reading of a proxy's figures, or the window between two.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// When the proxy started, since the Unix epoch.
+    #[serde(with = "seconds", rename = "started_seconds")]
+    pub started: Duration,
+    /// The time that the counts cover.
+    #[serde(with = "seconds", rename = "window_seconds")]
+    pub window: Duration,
+    /// Clients connected now.
+    pub clients: u64,
+    /// Clients that connected.
+    pub clients_accepted: u64,
+    /// Clients that the proxy refused or disconnected, or failed for want of a backend.
+    pub client_faults: u64,
+    /// Each tag, the one that held longest first.
+    pub tags: Vec<TagStats>,
+}
+
+/// One tag's figures. All but `holds` include the holds that are still open.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TagStats {
+    /// The caller's name. It is the application's own text.
+    pub conn_tag: String,
+    /// Time held while a command was at the server.
+    #[serde(with = "seconds", rename = "busy_seconds")]
+    pub busy: Duration,
+    /// Time held while the server waited for the application.
+    #[serde(with = "seconds", rename = "idle_seconds")]
+    pub idle: Duration,
+    /// Statements that read.
+    pub reads: u64,
+    /// Statements that change data or definitions.
+    pub writes: u64,
+    /// Transactions opened. A statement that commits by itself is not one.
+    pub transactions: u64,
+    /// Commands answered with an error.
+    pub errors: u64,
+    /// Holds open now.
+    pub open_holds: u64,
+    /// The age of the oldest of them.
+    #[serde(with = "seconds", rename = "oldest_open_seconds")]
+    pub oldest_open: Duration,
+    /// The lengths of the finished holds.
+    pub holds: Distribution,
+}
+
+impl Stats {
+    /// The figures of one tag.
+    pub fn tag(&self, name: &str) -> Option<&TagStats> {
+        self.tags.iter().find(|tag| tag.conn_tag == name)
+    }
+
+    /// What happened after an `earlier` reading of the same proxy, or since its start if it has restarted.
+    ///
+    /// Tags that did nothing in that window are left out.
+    pub fn since(&self, earlier: &Self) -> Self {
+        if self.started.abs_diff(earlier.started) > Duration::from_millis(1) {
+            return self.clone();
+        }
+        let before: HashMap<_, _> = earlier.tags.iter().map(|tag| (&tag.conn_tag, tag)).collect();
+        let tags =
+            self.tags.iter().map(|tag| before.get(&tag.conn_tag).map_or_else(|| tag.clone(), |old| tag.since(old)));
+        let mut window = Self {
+            window: self.window.saturating_sub(earlier.window),
+            clients_accepted: self.clients_accepted.saturating_sub(earlier.clients_accepted),
+            client_faults: self.client_faults.saturating_sub(earlier.client_faults),
+            tags: tags.filter(|tag| tag.holds.count() > 0 || tag.open_holds > 0).collect(),
+            ..*self
+        };
+        window.sort();
+        window
+    }
+
+    /// Adds another proxy's figures for the same window.
+    pub fn merge(&mut self, other: &Self) {
+        self.window = self.window.max(other.window);
+        self.clients += other.clients;
+        self.clients_accepted += other.clients_accepted;
+        self.client_faults += other.client_faults;
+        let mut tags: HashMap<_, _> = self.tags.drain(..).map(|tag| (tag.conn_tag.clone(), tag)).collect();
+        for tag in &other.tags {
+            tags.entry(tag.conn_tag.clone()).and_modify(|own| own.merge(tag)).or_insert_with(|| tag.clone());
+        }
+        self.tags = tags.into_values().collect();
+        self.sort();
+    }
+
+    pub(crate) fn sort(&mut self) {
+        self.tags.sort_by(|a, b| b.held().cmp(&a.held()).then_with(|| a.conn_tag.cmp(&b.conn_tag)));
+    }
+}
+
+impl TagStats {
+    /// Busy and idle time together. Divided by the window, it is the number of connections held on average.
+    pub fn held(&self) -> Duration {
+        self.busy + self.idle
+    }
+
+    fn since(&self, earlier: &Self) -> Self {
+        let was_forgotten_between = self.holds.count() < earlier.holds.count();
+        if was_forgotten_between {
+            return self.clone();
+        }
+        Self {
+            conn_tag: self.conn_tag.clone(),
+            busy: self.busy.saturating_sub(earlier.busy),
+            idle: self.idle.saturating_sub(earlier.idle),
+            reads: self.reads.saturating_sub(earlier.reads),
+            writes: self.writes.saturating_sub(earlier.writes),
+            transactions: self.transactions.saturating_sub(earlier.transactions),
+            errors: self.errors.saturating_sub(earlier.errors),
+            holds: self.holds.since(&earlier.holds),
+            ..*self
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.busy += other.busy;
+        self.idle += other.idle;
+        self.reads += other.reads;
+        self.writes += other.writes;
+        self.transactions += other.transactions;
+        self.errors += other.errors;
+        self.open_holds += other.open_holds;
+        self.oldest_open = self.oldest_open.max(other.oldest_open);
+        self.holds.merge(&other.holds);
+    }
+}

@@ -1,0 +1,207 @@
+//! Certificates and their verification, for both legs.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::{BackendVerify, Config, ConfigError};
+
+#[allow(deprecated, reason = "only for lacking post-quantum key exchange; it is the provider that mysql_async uses")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+fn algorithms() -> WebPkiSupportedAlgorithms {
+    provider().signature_verification_algorithms
+}
+
+fn unreadable(key: &'static str, path: &Path, problem: impl Display) -> ConfigError {
+    ConfigError::new(key, format_args!("cannot read {}: {problem}", path.display()))
+}
+
+fn certificates(key: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(certificates) if certificates.is_empty() => Err(unreadable(key, path, "it holds no PEM certificate")),
+        result => result.map_err(|error| unreadable(key, path, error)),
+    }
+}
+
+/// The client leg.
+pub(crate) fn acceptor(config: &Config) -> Result<TlsAcceptor, ConfigError> {
+    let (chain, key) = match (&config.tls_cert, &config.tls_key) {
+        (Some(cert), Some(key)) => (
+            certificates("tls_cert", cert)?,
+            PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable("tls_key", key, error))?,
+        ),
+        (Some(_), None) => return Err(ConfigError::new("tls_key", "is needed with `tls_cert`")),
+        (None, Some(_)) => return Err(ConfigError::new("tls_cert", "is needed with `tls_key`")),
+        (None, None) => {
+            let generated = rcgen::generate_simple_self_signed(["localhost".to_owned()])
+                .map_err(|error| ConfigError::new("tls_cert", format_args!("cannot generate one: {error}")))?;
+            (vec![generated.cert.into()], generated.signing_key.into())
+        }
+    };
+    let mut server = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_client_cert_verifier(Arc::new(NoticeOnly)).with_single_cert(chain, key))
+        .map_err(|error| ConfigError::new("tls_key", format_args!("does not go with `tls_cert`: {error}")))?;
+    // MySQL's drivers seldom resume a session, so tickets would only cost each login a packet.
+    server.send_tls13_tickets = 0;
+    Ok(Arc::new(server).into())
+}
+
+/// The backend leg.
+pub(crate) struct BackendConnector {
+    remote: TlsConnector,
+    loopback: TlsConnector,
+}
+
+impl BackendConnector {
+    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
+        let roots = Arc::new(OnceLock::new());
+        if let Some(path) = &config.backend_ca {
+            let mut store = RootCertStore::empty();
+            for certificate in certificates("backend_ca", path)? {
+                store.add(certificate).map_err(|error| unreadable("backend_ca", path, error))?;
+            }
+            roots.get_or_init(|| store);
+        } else if config.backend_verify == Some(BackendVerify::Ca) {
+            let problem = "\"ca\" needs `backend_ca`, as anyone can get a certificate from the system's authorities";
+            return Err(ConfigError::new("backend_verify", problem));
+        }
+        let connector = |default| {
+            let verifier = Verifier { checks: config.backend_verify.unwrap_or(default), roots: Arc::clone(&roots) };
+            let builder = ClientConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()
+                .map_err(|error| ConfigError::new("backend_tls", error))?;
+            let client = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+            Ok(Arc::new(client).into())
+        };
+        let on_loopback = if config.backend_ca.is_some() { BackendVerify::Identity } else { BackendVerify::None };
+        Ok(Self { remote: connector(BackendVerify::Identity)?, loopback: connector(on_loopback)? })
+    }
+
+    /// `is_loopback` must hold for the name as well as the address, or a forged DNS answer could turn checks off.
+    pub(crate) fn get(&self, is_loopback: bool) -> &TlsConnector {
+        if is_loopback { &self.loopback } else { &self.remote }
+    }
+}
+
+/// The two signature checks and the list of schemes, which both verifier traits declare alike.
+macro_rules! verify_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            if !self.needs_signature() {
+                return Ok(HandshakeSignatureValid::assertion());
+            }
+            rustls::crypto::verify_tls12_signature(message, certificate, signature, &algorithms())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            if !self.needs_signature() {
+                return Ok(HandshakeSignatureValid::assertion());
+            }
+            rustls::crypto::verify_tls13_signature(message, certificate, signature, &algorithms())
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            algorithms().supported_schemes()
+        }
+    };
+}
+
+#[derive(Debug)]
+struct Verifier {
+    checks: BackendVerify,
+    /// The system's roots are slow to load, and most proxies never need them.
+    roots: Arc<OnceLock<RootCertStore>>,
+}
+
+impl Verifier {
+    fn needs_signature(&self) -> bool {
+        self.checks != BackendVerify::None
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.checks != BackendVerify::None {
+            let roots = self.roots.get_or_init(|| {
+                let mut store = RootCertStore::empty();
+                store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+                store
+            });
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            rustls::client::verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                algorithms().all,
+            )?;
+            if self.checks == BackendVerify::Identity {
+                rustls::client::verify_server_name(&parsed, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}
+
+/// Asks for a client's certificate only to explain a failed login. It grants nothing, so nothing is checked.
+#[derive(Debug)]
+struct NoticeOnly;
+
+impl NoticeOnly {
+    fn needs_signature(&self) -> bool {
+        false
+    }
+}
+
+impl ClientCertVerifier for NoticeOnly {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}

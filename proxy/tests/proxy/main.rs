@@ -1,0 +1,10 @@
+//! The proxy in front of a real MySQL server.
+#![cfg(test)]
+
+mod bad_input;
+mod client;
+mod holds;
+mod login;
+mod operation;
+mod rig;
+mod transparency;

@@ -1,0 +1,65 @@
+//! Health checks, reloading and shutting down.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::thread;
+
+use holdup_proxy::Proxy;
+
+use crate::client::read_until_closed;
+use crate::rig::{Rig, config};
+
+pub(crate) fn shut_down(proxy: Proxy) -> thread::JoinHandle<usize> {
+    thread::spawn(|| tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(proxy.shut_down()))
+}
+
+#[test]
+fn shutting_down_lets_an_open_transaction_finish() {
+    let rig = Rig::session("");
+    assert_eq!(rig.get("/readyz").0, 200);
+    let (mut idle, mut working) = (rig.connect(), rig.connect());
+    working.run("CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)");
+
+    let Rig { proxy, direct } = rig;
+    let stopping = shut_down(proxy);
+    idle.expect_close();
+    working.run("INSERT INTO t VALUES (2)");
+    working.run("COMMIT");
+    working.expect_close();
+    assert_eq!(stopping.join().unwrap(), 0);
+    assert_eq!(direct.connect().value("SELECT COUNT(*) FROM t"), "2");
+}
+
+#[test]
+fn shutting_down_does_not_wait_for_ever() {
+    let rig = Rig::session("shutdown_timeout = '100ms'");
+    let mut stuck = rig.connect();
+    stuck.run("CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)");
+    assert_eq!(shut_down(rig.proxy).join().unwrap(), 1);
+    stuck.expect_close();
+    assert_eq!(rig.direct.connect().value("SELECT COUNT(*) FROM t FOR UPDATE"), "0");
+}
+
+#[test]
+fn a_reload_drops_nobody_and_a_bad_one_changes_nothing() {
+    let rig = Rig::session("");
+    let mut old = rig.connect();
+    rig.proxy.reload(config(rig.direct.address, "tag_keys = ['team']")).unwrap();
+    assert!(rig.proxy.reload(config(rig.direct.address, "tag_keys = []")).is_err());
+    rig.connect().run("/* team:new */ DO 1");
+    old.run("/* conn_tag:old */ DO 1");
+    rig.settled("new", 1);
+    rig.settled("old", 1);
+}
+
+#[test]
+fn on_loopback_a_foreign_host_header_is_refused() {
+    let rig = Rig::session("");
+    for (host, status) in
+        [("localhost:9033", "200"), ("[::1]", "200"), ("shop.example", "403"), ("localhost.example", "403")]
+    {
+        let mut socket = TcpStream::connect(rig.proxy.http_address()).unwrap();
+        write!(socket, "GET /metrics HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
+        assert!(read_until_closed(&mut socket).starts_with(format!("HTTP/1.1 {status}").as_bytes()), "{host}");
+    }
+}
