@@ -50,6 +50,8 @@ pub enum Fault {
     DataAboveHeader { header: usize },
     #[error("the row has more cells than the header; put quotes around a cell that holds the separator")]
     ExtraCells,
+    #[error("{0} stands alone, without the header's separator; remove the line if it is a note")]
+    LoneCell(Quoted),
     #[error("this looks like a row of totals; remove it")]
     Totals,
     #[error("{0} is blank")]

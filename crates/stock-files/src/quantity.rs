@@ -87,7 +87,8 @@ fn read(text: &str, decimal_mark: char, group_mark: char) -> Option<Result<i64, 
     let (whole, decimals) = mantissa.split_once(decimal_mark).unwrap_or((mantissa, ""));
     let groups: Vec<&str> = whole.split([group_mark, ' ', '\'']).collect();
     let mut digits = groups.concat() + decimals;
-    if whole.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) || !are_thousands(&groups) {
+    let is_well_grouped = if exponent.is_some() { groups.len() == 1 } else { are_thousands(&groups) };
+    if whole.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) || !is_well_grouped {
         return None;
     }
 

@@ -130,6 +130,9 @@ impl<'a> RowReader<'a> {
 
     /// A separator that lacks its quotes, as in `1,200`, pushes the later cells to the right.
     fn check_width(&self, record: &Record) -> Result<(), Fault> {
+        if let [only] = &record.cells[..] {
+            return Err(Fault::LoneCell((*only.text).into()));
+        }
         let is_wider = record.cells.len() > self.header.labels.cells.len();
         let spilled_into_remark = is_wider && self.last_is_a_remark && !record.is_blank(self.labelled - 1);
         if spilled_into_remark || !record.is_blank_from(self.labelled) { Err(Fault::ExtraCells) } else { Ok(()) }

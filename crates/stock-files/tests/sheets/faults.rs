@@ -17,6 +17,7 @@ fn a_bad_row_is_named_by_its_line_whatever_ends_the_lines() {
         ("pen,Dock 4, York,1,fragile", "more cells than the header"),
         ("pen,Bonn,1,\"fragile", "never closes"),
         ("pen,\"Bonn\" Mitte,1,", "closing quote"),
+        ("pen;Bonn;1", "`pen;Bonn;1` stands alone"),
         ("Total,,7,", "totals"),
         ("SKU,Location,Quantity,Notes", "not a whole number"),
         (&long, "255"),
