@@ -40,6 +40,8 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(args: GlobalArgs) -> Result<Self, Failure> {
         let config = args.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        // Whatever the command, a misplaced key such as a top-level `table_prefix` must not pass unnoticed.
+        config.rest::<holdup_proxy::Config>()?;
         Ok(Self { output: Output { json: args.json }, config, args })
     }
 

@@ -1,10 +1,10 @@
 //! The `holdup` command.
-#![allow(dead_code)]
 
 mod commands;
 mod config;
 mod context;
 mod failure;
+mod holds;
 mod output;
 mod runtime;
 mod text;

@@ -2,7 +2,9 @@
 
 mod audit;
 mod bench;
+mod check;
 mod claim;
+mod demo;
 mod extend;
 mod lines;
 mod migrate;
@@ -44,6 +46,10 @@ pub(crate) enum Command {
     Sweep(sweep::Args),
     /// Check that a shop's tables agree with its ledger
     Audit(audit::Args),
+    /// Hold a flash sale in scratch tables, and prove that exactly the stock is sold
+    Check(check::Args),
+    /// Run a small shop through the proxy, and show who holds its connections
+    Demo(demo::Args),
     /// Compare ways of reserving stock, in scratch tables
     Bench(bench::Args),
     /// Run the buyers of one process of `bench --processes`
@@ -64,6 +70,8 @@ impl Command {
             Self::Show(args) => show::run(args, context),
             Self::Sweep(args) => sweep::run(args, context),
             Self::Audit(args) => audit::run(args, context),
+            Self::Check(args) => check::run(args, context),
+            Self::Demo(args) => demo::run(args, context),
             Self::Bench(args) => bench::run(args, context),
             Self::BenchWorker => bench::run_worker(),
         }

@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod bench;
+mod demo;
 mod reservations;
 mod rig;
 mod sheets;
 mod stock;
+mod tls;
 mod upkeep;
 mod usage;

@@ -55,6 +55,7 @@ fn bad_usage_gets_one_line_that_names_it() {
 fn a_bad_config_names_its_key_or_line() {
     for (text, cause) in [
         ("[database]\nuri = 'mysql://app:hunter2@127.0.0.1/shop'", "`uri`"),
+        ("table_prefix = 'mine_'", "`table_prefix`"),
         ("[database]\nurl = 5", "database.url"),
         ("[database]\n\nurl = mysql://app:hunter2@127.0.0.1/shop", "line 3"),
         ("database = 'mysql://app:hunter2@127.0.0.1/shop'", "`database`"),
