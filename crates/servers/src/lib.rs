@@ -17,3 +17,4 @@ mod sandbox;
 
 pub use error::Error;
 pub use mysql::{Database, Flavor, Mysql, MysqlBuilder};
+pub use sandbox::PrivateDir;

@@ -28,6 +28,22 @@ const ANNOUNCE: &str = r#"echo $$ && exec "$@" >&2"#;
 const START_LIMIT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(20);
 
+/// A temporary directory that only this user can enter, and that is removed however this process ends.
+#[derive(Debug)]
+pub struct PrivateDir(Sandbox);
+
+impl PrivateDir {
+    /// Makes an empty one.
+    pub fn new() -> Result<Self, Error> {
+        Sandbox::new().map(Self)
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.0.directory()
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Sandbox {
     directory: PathBuf,

@@ -1,6 +1,7 @@
+use holdup_servers::Mysql;
 use serde_json::{Value, json};
 
-use crate::rig::Rig;
+use crate::rig::{Rig, Running, eventually};
 
 #[test]
 fn counts_are_set_adjusted_and_compared() {
@@ -22,6 +23,26 @@ fn a_change_repeated_with_its_id_is_made_once() {
     let id = rig.expect("stock add pen 5", "ok")["id"].as_str().unwrap().to_owned();
     rig.expect(&format!("stock add pen 5 --id {id}"), "ok");
     rig.expect(&format!("stock add pen 6 --id {id}"), "conflict");
+    assert_eq!(rig.levels("pen"), ["default 5/0/5"]);
+}
+
+#[test]
+fn a_change_cut_off_midway_names_the_id_that_repeats_it() {
+    let server = Mysql::builder().durable().start().unwrap();
+    let rig = Rig { database: server.database().clone() };
+    rig.expect("migrate", "ok");
+    rig.sql::<u8>("CREATE TRIGGER stall BEFORE INSERT ON inventory_movements FOR EACH ROW SET @slept = SLEEP(600)");
+    let mut adding = Running::start(&mut rig.command(&["stock", "add", "pen", "5"]));
+    eventually(|| rig.sql::<u8>("SELECT 1 FROM information_schema.processlist WHERE state = 'User sleep'") == [1]);
+    server.kill().unwrap();
+    let message = adding.notes_until("--id").pop().unwrap();
+    let id = message.trim_end_matches(')').rsplit_once(' ').unwrap().1;
+
+    server.restart().unwrap();
+    rig.sql::<u8>("DROP TRIGGER IF EXISTS stall");
+    for _ in 0..2 {
+        rig.expect(&format!("stock add pen 5 --id {id}"), "ok");
+    }
     assert_eq!(rig.levels("pen"), ["default 5/0/5"]);
 }
 

@@ -99,7 +99,7 @@ impl App {
         }
     }
 
-    /// The shop's heaviest query, which a slow-query log would blame first.
+    /// A scan that grows with the shop's history: its hold time is all busy, and a slow-query log can see it.
     async fn sales_report(&self) -> Result<()> {
         let sql = format!(
             "/* conn_tag:sales_report */ SELECT p.title, COUNT(*), COUNT(o.id), SUM(o.cents) FROM {} c \

@@ -34,7 +34,7 @@ struct Product {
 
 /// The sneakers sell out within seconds, so the audit has something to prove.
 const RANGE: [Product; 4] = [
-    Product { sku: "sneakers", title: "Limited sneakers", cents: 18_000, stock: 50 },
+    Product { sku: "sneakers", title: "Limited sneakers", cents: 18_000, stock: 20 },
     Product { sku: "mug", title: "Enamel mug", cents: 1_400, stock: 1_000_000 },
     Product { sku: "socks", title: "Wool socks", cents: 900, stock: 1_000_000 },
     Product { sku: "tote", title: "Canvas tote", cents: 2_200, stock: 1_000_000 },

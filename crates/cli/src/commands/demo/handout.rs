@@ -1,31 +1,28 @@
 //! The commands that the demo prints for a second terminal. They take the login from private files, so that no
 //! password is shown or lands in a shell's history.
 
-use std::fs::{self, Permissions};
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, io};
+use std::{env, fmt, fs, io};
 
 use holdup_core::Config;
+use holdup_servers::PrivateDir;
 use holdup_workload::shop::SPARE_ITEM;
-use tempfile::TempDir;
 
 use crate::failure::Failure;
 
 pub(super) struct Handout {
     commands: Vec<String>,
-    _files: TempDir,
+    _files: PrivateDir,
 }
 
 impl Handout {
     pub(super) fn write(url: &str, shop: &Config, http: SocketAddr) -> Result<Self, Failure> {
-        Self::try_write(url, shop, http)
+        Self::write_in(PrivateDir::new()?, url, shop, http)
             .map_err(|error| Failure::failed(format!("cannot write a temporary file: {error}")))
     }
 
-    fn try_write(url: &str, shop: &Config, http: SocketAddr) -> io::Result<Self> {
-        let files = tempfile::Builder::new().prefix("holdup-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+    fn write_in(files: PrivateDir, url: &str, shop: &Config, http: SocketAddr) -> io::Result<Self> {
         let (for_mysql, for_holdup) = (files.path().join("my.cnf"), files.path().join("holdup.toml"));
         fs::write(&for_mysql, option_file(shop))?;
         let prefix = shop.table_prefix.as_str();

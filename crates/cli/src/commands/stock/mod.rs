@@ -55,7 +55,11 @@ struct WithId<'a, T> {
 
 /// The change may have been made, so the user needs its id to try again without making it twice.
 fn failed_change(error: holdup_core::Error, id: &ChangeId) -> Failure {
-    if error.is_retryable() { Failure::failed(format!("{error} (repeat it with --id {id})")) } else { error.into() }
+    if error.is_retryable() {
+        Failure::failed(format!("{error} (to repeat this change safely, pass --id {id})"))
+    } else {
+        error.into()
+    }
 }
 
 async fn all_levels(shop: &Shop) -> holdup_core::Result<Vec<StockLevel>> {
