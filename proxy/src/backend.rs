@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use futures_util::future::select_ok;
 use holdup_wire::{AuthReply, Capabilities, Greeting, Login, LoginHead, MariadbCapabilities, ServerError, code};
@@ -28,16 +29,27 @@ pub(crate) struct Greeted {
 impl Greeted {
     pub(crate) async fn connect(settings: &Settings) -> Result<Self, Fault> {
         let backend = &settings.config.backend;
-        Self::connect_to(settings, async { Ok(lookup_host((&*backend.host.to_str(), backend.port)).await?.collect()) })
-            .await
+        let addresses = async { Ok(lookup_host((&*backend.host.to_str(), backend.port)).await?.collect()) };
+        Self::open(settings, addresses, settings.config.connect_timeout).await
     }
 
-    async fn connect_to(
+    /// Connects to one server, whatever the backend's name stands for now.
+    pub(crate) async fn connect_at(settings: &Settings, server: SocketAddr) -> Result<Self, Fault> {
+        Self::open(settings, async { Ok(vec![server]) }, settings.config.connect_timeout).await
+    }
+
+    /// Whether a new connection to `server` is neither greeted nor refused within `limit`.
+    pub(crate) async fn stays_silent(settings: &Arc<Settings>, server: SocketAddr, limit: Duration) -> bool {
+        let answer = timeout(limit, Self::open(settings, async { Ok(vec![server]) }, 2 * limit)).await;
+        answer.map(|answer| answer.map(|greeted| greeted.decline_later(settings))).is_err()
+    }
+
+    async fn open(
         settings: &Settings,
         addresses: impl Future<Output = io::Result<Vec<SocketAddr>>>,
+        limit: Duration,
     ) -> Result<Self, Fault> {
         let unreachable = |cause: String| Fault::Unreachable { backend: settings.config.backend.clone(), cause };
-        let limit = settings.config.connect_timeout;
         let opening = async {
             let socket = first_to_accept(addresses.await?).await?;
             tune(&socket)?;
@@ -76,6 +88,11 @@ impl Greeted {
             .start_tls(async |socket| connector.connect(backend.host.clone(), socket).await)
             .await
             .map_err(|cause| Fault::BackendTls { backend: backend.clone(), cause })
+    }
+
+    pub(crate) fn decline_later(self, settings: &Arc<Settings>) {
+        let settings = Arc::clone(settings);
+        tokio::spawn(async move { self.decline(&settings).await });
     }
 
     /// Ends the connection with a failed login. MySQL would count a bare hang-up against the proxy's host, and block

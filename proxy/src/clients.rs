@@ -1,9 +1,10 @@
 //! The connected clients, and the signals that reach their tasks from outside.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::task::Context;
 
 use futures_util::task::AtomicWaker;
@@ -12,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::fault::Fault;
 use crate::holds::Meter;
+use crate::pool::Kind;
 use crate::settings::Settings;
 use crate::shared::Shared;
 
@@ -25,6 +27,24 @@ pub(crate) struct ClientId(pub(crate) u32);
 pub(crate) enum Signal {
     /// Leave when the open hold ends.
     Drain = 1,
+    /// There are new settings.
+    Reload = 2,
+    /// Leave now: another client ran `KILL`.
+    Kill = 4,
+    /// Look at [`Activity::interrupted`].
+    Interrupt = 8,
+}
+
+/// What a pooled client is doing, for a `KILL` to find.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Activity {
+    pub(crate) kind: Option<Kind>,
+    /// Its backend connection's id and server.
+    pub(crate) thread: Option<(u32, SocketAddr)>,
+    /// A `KILL` is on its way to that connection, so it must never serve anyone else.
+    pub(crate) is_targeted: bool,
+    /// The number of the command that a `KILL QUERY` was meant for.
+    pub(crate) interrupted: Option<u64>,
 }
 
 /// The part of a client that other tasks can reach.
@@ -32,9 +52,30 @@ pub(crate) enum Signal {
 pub(crate) struct Handle {
     signals: AtomicU8,
     waker: AtomicWaker,
+    pub(crate) activity: Mutex<Activity>,
+    /// Counts its commands.
+    pub(crate) command: AtomicU64,
 }
 
 impl Handle {
+    /// A signal wakes the task that last looked for one.
+    #[inline]
+    pub(crate) fn has(&self, cx: &Context<'_>, signal: Signal) -> bool {
+        self.waker.register(cx.waker());
+        self.is_set(signal)
+    }
+
+    #[inline]
+    pub(crate) fn is_set(&self, signal: Signal) -> bool {
+        self.signals.load(Ordering::Acquire) & signal as u8 != 0
+    }
+
+    /// Clears the signal, and says whether it was set.
+    #[inline]
+    pub(crate) fn take(&self, signal: Signal) -> bool {
+        self.is_set(signal) && self.signals.fetch_and(!(signal as u8), Ordering::AcqRel) != 0
+    }
+
     pub(crate) fn send(&self, signal: Signal) {
         self.signals.fetch_or(signal as u8, Ordering::Release);
         self.waker.wake();
@@ -50,6 +91,10 @@ pub(crate) struct Clients {
 impl Clients {
     pub(crate) fn count(&self) -> usize {
         *self.count.borrow()
+    }
+
+    pub(crate) fn find(&self, id: ClientId) -> Option<Arc<Handle>> {
+        self.connected.lock().get(&id).cloned()
     }
 
     pub(crate) fn send_to_all(&self, signal: Signal) {
@@ -86,8 +131,9 @@ impl Clients {
 pub(crate) struct Client {
     pub(crate) id: ClientId,
     pub(crate) shared: Arc<Shared>,
-    /// As they were when it connected.
+    /// As they were when it connected or, in transaction mode, at its last command.
     pub(crate) settings: Arc<Settings>,
+    pub(crate) worker: usize,
     pub(crate) meter: Meter,
     pub(crate) handle: Arc<Handle>,
 }
@@ -96,14 +142,7 @@ impl Client {
     pub(crate) fn admit(shared: &Arc<Shared>, settings: Arc<Settings>, worker: usize) -> Result<Self, Fault> {
         let handle = Arc::<Handle>::default();
         let id = shared.clients.add(Arc::clone(&handle), settings.config.max_clients)?;
-        Ok(Self { id, shared: Arc::clone(shared), settings, meter: shared.ledger.meter(worker), handle })
-    }
-
-    /// A signal wakes the task that last looked for one.
-    #[inline]
-    pub(crate) fn has(&self, cx: &Context<'_>, signal: Signal) -> bool {
-        self.handle.waker.register(cx.waker());
-        self.handle.signals.load(Ordering::Acquire) & signal as u8 != 0
+        Ok(Self { id, shared: Arc::clone(shared), settings, worker, meter: shared.ledger.meter(worker), handle })
     }
 }
 

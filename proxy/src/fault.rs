@@ -1,22 +1,55 @@
 //! What can go wrong for a client, as the MySQL error that it is told.
 
-use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use holdup_wire::{ProtocolError, ServerError};
 use humantime::format_duration;
 
 use crate::BackendAddress;
 use crate::net::LinkError;
+use crate::pool::Obstacle;
+use crate::stats::PinReason;
 
 pub(crate) const ACCESS_DENIED: u16 = 1045;
+pub(crate) const INTERRUPTED: u16 = 1317;
+
+/// Why the pool has no connection to lend, and who has them.
+#[derive(Debug)]
+pub(crate) struct Congestion {
+    pub(crate) obstacle: Obstacle,
+    pub(crate) holders: Vec<(Arc<str>, usize)>,
+}
+
+impl fmt::Display for Congestion {
+    /// Drivers keep 512 bytes of a message, so it names few holders and cuts their names.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.obstacle {
+            Obstacle::Size(size) => write!(f, "all {size} connections are lent (`pool.size`)"),
+            Obstacle::Reserved => write!(f, "the free connections are kept for other tags (`budget.reserved`)"),
+            Obstacle::Max(tag, max) => write!(f, "the budget for {tag:.60} allows {max} connections (`budget.max`)"),
+            Obstacle::Pins(limit) => {
+                write!(f, "it would pin a connection, and pins may take only {limit} of `pool.size`")
+            }
+        }?;
+        for (index, (tag, count)) in self.holders.iter().take(4).enumerate() {
+            write!(f, "{} {tag:.60} ({count})", if index == 0 { ". Held by" } else { "," })?;
+        }
+        Ok(())
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
     /// MySQL's own refusal, which the client gets as it came.
     #[error(transparent)]
     Server(#[from] ServerError),
+
+    /// The same, or the proxy's, to a change of user in transaction mode.
+    #[error(transparent)]
+    LoginFailed(ServerError),
 
     #[error("cannot reach the backend {backend}: {cause}")]
     Unreachable { backend: BackendAddress, cause: String },
@@ -47,6 +80,29 @@ pub(crate) enum Fault {
     ClientLost(LinkError),
     #[error("the client sent part of a packet, then nothing for {} (`packet_timeout`)", format_duration(*.0))]
     PacketTimeout(Duration),
+
+    #[error("no connection within {} (`pool.wait_timeout`): {}", format_duration(*.0), .1)]
+    WaitTimeout(Duration, Congestion),
+    #[error("{0} statements are waiting already (`pool.max_waiting`): {1}")]
+    QueueFull(usize, Congestion),
+    #[error("the statement was not run: {0}")]
+    PinRefused(Congestion),
+    #[error("the last statement left state on its connection ({0}), which could not be kept: {1}")]
+    StateLost(PinReason, Congestion),
+    #[error("the backend answered nothing and greeted nobody for {} (`pool.stall_timeout`)", format_duration(*.0))]
+    Stalled(Duration),
+    #[error(
+        "the transaction was idle for over {} and was rolled back (`budget.max_idle_in_transaction`)", format_duration(*.0)
+    )]
+    IdleInTransaction(Duration),
+    #[error("the client read nothing for {} (its `net_write_timeout`)", format_duration(*.0))]
+    SlowReader(Duration),
+    #[error("got packets out of order")]
+    OutOfOrder,
+    #[error("the connection was killed")]
+    Killed,
+    #[error("transaction mode does not support {0}; session mode does")]
+    Unsupported(String),
 }
 
 impl Fault {
@@ -61,13 +117,40 @@ impl Fault {
             Self::BadHandshake(_) => (1043, b"08S01"),
             Self::LoginTimeout(_) | Self::PacketTimeout(_) => (1159, b"08S01"),
             Self::WrongPasswordKey => (ACCESS_DENIED, b"28000"),
+            Self::WaitTimeout(..) | Self::QueueFull(..) | Self::PinRefused(_) => (1040, b"HY000"),
+            Self::Stalled(_) => (1159, b"08S01"),
+            Self::StateLost(..) | Self::IdleInTransaction(_) | Self::SlowReader(_) | Self::Killed => (1152, b"08S01"),
+            Self::OutOfOrder => (1156, b"08S01"),
+            Self::LoginFailed(error) => return error.clone(),
+            Self::Unsupported(_) => (1235, b"42000"),
         };
         ServerError::new(code, state, format_args!("holdup: {self}"))
     }
 
     /// Whether an operator should hear of it. MySQL's own messages stay out of the log: they may quote literals.
     pub(crate) fn is_worth_logging(&self) -> bool {
-        !matches!(self, Self::Server(_) | Self::ClientLost(_))
+        !matches!(self, Self::Server(_) | Self::LoginFailed(_) | Self::ClientLost(_) | Self::Killed)
+    }
+
+    /// Whether a pooled client's backend connection is of no more use.
+    pub(crate) fn breaks_connection(&self) -> bool {
+        matches!(self, Self::BackendLost(_) | Self::Stalled(_))
+    }
+
+    /// Whether a pooled client is disconnected, whatever it was doing.
+    pub(crate) fn ends_session(&self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            ClientLost(_)
+                | PacketTimeout(_)
+                | SlowReader(_)
+                | OutOfOrder
+                | Killed
+                | LoginFailed(_)
+                | StateLost(..)
+                | IdleInTransaction(_)
+        )
     }
 
     pub(crate) fn backend(error: impl Into<LinkError>) -> Self {

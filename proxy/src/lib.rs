@@ -27,12 +27,17 @@ mod http;
 mod listener;
 mod net;
 mod password_key;
+mod pool;
 mod server;
 mod session;
 mod settings;
 mod shared;
 pub mod stats;
 mod tls;
+mod transaction;
 
-pub use config::{BackendAddress, BackendTls, BackendVerify, Config, ConfigError, InvalidAddress, Network};
+pub use config::{
+    BackendAddress, BackendTls, BackendVerify, Budget, Config, ConfigError, InvalidAddress, Mode, Network, Password,
+    PoolConfig, User,
+};
 pub use server::{Proxy, StartError};

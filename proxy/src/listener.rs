@@ -12,8 +12,8 @@ use crate::clients::Client;
 use crate::fault::Fault;
 use crate::greeter::turn_away;
 use crate::net::{Link, tune};
-use crate::session;
 use crate::shared::Shared;
+use crate::{session, transaction};
 
 /// Accepting fails at once while descriptors have run out, and only closing connections help.
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
@@ -58,7 +58,12 @@ fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, worker
     let Ok(socket) = tune(&socket).and_then(|()| socket.into_std()) else { return };
     workers[worker].spawn(async move {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
-        if let Err(fault) = session::serve(Link::new(socket), &mut client).await {
+        // Boxed, so that a task has room only for the mode that it runs in.
+        let served = match client.shared.pool.clone() {
+            Some(pool) => Box::pin(transaction::serve(Link::new(socket), address, &mut client, pool)).await,
+            None => Box::pin(session::serve(Link::new(socket), &mut client)).await,
+        };
+        if let Err(fault) = served {
             client.shared.report(address, &fault);
         }
     });

@@ -1,7 +1,7 @@
 //! How MySQL's SHA-256 plugins protect a password on a link without TLS: masked with the nonce, then RSA-encrypted.
 
-use rsa::PrivateKey;
-use rsa::pkcs8::{EncodePublicKey, LineEnding};
+use rsa::pkcs8::{DecodePublicKey, EncodePublicKey, LineEnding};
+use rsa::{PrivateKey, PublicKey};
 use sha1::Sha1;
 use tokio::sync::OnceCell;
 
@@ -9,10 +9,14 @@ use tokio::sync::OnceCell;
 const KEY_BITS: usize = 2048;
 
 pub(crate) const CACHING_SHA2: &[u8] = b"caching_sha2_password";
+pub(crate) const NATIVE: &[u8] = b"mysql_native_password";
 pub(crate) const SHA256: &[u8] = b"sha256_password";
 
 /// From the server under `caching_sha2_password`: its cache does not know the account, so it needs the password.
 pub(crate) const NEEDS_PASSWORD: &[u8] = &[4];
+
+/// From the server under `caching_sha2_password`: the hash was right.
+pub(crate) const KNOWS_PASSWORD: &[u8] = &[3];
 
 /// From the client: send your public key.
 pub(crate) fn key_request(plugin: &[u8]) -> &'static [u8] {
@@ -21,6 +25,12 @@ pub(crate) fn key_request(plugin: &[u8]) -> &'static [u8] {
 
 fn mask(bytes: &[u8], nonce: &[u8]) -> Vec<u8> {
     bytes.iter().zip(nonce.iter().cycle()).map(|(byte, mask)| byte ^ mask).collect()
+}
+
+/// A password for the server whose public key is `pem`.
+pub(crate) fn encrypt(password: &str, nonce: &[u8], pem: &[u8]) -> Option<Vec<u8>> {
+    let key = PublicKey::from_public_key_pem(std::str::from_utf8(pem).ok()?.trim_end_matches('\0')).ok()?;
+    key.oaep_encrypt::<Sha1>(&mask(&[password.as_bytes(), &[0]].concat(), nonce)).ok()
 }
 
 /// The proxy's own key, made when a client first needs it.

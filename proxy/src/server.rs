@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, io};
 
 use tokio::net::{TcpListener, TcpSocket};
@@ -98,21 +98,20 @@ impl Proxy {
 
     /// Applies new settings, and reads the files that they name again. Nobody is disconnected.
     ///
-    /// On an error the old settings stay in force. Addresses to listen on and threads change only with a restart.
+    /// On an error the old settings stay in force. Addresses to listen on, threads and the mode change only with a restart.
     pub fn reload(&self, config: Config) -> Result<(), ConfigError> {
         let old = self.shared.settings();
         for (key, changed) in [
             ("listen", config.listen != old.config.listen),
             ("http", config.http != old.config.http),
+            ("pool.mode", config.pool.mode != old.config.pool.mode),
             ("threads", config.threads != old.config.threads),
         ] {
             if changed {
                 return Err(ConfigError::new(key, "changes only with a restart"));
             }
         }
-        let settings = Arc::new(Settings::load(config)?);
-        self.shared.ledger.set_max_tags(settings.config.max_tags);
-        *self.shared.settings.write() = settings;
+        self.shared.replace_settings(Settings::load(config)?);
         Ok(())
     }
 
@@ -156,7 +155,7 @@ fn bind(key: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAd
 async fn upkeep(shared: Arc<Shared>) {
     loop {
         tokio::time::sleep(UPKEEP_INTERVAL).await;
-        shared.ledger.forget_silent_tags(Instant::now(), shared.settings().config.forget_tags_after);
+        shared.upkeep();
     }
 }
 

@@ -1,5 +1,6 @@
 //! A [`Config`] that has been checked, with the files that it names loaded.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -7,13 +8,17 @@ use holdup_wire::sql::TagKeys;
 use tokio_rustls::TlsAcceptor;
 
 use crate::tls::{self, BackendConnector};
-use crate::{BackendTls, Config, ConfigError};
+use crate::{BackendTls, Budget, Config, ConfigError, Mode};
 
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) tag_keys: Arc<TagKeys>,
     pub(crate) acceptor: TlsAcceptor,
     pub(crate) connector: BackendConnector,
+    /// By user name.
+    pub(crate) passwords: HashMap<Arc<str>, Arc<str>>,
+    /// In the order in which they are tried.
+    budgets: Vec<(Arc<str>, Budget)>,
 }
 
 impl Settings {
@@ -36,7 +41,21 @@ impl Settings {
         }
         let tag_keys = TagKeys::new(&config.tag_keys).map_err(|error| ConfigError::new("tag_keys", error))?;
         let (acceptor, connector) = (tls::acceptor(&config)?, BackendConnector::new(&config)?);
-        Ok(Self { config, tag_keys: Arc::new(tag_keys), acceptor, connector })
+        config.check_pool()?;
+        let users = config.users.iter().filter(|_| config.pool.mode == Mode::Transaction);
+        let passwords = users
+            .map(|user| Ok((user.name.as_str().into(), user.password.read()?.into())))
+            .collect::<Result<_, _>>()?;
+        let mut budgets: Vec<_> =
+            config.budgets.iter().map(|budget| (Arc::<str>::from(&*budget.tag), budget.clone())).collect();
+        budgets.sort_by_key(|(pattern, _)| (pattern.ends_with('*'), std::cmp::Reverse(pattern.len())));
+        Ok(Self { config, tag_keys: Arc::new(tag_keys), acceptor, connector, passwords, budgets })
+    }
+
+    /// The budget that a tag has, beside its `tag` key.
+    pub(crate) fn budget(&self, tag: &str) -> Option<&(Arc<str>, Budget)> {
+        let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == tag, |start| tag.starts_with(start));
+        self.budgets.iter().find(|(pattern, _)| matches(pattern))
     }
 
     pub(crate) fn allows(&self, client: IpAddr) -> bool {

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, RwLock};
 
+use crate::Mode;
 use crate::backend::Greeted;
-use crate::clients::Clients;
+use crate::clients::{Clients, Signal};
 use crate::fault::Fault;
 use crate::holds::Ledger;
 use crate::password_key::PasswordKey;
+use crate::pool::Pool;
 use crate::settings::Settings;
 use crate::stats::Stats;
 
@@ -21,9 +23,11 @@ const MAX_LOGGED_FAULTS_PER_SECOND: u32 = 10;
 const READINESS_LIFETIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Shared {
-    pub(crate) settings: RwLock<Arc<Settings>>,
+    settings: RwLock<Arc<Settings>>,
     pub(crate) clients: Clients,
     pub(crate) ledger: Arc<Ledger>,
+    /// In transaction mode.
+    pub(crate) pool: Option<Arc<Pool>>,
     pub(crate) password_key: PasswordKey,
     pub(crate) draining: AtomicBool,
     pub(crate) clients_accepted: AtomicU64,
@@ -37,6 +41,7 @@ impl Shared {
     pub(crate) fn new(settings: Settings, workers: usize) -> Self {
         Self {
             ledger: Arc::new(Ledger::new(workers, settings.config.max_tags)),
+            pool: (settings.config.pool.mode == Mode::Transaction).then(|| Arc::new(Pool::new(&settings.config))),
             settings: RwLock::new(Arc::new(settings)),
             clients: Clients::default(),
             password_key: PasswordKey::default(),
@@ -53,8 +58,35 @@ impl Shared {
         Arc::clone(&self.settings.read())
     }
 
+    pub(crate) fn replace_settings(&self, settings: Settings) {
+        let new = Arc::new(settings);
+        let old = std::mem::replace(&mut *self.settings.write(), Arc::clone(&new));
+        self.ledger.set_max_tags(new.config.max_tags);
+        if let Some(pool) = &self.pool {
+            pool.configure(&new.config);
+            let route = |Settings { config, .. }: &Settings| {
+                (config.backend.clone(), config.backend_tls, config.backend_ca.clone(), config.backend_verify)
+            };
+            if route(&old) != route(&new) {
+                pool.retire_connections();
+            }
+        }
+        self.clients.send_to_all(Signal::Reload);
+    }
+
+    pub(crate) fn upkeep(&self) {
+        let now = Instant::now();
+        let forgotten = self.ledger.forget_silent_tags(now, self.settings().config.forget_tags_after);
+        if let Some(pool) = &self.pool {
+            pool.upkeep(now, |tag| forgotten.contains(tag));
+        }
+    }
+
     pub(crate) fn stats(&self) -> Stats {
+        let (pool, blocked) = self.pool.as_ref().map(|pool| pool.stats()).unzip();
         let mut stats = Stats {
+            pool,
+            blocked: blocked.unwrap_or_default(),
             started: self.started.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
             window: self.started.1.elapsed(),
             clients: self.clients.count() as u64,
@@ -91,13 +123,8 @@ impl Shared {
             return answer.clone();
         }
         let settings = self.settings();
-        let answer = match Greeted::connect(&settings).await {
-            Ok(greeted) => {
-                tokio::spawn(async move { greeted.decline(&settings).await });
-                Ok(())
-            }
-            Err(fault) => Err(fault.to_string()),
-        };
+        let greeted = Greeted::connect(&settings).await;
+        let answer = greeted.map(|greeted| greeted.decline_later(&settings)).map_err(|fault| fault.to_string());
         *last = Some((Instant::now(), answer.clone()));
         answer
     }

@@ -57,6 +57,11 @@ impl Greeting {
         Ok(Self { version, connection_id, nonce, capabilities, mariadb, collation, status, plugin })
     }
 
+    /// Whether the server is MariaDB.
+    pub fn is_mariadb(&self) -> bool {
+        memchr::memmem::find(&self.version, b"MariaDB").is_some()
+    }
+
     /// The packet's payload.
     pub fn to_payload(&self) -> Vec<u8> {
         let (first, second) = self.nonce.split_at(self.nonce.len().min(NONCE_FIRST_PART_BYTES));

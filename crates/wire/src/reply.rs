@@ -32,6 +32,8 @@ pub enum Part {
         id: StatementId,
         /// How many placeholders it has.
         parameters: u16,
+        /// How many conditions the prepare raised.
+        warnings: u16,
     },
     /// `LOAD DATA LOCAL` wants a file: the client sends messages up to an empty one, and the reply goes on.
     FileRequest,
@@ -156,12 +158,13 @@ impl Reply {
             return Err(ProtocolError::Expected("the answer to a prepare"));
         }
         let (id, columns, parameters) = (StatementId(fields.u32()?), fields.u16()?, fields.u16()?);
-        self.read_metadata_flag(Fields(fields.0.get(3..).unwrap_or_default()));
+        let warnings = fields.u8().and_then(|_| fields.u16()).unwrap_or(0);
+        self.read_metadata_flag(fields);
         match parameters {
             0 => self.after_definitions(AfterDefinitions::Columns(columns)),
             _ => self.expect_definitions(parameters.into(), AfterDefinitions::Columns(columns)),
         }
-        Ok(Part::Prepared { id, parameters })
+        Ok(Part::Prepared { id, parameters, warnings })
     }
 
     fn read_metadata_flag(&mut self, mut fields: Fields<'_>) {

@@ -75,6 +75,14 @@ impl<'a> OkPacket<'a> {
     }
 }
 
+/// The report of a session that has just been given this default schema.
+pub fn schema_report(schema: &[u8]) -> Vec<u8> {
+    let (mut data, mut report) = (Vec::new(), vec![1]);
+    put_string(&mut data, schema);
+    put_string(&mut report, &data);
+    report
+}
+
 fn read_change<'a>(report: &mut Fields<'a>) -> Result<Change<'a>, ProtocolError> {
     let (kind, mut data) = (report.u8()?, Fields(report.string()?));
     Ok(match kind {

@@ -1,6 +1,7 @@
 //! The settings as an operator writes them.
 
 mod address;
+mod pool;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use address::{BackendAddress, InvalidAddress, Network};
 use holdup_wire::sql::TagKeys;
+pub use pool::{Budget, Mode, Password, PoolConfig, User};
 use serde::Deserialize;
 
 /// How to run a proxy. Each field is a key of the config file.
@@ -60,6 +62,15 @@ pub struct Config {
     /// How long open transactions may take to finish when the proxy shuts down.
     #[serde(with = "humantime_serde")]
     pub shutdown_timeout: Duration,
+
+    /// Whether and how clients share backend connections.
+    pub pool: PoolConfig,
+    /// Who may log in, in transaction mode.
+    #[serde(rename = "user")]
+    pub users: Vec<User>,
+    /// Limits for tags, in transaction mode.
+    #[serde(rename = "budget")]
+    pub budgets: Vec<Budget>,
 }
 
 impl Default for Config {
@@ -85,6 +96,9 @@ impl Default for Config {
             packet_timeout: Duration::from_secs(30),
             // Below the 30 s after which Kubernetes kills a pod.
             shutdown_timeout: Duration::from_secs(25),
+            pool: PoolConfig::default(),
+            users: Vec::new(),
+            budgets: Vec::new(),
         }
     }
 }

@@ -59,6 +59,10 @@ impl Hold {
 
     pub(super) fn start_command(&mut self, summary: &Summary, now: Instant) {
         self.switch(true, now);
+        self.count_statements(summary);
+    }
+
+    pub(super) fn count_statements(&mut self, summary: &Summary) {
         self.counts.reads += u64::from(summary.reads);
         self.counts.writes += u64::from(summary.writes);
     }

@@ -66,16 +66,16 @@ impl Ledger {
         tags.into_values().collect()
     }
 
-    /// A tag is forgotten on all shards or on none, or its counters would fall.
-    pub(crate) fn forget_silent_tags(&self, now: Instant, silence: Duration) {
-        let Some(cutoff) = now.checked_sub(silence) else { return };
+    /// Returns their names. A tag is forgotten on all shards or on none, or its counters would fall.
+    pub(crate) fn forget_silent_tags(&self, now: Instant, silence: Duration) -> HashSet<Arc<str>> {
         let mut silent = HashSet::new();
+        let Some(cutoff) = now.checked_sub(silence) else { return silent };
         for shard in &self.shards {
             silent.extend(shard.0.lock().silent_since(cutoff).cloned());
         }
         silent.retain(|name| ![UNTAGGED, OTHER].contains(&&**name));
         if silent.is_empty() {
-            return;
+            return silent;
         }
         let mut shards: Vec<_> = self.shards.iter().map(|shard| shard.0.lock()).collect();
         shards.iter().for_each(|shard| shard.spare_active(&mut silent, cutoff));
@@ -84,5 +84,6 @@ impl Ledger {
             shards.iter_mut().for_each(|shard| shard.forget(name));
             live.remove(&**name);
         }
+        silent
     }
 }

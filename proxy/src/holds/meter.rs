@@ -8,7 +8,8 @@ use holdup_wire::{Finished, Observer};
 
 use super::Ledger;
 use super::hold::Hold;
-use super::shard::Seat;
+use super::shard::{Seat, Totals};
+use crate::stats::{PinReason, Recorder};
 
 /// Dropping it ends the open hold.
 pub(crate) struct Meter {
@@ -50,6 +51,44 @@ impl Meter {
             shard.close(self.seat, now);
             self.is_holding = false;
         }
+    }
+}
+
+/// Transaction mode.
+impl Meter {
+    fn with_totals<T>(&self, tag: &str, now: Instant, change: impl FnOnce(&mut Totals) -> T) -> T {
+        let mut shard = self.ledger.shards[self.shard].0.lock();
+        let slot = shard.slot(tag, now, |name| self.ledger.admit(name));
+        let totals = shard.totals(slot);
+        totals.last_used = now;
+        change(totals)
+    }
+
+    /// The name that `tag` is counted under.
+    pub(crate) fn label(&self, tag: &str, now: Instant) -> Arc<str> {
+        self.with_totals(tag, now, |totals| Arc::clone(&totals.name))
+    }
+
+    /// Every request for a connection counts as a wait, also one that is served at once.
+    pub(crate) fn count_wait(&self, label: &str, from: Instant, to: Instant, was_served: bool) {
+        self.with_totals(label, to, |totals| {
+            totals.waits.get_or_insert_with(Recorder::new).record(to.saturating_duration_since(from));
+            totals.refusals += u64::from(!was_served);
+        });
+    }
+
+    /// For a command that has borrowed its connection, and is now sure to run.
+    pub(crate) fn count_statements(&self, summary: &Summary) {
+        self.ledger.shards[self.shard]
+            .0
+            .lock()
+            .hold(self.seat)
+            .iter_mut()
+            .for_each(|hold| hold.count_statements(summary));
+    }
+
+    pub(crate) fn count_pin(&self, label: &str, reason: PinReason) {
+        self.with_totals(label, Instant::now(), |totals| *totals.pins.entry(reason).or_default() += 1);
     }
 }
 

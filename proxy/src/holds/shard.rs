@@ -1,13 +1,13 @@
 //! One thread's share of the figures.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use slab::Slab;
 
 use super::hold::{Counts, Hold};
-use crate::stats::{OTHER, Recorder, TagStats, UNTAGGED};
+use crate::stats::{OTHER, PinReason, Recorder, TagStats, UNTAGGED};
 
 /// A tag's place in one shard. It stays valid while a hold refers to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,13 +17,16 @@ pub(super) struct TagSlot(usize);
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Seat(usize);
 
-/// What a tag's finished holds add up to.
-struct Totals {
-    name: Arc<str>,
+/// What a tag's finished holds and waits add up to.
+pub(super) struct Totals {
+    pub(super) name: Arc<str>,
     counts: Counts,
     holds: Recorder,
-    /// When its last hold ended.
-    last_used: Instant,
+    /// Made on the first wait, so never in session mode.
+    pub(super) waits: Option<Recorder>,
+    pub(super) refusals: u64,
+    pub(super) pins: BTreeMap<PinReason, u64>,
+    pub(super) last_used: Instant,
 }
 
 #[derive(Default)]
@@ -59,12 +62,23 @@ impl Shard {
         let name = if name == UNTAGGED || name == OTHER || admit(name) { name } else { OTHER };
         self.slots.get(name).copied().unwrap_or_else(|| {
             let name = Arc::<str>::from(name);
-            let totals =
-                Totals { name: Arc::clone(&name), counts: Counts::default(), holds: Recorder::new(), last_used: now };
+            let totals = Totals {
+                name: Arc::clone(&name),
+                counts: Counts::default(),
+                holds: Recorder::new(),
+                waits: None,
+                refusals: 0,
+                pins: BTreeMap::new(),
+                last_used: now,
+            };
             let slot = TagSlot(self.totals.insert(totals));
             self.slots.insert(name, slot);
             slot
         })
+    }
+
+    pub(super) fn totals(&mut self, slot: TagSlot) -> &mut Totals {
+        &mut self.totals[slot.0]
     }
 
     pub(super) fn close(&mut self, seat: Seat, now: Instant) {
@@ -89,6 +103,9 @@ impl Shard {
             let stats = entry(tags, &totals.name);
             totals.counts.add_to(stats);
             stats.holds.merge(&totals.holds.distribution());
+            totals.waits.iter().for_each(|waits| stats.waits.merge(&waits.distribution()));
+            stats.refusals += totals.refusals;
+            totals.pins.iter().for_each(|(reason, count)| *stats.pins.entry(*reason).or_default() += count);
         }
         for (name, hold) in self.open_holds() {
             let (stats, counts) = (entry(tags, name), hold.counts_at(now));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use prometheus::TextEncoder;
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 
-use crate::stats::{Distribution, Stats, TagStats, UNTAGGED};
+use crate::stats::{Distribution, PoolStats, Stats, TagStats, UNTAGGED};
 
 const BUCKET_MICROSECONDS: [u64; 20] = [
     100,
@@ -43,6 +43,7 @@ impl Exporter {
         let mut families = Families::default();
         families.add_tags(&stats.tags);
         families.add_proxy(&stats);
+        stats.pool.iter().for_each(|pool| families.add_pool(pool, &stats));
         // The encoder fails only on a family without a name or without metrics, and `Families` makes neither.
         TextEncoder::new().encode_to_string(&families.0).unwrap_or_default()
     }
@@ -92,11 +93,41 @@ impl Families {
         self.counters("errors_total", "Commands answered with an error.", each(|tag| tag.errors as f64));
     }
 
+    fn add_pool(&mut self, pool: &PoolStats, stats: &Stats) {
+        let tags = || stats.tags.iter().map(|tag| (tag_label(tag), tag));
+        self.histograms(
+            "wait_duration_seconds",
+            "Waits for the pool.",
+            tags().map(|(labels, tag)| (labels, &tag.waits)),
+        );
+        let refusals = tags().map(|(labels, tag)| (labels, tag.refusals as f64));
+        self.counters("wait_refusals_total", "Waits that ended without a connection.", refusals);
+        let blocked = stats
+            .blocked
+            .iter()
+            .map(|pair| (vec![("conn_tag", &*pair.conn_tag), ("by", &*pair.by)], pair.time.as_secs_f64()));
+        self.counters("blocked_seconds_total", "Time that conn_tag waited while by held the pool.", blocked);
+        let pins = stats
+            .tags
+            .iter()
+            .flat_map(|tag| tag.pins.iter().map(move |(reason, count)| (tag, reason.to_string(), *count)));
+        let pins: Vec<_> = pins.collect();
+        let pins = pins
+            .iter()
+            .map(|(tag, reason, count)| (vec![("conn_tag", &*tag.conn_tag), ("reason", reason)], *count as f64));
+        self.counters("pins_total", "Pins that began.", pins);
+        self.gauges("pool_size", "The most connections that the pool may have.", one(pool.size));
+        self.gauges("pool_open_connections", "Connections that the pool has.", one(pool.open));
+        self.gauges("pool_lent_connections", "Connections that clients hold.", one(pool.lent));
+        self.gauges("pool_pinned_connections", "Lent connections that are pinned.", one(pool.pinned));
+        self.gauges("pool_waiting", "Statements that wait for a connection.", one(pool.waiting));
+        self.counters("pool_opened_total", "Connections that the pool opened.", one(pool.opened));
+    }
+
     fn add_proxy(&mut self, stats: &Stats) {
-        let one = |value: u64| [(Labels::new(), value as f64)];
         self.gauges("clients", "Clients connected now.", one(stats.clients));
         self.counters("clients_accepted_total", "Clients that connected.", one(stats.clients_accepted));
-        self.counters("client_faults_total", "Clients that the proxy refused or failed.", one(stats.client_faults));
+        self.counters("client_faults_total", "Errors of the proxy's own that clients got.", one(stats.client_faults));
         self.gauges("start_time_seconds", "When the proxy started, since the epoch.", one(stats.started.as_secs()));
     }
 
@@ -142,6 +173,10 @@ impl Families {
             self.0.push(family);
         }
     }
+}
+
+fn one(value: u64) -> [(Labels<'static>, f64); 1] {
+    [(Labels::new(), value as f64)]
 }
 
 fn tag_label(tag: &TagStats) -> Labels<'_> {

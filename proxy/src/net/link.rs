@@ -3,9 +3,9 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use holdup_wire::{Framer, HEADER_BYTES, Header, ProtocolError, write_message};
+use holdup_wire::{Framer, HEADER_BYTES, Header, ProtocolError, ServerError, write_message};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
@@ -114,6 +114,33 @@ impl Link {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 
+    pub(crate) fn move_to_this_thread(&mut self) -> io::Result<()> {
+        self.stream.move_to_this_thread()
+    }
+
+    /// Whether the peer has neither sent anything nor hung up, as far as the runtime has seen.
+    pub(crate) fn is_silent(&mut self) -> bool {
+        self.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending() && self.unread().is_empty()
+    }
+
+    /// The error that the peer sent before it hung up, if that has arrived.
+    pub(crate) fn parting_error(&mut self) -> Option<ServerError> {
+        self.is_silent();
+        let length = Header::parse(self.unread())?.length;
+        ServerError::parse(self.unread().get(HEADER_BYTES..HEADER_BYTES + length)?)
+    }
+
+    /// Sends what the socket takes at once.
+    pub(crate) fn try_write(&mut self, bytes: &[u8]) {
+        let _ = self.poll_write(&mut Context::from_waker(Waker::noop()), bytes);
+    }
+
+    /// Sends packets that are already framed.
+    pub(crate) async fn write_all(&mut self, packets: &[u8]) -> io::Result<()> {
+        self.stream.write_all(packets).await?;
+        self.stream.flush().await
+    }
+
     /// False after a read of a message was cancelled half way.
     pub(crate) fn is_between_messages(&self) -> bool {
         self.partial.0.is_between_messages()
@@ -168,8 +195,7 @@ impl Link {
     pub(crate) async fn write_message(&mut self, payload: &[u8]) -> io::Result<()> {
         let mut packets = Vec::with_capacity(HEADER_BYTES + payload.len());
         write_message(&mut packets, &mut self.sequence, payload);
-        self.stream.write_all(&packets).await?;
-        self.stream.flush().await
+        self.write_all(&packets).await
     }
 
     /// Sends the first message of a new exchange.

@@ -22,6 +22,18 @@ pub(super) enum Stream {
     Tls(Box<TlsStream<TcpStream>>),
 }
 
+impl Stream {
+    /// Has this thread's runtime watch the socket, so that its replies need not wake two threads.
+    pub(super) fn move_to_this_thread(&mut self) -> io::Result<()> {
+        let socket = match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(tls) => tls.get_mut().0,
+        };
+        *socket = TcpStream::from_std(SockRef::from(&*socket).try_clone()?.into())?;
+        Ok(())
+    }
+}
+
 /// Calls one method on whichever stream this is.
 macro_rules! either {
     ($stream:expr, $method:ident($($argument:expr),*)) => {

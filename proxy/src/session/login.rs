@@ -62,6 +62,7 @@ impl Legs {
         head.mariadb &= offer.mariadb;
         let capabilities = head.capabilities & offer.capabilities;
         let plugin = Login::parse(&hello.rest, capabilities).map(|login| login.plugin).unwrap_or_default();
+        let dialect = Dialect::of_collation(head.collation.into()).on_mariadb(offer.is_mariadb());
         let mut nonce = offer.nonce;
         let relayed = within_time(client, async {
             let mut backend = greeted.secure(settings, &head).await?;
@@ -72,10 +73,7 @@ impl Legs {
             Ok((backend, status))
         });
         match relayed.await {
-            Ok((backend, status)) => {
-                let dialect = Dialect::of_collation(head.collation.into());
-                Ok(Some(Self { client: link, backend, capabilities, dialect, status, nonce }))
-            }
+            Ok((backend, status)) => Ok(Some(Self { client: link, backend, capabilities, dialect, status, nonce })),
             Err(fault) => {
                 farewell(&mut link, &fault).await;
                 if matches!(fault, Fault::Server(_)) { Ok(None) } else { Err(fault) }
@@ -93,7 +91,7 @@ impl Legs {
             let (key, nonce) = (&client.shared.password_key, &mut self.nonce);
             let exchange = Exchange { client: &mut self.client, backend: &mut self.backend, key, nonce };
             self.status = exchange.run(login.plugin).await?;
-            self.dialect = collation.map_or(self.dialect, Dialect::of_collation);
+            self.dialect = collation.map_or(self.dialect, Dialect::of_collation).on_mariadb(self.dialect.is_mariadb());
             Ok(())
         });
         let result = relayed.await;

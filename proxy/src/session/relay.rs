@@ -84,7 +84,10 @@ impl<'a> Relay<'a> {
             if self.conversation.is_change_user(self.client.unread()) && self.upstream == Upstream::Open {
                 return Poll::Ready(Ok(Stop::ChangeUser));
             }
-            if self.owner.has(cx, Signal::Drain) && !self.owner.meter.is_holding() && self.client.unread().is_empty() {
+            if self.owner.handle.has(cx, Signal::Drain)
+                && !self.owner.meter.is_holding()
+                && self.client.unread().is_empty()
+            {
                 return self.client.poll_flush(cx).map(|_| Ok(Stop::Draining));
             }
         }

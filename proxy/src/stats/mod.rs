@@ -1,13 +1,15 @@
 //! What a proxy has measured. It serves the same as JSON at `/api/stats`, with times in seconds.
 
 mod distribution;
+mod pool;
 mod seconds;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub use distribution::Distribution;
 pub(crate) use distribution::Recorder;
+pub use pool::{Blocked, PinReason, PoolStats};
 use serde::{Deserialize, Serialize};
 
 /// The tag of holds in which no statement had one.
@@ -30,10 +32,14 @@ pub struct Stats {
     pub clients: u64,
     /// Clients that connected.
     pub clients_accepted: u64,
-    /// Clients that the proxy refused or disconnected, or failed for want of a backend.
+    /// Errors of the proxy's own that clients got: refusals, time limits and lost backends.
     pub client_faults: u64,
     /// Each tag, the one that held longest first.
     pub tags: Vec<TagStats>,
+    /// The pool, in transaction mode.
+    pub pool: Option<PoolStats>,
+    /// Who waited on whom, the longest time first.
+    pub blocked: Vec<Blocked>,
 }
 
 /// One tag's figures. All but `holds` include the holds that are still open.
@@ -63,6 +69,12 @@ pub struct TagStats {
     pub oldest_open: Duration,
     /// The lengths of the finished holds.
     pub holds: Distribution,
+    /// The finished waits for the pool, with those that took no time.
+    pub waits: Distribution,
+    /// Waits that ended without a connection.
+    pub refusals: u64,
+    /// Pins that began.
+    pub pins: BTreeMap<PinReason, u64>,
 }
 
 impl Stats {
@@ -81,11 +93,22 @@ impl Stats {
         let before: HashMap<_, _> = earlier.tags.iter().map(|tag| (&tag.conn_tag, tag)).collect();
         let tags =
             self.tags.iter().map(|tag| before.get(&tag.conn_tag).map_or_else(|| tag.clone(), |old| tag.since(old)));
+        let waited: HashMap<_, _> =
+            earlier.blocked.iter().map(|pair| ((&pair.conn_tag, &pair.by), pair.time)).collect();
+        let blocked = self.blocked.iter().map(|pair| {
+            let before = waited.get(&(&pair.conn_tag, &pair.by)).copied().unwrap_or_default();
+            Blocked { time: pair.time.saturating_sub(before), ..pair.clone() }
+        });
         let mut window = Self {
             window: self.window.saturating_sub(earlier.window),
             clients_accepted: self.clients_accepted.saturating_sub(earlier.clients_accepted),
             client_faults: self.client_faults.saturating_sub(earlier.client_faults),
-            tags: tags.filter(|tag| tag.holds.count() > 0 || tag.open_holds > 0).collect(),
+            tags: tags.filter(|tag| tag.holds.count() + tag.waits.count() + tag.open_holds > 0).collect(),
+            pool: self.pool.map(|pool| PoolStats {
+                opened: pool.opened.saturating_sub(earlier.pool.unwrap_or_default().opened),
+                ..pool
+            }),
+            blocked: blocked.filter(|pair| !pair.time.is_zero()).collect(),
             ..*self
         };
         window.sort();
@@ -103,11 +126,18 @@ impl Stats {
             tags.entry(tag.conn_tag.clone()).and_modify(|own| own.merge(tag)).or_insert_with(|| tag.clone());
         }
         self.tags = tags.into_values().collect();
+        self.pool = self.pool.into_iter().chain(other.pool).reduce(PoolStats::plus);
+        let mut waited = HashMap::<_, Duration>::new();
+        for pair in self.blocked.drain(..).chain(other.blocked.iter().cloned()) {
+            *waited.entry((pair.conn_tag, pair.by)).or_default() += pair.time;
+        }
+        self.blocked = waited.into_iter().map(|((conn_tag, by), time)| Blocked { conn_tag, by, time }).collect();
         self.sort();
     }
 
     pub(crate) fn sort(&mut self) {
         self.tags.sort_by(|a, b| b.held().cmp(&a.held()).then_with(|| a.conn_tag.cmp(&b.conn_tag)));
+        self.blocked.sort_by(|a, b| (b.time, &a.conn_tag, &a.by).cmp(&(a.time, &b.conn_tag, &b.by)));
     }
 }
 
@@ -122,6 +152,8 @@ impl TagStats {
         if was_forgotten_between {
             return self.clone();
         }
+        let before = |reason| earlier.pins.get(reason).copied().unwrap_or(0);
+        let pins = self.pins.iter().map(|(reason, count)| (*reason, count.saturating_sub(before(reason))));
         Self {
             conn_tag: self.conn_tag.clone(),
             busy: self.busy.saturating_sub(earlier.busy),
@@ -131,6 +163,9 @@ impl TagStats {
             transactions: self.transactions.saturating_sub(earlier.transactions),
             errors: self.errors.saturating_sub(earlier.errors),
             holds: self.holds.since(&earlier.holds),
+            waits: self.waits.since(&earlier.waits),
+            refusals: self.refusals.saturating_sub(earlier.refusals),
+            pins: pins.filter(|(_, count)| *count > 0).collect(),
             ..*self
         }
     }
@@ -145,5 +180,8 @@ impl TagStats {
         self.open_holds += other.open_holds;
         self.oldest_open = self.oldest_open.max(other.oldest_open);
         self.holds.merge(&other.holds);
+        self.waits.merge(&other.waits);
+        self.refusals += other.refusals;
+        other.pins.iter().for_each(|(reason, count)| *self.pins.entry(*reason).or_default() += count);
     }
 }

@@ -10,6 +10,7 @@ pub struct Dialect {
     no_backslash_escapes: bool,
     ansi_quotes: bool,
     double_byte: Option<DoubleByte>,
+    is_mariadb: bool,
 }
 
 /// Character sets in which the second byte of a character can be a backslash or a backtick.
@@ -32,12 +33,23 @@ impl Dialect {
             no_backslash_escapes: has_mode("NO_BACKSLASH_ESCAPES"),
             ansi_quotes: has_mode("ANSI_QUOTES"),
             double_byte,
+            is_mariadb: false,
         }
     }
 
     /// For a session of which only the collation at login is known.
     pub fn of_collation(id: u16) -> Self {
         Self::new(Collation::from(CollationId::from(id)).charset(), "")
+    }
+
+    /// The same on a server that is MariaDB, or is not. Only MariaDB runs what is in `/*M! */`.
+    pub fn on_mariadb(self, is_mariadb: bool) -> Self {
+        Self { is_mariadb, ..self }
+    }
+
+    /// Whether the server is MariaDB.
+    pub fn is_mariadb(self) -> bool {
+        self.is_mariadb
     }
 
     /// Adds what the server's status flags say about `sql_mode`.

@@ -121,7 +121,7 @@ impl Lexer {
                 self.in_versioned_comment = true;
                 (State::Version, 1)
             }
-            State::CommentOpened if byte == b'M' => (State::CommentOpenedM, 1),
+            State::CommentOpened if byte == b'M' && self.dialect.is_mariadb() => (State::CommentOpenedM, 1),
             State::CommentOpened => (State::BlockComment, 0),
             State::CommentOpenedM => {
                 sink.comment_text(b"M");

@@ -1,10 +1,18 @@
-//! Reads SQL in one pass, as it streams by, for its tag and its kind. Nothing is parsed.
+//! Reads SQL without parsing it.
+//!
+//! The [`Scanner`] finds a query's tag and kind in one pass, as it streams by. Where it sees something notable,
+//! [`Effects`] takes the closer look that sharing a connection needs.
 
+mod control;
 mod dialect;
+mod effects;
 mod lexer;
 mod scanner;
 mod tag;
+mod tokens;
 
+pub use control::{Control, Diagnostic, Opening};
 pub use dialect::Dialect;
+pub use effects::{Effect, Effects, Lasting, SessionValue, TableName, names};
 pub use scanner::{Scanner, Summary, Verb};
 pub use tag::{InvalidTagKeys, Tag, TagKeys};

@@ -61,6 +61,10 @@ pub struct Summary {
     pub reads: u32,
     /// How many of them change data or definitions.
     pub writes: u32,
+    /// How many of its tokens may have [`Effects`](super::Effects). Most queries have none.
+    pub notable: u32,
+    /// How many of those read something that the server keeps per connection.
+    pub session_reads: u32,
 }
 
 impl Summary {
@@ -83,6 +87,9 @@ enum Position {
     CommonTables(u32),
     /// In a definition, before it is known whether that has a body of statements.
     DefinitionHead,
+    /// After `SET`, which MariaDB's `SET STATEMENT … FOR` puts before another verb.
+    AfterSet,
+    BeforeFor,
     InStatement,
     /// In a stored program, whose semicolons end nothing that runs now.
     InProgram,
@@ -93,6 +100,8 @@ struct Findings {
     tags: TagReader,
     summary: Summary,
     position: Position,
+    /// Counts down from a `LIMIT` to the token at which a comma would give it an offset.
+    until_limit_comma: u8,
 }
 
 impl Findings {
@@ -102,6 +111,7 @@ impl Findings {
             summary.verb = verb;
         }
         summary.statements = summary.statements.saturating_add(1);
+        summary.notable = summary.notable.saturating_add(u32::from(!verb.is_dml()));
         match verb {
             Verb::Select | Verb::Show => summary.reads = summary.reads.saturating_add(1),
             Verb::Other => {}
@@ -109,19 +119,47 @@ impl Findings {
         }
         Position::InStatement
     }
+
+    #[inline]
+    fn look_for_effects(&mut self, kind: Kind, word: &[u8]) {
+        self.until_limit_comma = if word == b"limit" { 3 } else { self.until_limit_comma.saturating_sub(1) };
+        let reads_session = match word {
+            b"connection_id" | b"row_count" | b"found_rows" | b"warning_count" | b"error_count" => true,
+            _ => word.starts_with(b"session_track_"),
+        };
+        let is_notable = match (kind, word) {
+            (Kind::Symbol(b'@'), _) => true,
+            (Kind::Symbol(b','), _) => self.until_limit_comma == 1,
+            (_, b"last_insert_id" | b"identity" | b"sql_calc_found_rows" | b"offset") => true,
+            (_, b"get_lock" | b"release_lock" | b"release_all_locks" | b"nextval" | b"next") => true,
+            _ => reads_session,
+        };
+        if is_notable {
+            self.summary.notable = self.summary.notable.saturating_add(1);
+            self.summary.session_reads = self.summary.session_reads.saturating_add(reads_session.into());
+        }
+    }
 }
 
 impl Sink for Findings {
     #[inline]
     fn token(&mut self, kind: Kind, word: &[u8], _: Range<usize>) {
+        self.look_for_effects(kind, word);
         self.position = match (self.position, kind) {
             (Position::InProgram, _) => Position::InProgram,
             (_, Kind::Symbol(b';')) => Position::BeforeVerb,
             (Position::BeforeVerb, Kind::Word) if word == b"with" => Position::CommonTables(0),
             (Position::BeforeVerb, Kind::Word) => match self.count(Verb::of(word)) {
                 _ if matches!(word, b"create" | b"alter") => Position::DefinitionHead,
+                _ if word == b"set" => Position::AfterSet,
                 position => position,
             },
+            (Position::AfterSet, _) if word == b"statement" => Position::BeforeFor,
+            (Position::AfterSet, _) => Position::InStatement,
+            (Position::BeforeFor, _) if word == b"for" => {
+                self.summary.statements -= 1;
+                Position::BeforeVerb
+            }
             (Position::CommonTables(depth), Kind::Symbol(b'(')) => Position::CommonTables(depth.saturating_add(1)),
             (Position::CommonTables(depth), Kind::Symbol(b')')) => Position::CommonTables(depth.saturating_sub(1)),
             (Position::CommonTables(0), Kind::Word) if Verb::of(word).is_dml() => self.count(Verb::of(word)),
@@ -153,8 +191,12 @@ pub struct Scanner {
 impl Scanner {
     /// A scanner that looks for these keys.
     pub fn new(keys: Arc<TagKeys>) -> Self {
-        let findings =
-            Findings { tags: TagReader::new(keys), summary: Summary::default(), position: Position::default() };
+        let findings = Findings {
+            tags: TagReader::new(keys),
+            summary: Summary::default(),
+            position: Position::default(),
+            until_limit_comma: 0,
+        };
         Self { lexer: Lexer::default(), findings }
     }
 
@@ -164,6 +206,7 @@ impl Scanner {
         self.findings.tags.start();
         self.findings.summary = Summary::default();
         self.findings.position = Position::default();
+        self.findings.until_limit_comma = 0;
     }
 
     /// Reads the next part of the query's text.

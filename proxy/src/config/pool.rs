@@ -1,0 +1,192 @@
+//! The settings of transaction mode.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fmt, fs};
+
+use serde::Deserialize;
+
+use super::ConfigError;
+
+/// How backend connections are given out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Each client has its own.
+    #[default]
+    Session,
+    /// Clients borrow them from a pool, for one hold at a time.
+    Transaction,
+}
+
+/// The `[pool]` table.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PoolConfig {
+    /// The other keys apply only in transaction mode.
+    pub mode: Mode,
+    /// The most backend connections, for all users together.
+    pub size: usize,
+    /// How long a statement may wait for a connection.
+    #[serde(with = "humantime_serde")]
+    pub wait_timeout: Duration,
+    /// How many may wait at once.
+    pub max_waiting: usize,
+    /// A connection is replaced when it is this old, between holds.
+    #[serde(with = "humantime_serde")]
+    pub max_age: Duration,
+    /// A command fails after this long if the backend neither answers it nor greets a new connection.
+    #[serde(with = "humantime_serde")]
+    pub stall_timeout: Duration,
+    /// Routines, views and tables with triggers that leave no state behind, so that they need not pin. `*` is all.
+    pub trusted_programs: Vec<String>,
+}
+
+impl Default for PoolConfig {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            size: 50,
+            wait_timeout: Duration::from_secs(5),
+            max_waiting: 10_000,
+            max_age: Duration::from_secs(30 * 60),
+            stall_timeout: Duration::from_secs(10),
+            trusted_programs: Vec::new(),
+        }
+    }
+}
+
+/// A `[[user]]`: an account that may log in, in transaction mode.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "UserTable")]
+pub struct User {
+    /// Its name in MySQL.
+    pub name: String,
+    /// Its password in MySQL.
+    pub password: Password,
+}
+
+/// Where a password is found. It is read at the start and at each reload.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Password {
+    /// In this environment variable.
+    Env(String),
+    /// In this file, with or without a line break after it.
+    File(PathBuf),
+    /// Here. A config file cannot say this, so that it holds no secret.
+    Given(String),
+}
+
+impl Password {
+    pub(crate) fn read(&self) -> Result<String, ConfigError> {
+        match self {
+            Self::Env(name) => env::var(name).map_err(|_| {
+                // The name is not quoted if it could be a password, written here by mistake.
+                let is_a_name = name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+                let name = if is_a_name { name } else { "the variable that it names" };
+                ConfigError::new("user.password_env", format_args!("{name} is not set"))
+            }),
+            Self::File(path) => match fs::read_to_string(path) {
+                Ok(text) => Ok(text.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']).to_owned()),
+                Err(error) => {
+                    Err(ConfigError::new("user.password_file", format_args!("cannot read {}: {error}", path.display())))
+                }
+            },
+            Self::Given(password) => Ok(password.clone()),
+        }
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(..)")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UserTable {
+    name: String,
+    password_env: Option<String>,
+    password_file: Option<PathBuf>,
+}
+
+impl TryFrom<UserTable> for User {
+    type Error = String;
+
+    fn try_from(UserTable { name, password_env, password_file }: UserTable) -> Result<Self, String> {
+        match (password_env, password_file) {
+            (Some(variable), None) => Ok(Self { name, password: Password::Env(variable) }),
+            (None, Some(path)) => Ok(Self { name, password: Password::File(path) }),
+            _ => Err(format!("user {name:?} needs either `password_env` or `password_file`")),
+        }
+    }
+}
+
+/// A `[[budget]]`: limits that the tags which match it share.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    /// A tag, or the start of tags followed by `*`. A tag has the budget that names it, or else the longest match.
+    pub tag: String,
+    /// Connections that no other tag may take.
+    #[serde(default)]
+    pub reserved: usize,
+    /// The most connections that these tags may hold.
+    pub max: Option<usize>,
+    /// A transaction that is idle for longer is rolled back, and its client disconnected.
+    #[serde(default, with = "humantime_serde")]
+    pub max_idle_in_transaction: Option<Duration>,
+}
+
+impl super::Config {
+    pub(crate) fn check_pool(&self) -> Result<(), ConfigError> {
+        const MAX_SIZE: usize = 10_000;
+        let refuse = |key, problem: &dyn fmt::Display| Err(ConfigError::new(key, problem));
+        if self.pool.mode == Mode::Session {
+            let needs_mode = "has no effect in session mode: set `pool.mode` to \"transaction\"";
+            return if self.budgets.is_empty() { Ok(()) } else { refuse("budget", &needs_mode) };
+        }
+        if !(1..=MAX_SIZE).contains(&self.pool.size) {
+            return refuse("pool.size", &format_args!("must be between 1 and {MAX_SIZE}"));
+        }
+        ConfigError::check_duration("pool.wait_timeout", self.pool.wait_timeout)?;
+        ConfigError::check_duration("pool.max_age", self.pool.max_age)?;
+        ConfigError::check_duration("pool.stall_timeout", self.pool.stall_timeout)?;
+        if self.users.is_empty() {
+            return refuse("user", &"transaction mode needs at least one [[user]]");
+        }
+        if let Some(name) = first_repeat(self.users.iter().map(|user| &user.name)) {
+            return refuse("user", &format_args!("{name:?} is listed twice"));
+        }
+        if let Some(tag) = first_repeat(self.budgets.iter().map(|budget| &budget.tag)) {
+            return refuse("budget", &format_args!("{tag:?} is listed twice"));
+        }
+        for Budget { tag, reserved, max, max_idle_in_transaction } in &self.budgets {
+            if tag.is_empty() || tag.strip_suffix('*').unwrap_or(tag).contains('*') {
+                return refuse(
+                    "budget.tag",
+                    &format_args!("{tag:?} must be a tag, or the start of one followed by `*`"),
+                );
+            }
+            if max.is_some_and(|max| max < (*reserved).max(1)) {
+                return refuse(
+                    "budget.max",
+                    &format_args!("for {tag:?} it must be at least 1, and at least `reserved`"),
+                );
+            }
+            max_idle_in_transaction
+                .map_or(Ok(()), |limit| ConfigError::check_duration("budget.max_idle_in_transaction", limit))?;
+        }
+        let reserved = self.budgets.iter().fold(0usize, |sum, budget| sum.saturating_add(budget.reserved));
+        if reserved >= self.pool.size {
+            return refuse("budget.reserved", &format_args!("{reserved} in all leaves other tags none of `pool.size`"));
+        }
+        Ok(())
+    }
+}
+
+fn first_repeat<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+    let mut seen = std::collections::HashSet::new();
+    names.find(|name| !seen.insert(*name))
+}

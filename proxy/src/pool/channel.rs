@@ -1,0 +1,209 @@
+//! The proxy's own commands on a logged-in backend connection.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use holdup_wire::{
+    Capabilities, Change, Command, MAX_PAYLOAD_BYTES, OkPacket, Part, ProtocolError, Reply, ServerError, Status, code,
+    query_payload, row_values, write_message,
+};
+
+use super::variables::Variables;
+use crate::fault::{Fault, INTERRUPTED};
+use crate::net::Link;
+
+/// Above the longest stored program that the catalogue may list.
+const MAX_OWN_MESSAGE_BYTES: usize = 64 << 20;
+
+/// What the server has said about the session's transaction.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Progress {
+    pub(crate) status: Status,
+    pub(crate) tables_locked: bool,
+    /// Opened since this was last taken.
+    pub(crate) transactions: u32,
+    /// Without autocommit, reading a non-transactional table takes locks and leaves the status flag clear.
+    has_implicit_transaction: bool,
+    has_characteristics: bool,
+}
+
+impl Progress {
+    pub(super) fn new(status: Status) -> Self {
+        Self {
+            status,
+            tables_locked: false,
+            transactions: 0,
+            has_implicit_transaction: false,
+            has_characteristics: false,
+        }
+    }
+
+    pub(crate) fn note_status(&mut self, status: Status) {
+        self.transactions += u32::from((status - self.status).contains(Status::SERVER_STATUS_IN_TRANS));
+        self.has_characteristics &= !(self.status - status).contains(Status::SERVER_STATUS_IN_TRANS);
+        self.status = status;
+    }
+
+    pub(crate) fn note(&mut self, change: &Change<'_>) {
+        match change {
+            Change::Transaction(state) => {
+                self.has_implicit_transaction = state.starts_with(b"I");
+                self.tables_locked = state.ends_with(b"L");
+            }
+            Change::Characteristics(sql) => self.has_characteristics = !sql.is_empty(),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn autocommits(&self) -> bool {
+        self.status.contains(Status::SERVER_STATUS_AUTOCOMMIT)
+    }
+
+    /// Whether a transaction is open, or a `SET TRANSACTION` is waiting for one.
+    pub(crate) fn in_transaction(&self) -> bool {
+        self.status.contains(Status::SERVER_STATUS_IN_TRANS)
+            || self.has_characteristics
+            || (self.has_implicit_transaction && !self.autocommits())
+    }
+}
+
+/// The whole reply to one of the proxy's own commands.
+#[derive(Default)]
+pub(crate) struct Answer {
+    pub(crate) first: Option<Part>,
+    pub(crate) definitions: Vec<Vec<u8>>,
+    pub(crate) rows: Vec<Vec<u8>>,
+    /// The payload of the last OK packet.
+    pub(crate) end: Vec<u8>,
+}
+
+impl Answer {
+    /// NULL is empty.
+    pub(crate) fn texts(&self) -> Result<Vec<Vec<String>>, ProtocolError> {
+        let text = |value: Option<&[u8]>| String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
+        self.rows.iter().map(|row| Ok(row_values(row)?.into_iter().map(text).collect())).collect()
+    }
+}
+
+/// A logged-in connection, for commands of the proxy's own.
+pub(crate) struct Channel {
+    pub(crate) link: Link,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) progress: Progress,
+    pub(crate) is_mariadb: bool,
+    /// MySQL's id for the connection, and the server that it means something to.
+    pub(crate) thread: (u32, SocketAddr),
+    /// Packets that are yet to be sent.
+    pub(crate) out: Vec<u8>,
+    /// Commands whose replies have not been read. While there are any, the connection can only be closed.
+    pub(crate) unanswered: usize,
+}
+
+impl Channel {
+    pub(crate) fn enqueue(&mut self, payload: &[u8]) {
+        write_message(&mut self.out, &mut 0, payload);
+        self.unanswered += usize::from(Command::parse(payload).is_answered());
+    }
+
+    pub(crate) fn enqueue_query(&mut self, sql: impl AsRef<[u8]>) {
+        self.enqueue(&query_payload(sql.as_ref(), self.capabilities));
+    }
+
+    pub(crate) async fn flush(&mut self) -> Result<(), Fault> {
+        let sent = self.link.write_all(&self.out).await;
+        self.out.clear();
+        // A server that hangs up on a command, as on one that is too large, says why first.
+        sent.map_err(|error| self.link.parting_error().map_or_else(|| Fault::backend(error), Fault::Server))
+    }
+
+    /// Sends what is queued, and reads the next reply.
+    pub(crate) async fn answer(&mut self, command: Command) -> Result<Answer, Fault> {
+        self.flush().await?;
+        let (mut reply, mut answer) = (Reply::to(command, self.capabilities), Answer::default());
+        while !reply.is_complete() {
+            let message = self.link.read_message(MAX_OWN_MESSAGE_BYTES).await.map_err(Fault::backend)?;
+            let part = reply.follow(message.len().min(MAX_PAYLOAD_BYTES), &message)?;
+            answer.first.get_or_insert(part);
+            match part {
+                Part::Definition { .. } => answer.definitions.push(message),
+                Part::Row => answer.rows.push(message),
+                Part::Done(completion) | Part::RowsEnd(completion) => {
+                    self.progress.note_status(completion.status);
+                    for change in OkPacket::parse(&message)?.changes() {
+                        self.progress.note(&change?.0);
+                    }
+                    answer.end = message;
+                }
+                Part::Error => {
+                    self.unanswered -= 1;
+                    return Err(ServerError::parse(&message).ok_or(ProtocolError::Truncated)?.into());
+                }
+                _ => {}
+            }
+        }
+        self.unanswered -= 1;
+        Ok(answer)
+    }
+
+    /// Reads the replies to everything queued, and returns the first error among them.
+    pub(crate) async fn settle(&mut self) -> Result<(), Fault> {
+        let mut outcome = Ok(());
+        while self.unanswered > 0 {
+            match self.answer(Command::Query).await {
+                Ok(_) => {}
+                Err(error @ Fault::Server(_)) => outcome = outcome.and(Err(error)),
+                Err(fault) => return outcome.and(Err(fault)),
+            }
+        }
+        outcome
+    }
+
+    /// Runs a statement that can safely run twice: a `KILL QUERY` that comes just too late for the client's hits it.
+    pub(crate) async fn ask(&mut self, sql: impl AsRef<[u8]>) -> Result<Answer, Fault> {
+        self.settle().await?;
+        self.enqueue_query(&sql);
+        match self.answer(Command::Query).await {
+            Err(Fault::Server(error)) if error.code == INTERRUPTED => {
+                self.enqueue_query(&sql);
+                self.answer(Command::Query).await
+            }
+            answer => answer,
+        }
+    }
+
+    /// The values of some expressions, untouched by the session's result character set and row limit.
+    pub(crate) async fn select(&mut self, expressions: &[impl AsRef<[u8]>]) -> Result<Vec<String>, Fault> {
+        let casts: Vec<_> = expressions.iter().map(|one| [b"CAST(", one.as_ref(), b" AS BINARY)"].concat()).collect();
+        let answer = self.ask([&b"SELECT "[..], &casts.join(&b','), b" LIMIT 1"].concat()).await?;
+        let row = answer.texts()?.pop().filter(|row| row.len() == expressions.len());
+        Ok(row.ok_or(ProtocolError::Expected("one row"))?)
+    }
+
+    pub(crate) async fn select_number(&mut self, expressions: &[&str]) -> Result<u64, Fault> {
+        let first = self.select(expressions).await?.swap_remove(0);
+        Ok(first.parse().map_err(|_| ProtocolError::Expected("a number"))?)
+    }
+
+    pub(super) async fn read_variables(&mut self) -> Result<Arc<Variables>, Fault> {
+        let rows = self.ask(Variables::query()).await?.texts()?;
+        Ok(Variables::new(&rows, self.is_mariadb).ok_or(ProtocolError::Expected("all the session's variables"))?)
+    }
+
+    /// Waits for the server to let go of the connection, so that the one that replaces it is not one too many.
+    pub(crate) async fn close(mut self) {
+        self.enqueue(&[code::QUIT]);
+        if self.flush().await.is_ok() {
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.link.read_message(0)).await;
+        }
+    }
+}
+
+impl Drop for Channel {
+    /// MySQL logs a connection that ends without a goodbye.
+    fn drop(&mut self) {
+        if self.unanswered == 0 && self.out.is_empty() {
+            self.enqueue(&[code::QUIT]);
+            self.link.try_write(&self.out);
+        }
+    }
+}

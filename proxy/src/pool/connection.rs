@@ -1,0 +1,79 @@
+//! A backend connection of the pool, and the state that its session is known to have.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use holdup_wire::{Capabilities, Status, code};
+
+use super::channel::{Channel, Progress};
+use super::statement_cache::StatementCache;
+use super::variables::{TRACKING, Variables, assignment};
+use crate::clients::ClientId;
+use crate::fault::Fault;
+
+/// A default schema's name, in UTF-8.
+pub(crate) type Schema = Option<Arc<str>>;
+
+/// What is fixed at login. Two connections of one kind can be made interchangeable.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Kind {
+    pub(crate) user: Arc<str>,
+    /// Those that change results or formats, and TLS.
+    pub(crate) flags: Capabilities,
+}
+
+/// A channel with a session that the proxy can describe in full. While it is idle, its last insert id is zero.
+pub(crate) struct Connection {
+    pub(crate) channel: Channel,
+    pub(crate) kind: Kind,
+    pub(crate) variables: Arc<Variables>,
+    pub(crate) schema: Schema,
+    pub(crate) statements: StatementCache,
+    pub(crate) last_client: Option<ClientId>,
+    /// Whether more than one client has used the session since it was reset.
+    pub(crate) is_shared: bool,
+    pub(super) generation: u64,
+    pub(super) expires: Instant,
+    pub(super) idle_since: Instant,
+    /// The thread whose runtime watches the socket.
+    pub(super) worker: usize,
+}
+
+impl Connection {
+    /// Gives a new session the tracking that the pool depends on, and returns its variables.
+    pub(super) async fn start_tracking(channel: &mut Channel) -> Result<Arc<Variables>, Fault> {
+        channel.enqueue_query(assignment(TRACKING));
+        channel.read_variables().await
+    }
+
+    /// Ends any transaction and drops all state but the schema and, unfortunately, the active roles.
+    pub(crate) async fn reset(&mut self) -> Result<(), Fault> {
+        self.channel.enqueue(&[code::RESET]);
+        self.channel.progress = Progress::new(Status::empty());
+        self.statements.clear();
+        (self.last_client, self.is_shared) = (None, false);
+        self.variables = Self::start_tracking(&mut self.channel).await?;
+        Ok(())
+    }
+
+    /// Queues what it takes to give the session these variables and this schema. If that fails, close the connection.
+    pub(crate) fn adopt(&mut self, variables: &Arc<Variables>, schema: &Schema) {
+        if let Some(name) = schema.as_ref().filter(|_| *schema != self.schema) {
+            if !name.is_ascii() {
+                self.assign(&self.variables.with([("character_set_client", "utf8mb4")]));
+            }
+            self.channel.enqueue(&[&[code::USE_SCHEMA], name.as_bytes()].concat());
+            self.schema.clone_from(schema);
+        }
+        self.assign(variables);
+    }
+
+    fn assign(&mut self, variables: &Arc<Variables>) {
+        if !Arc::ptr_eq(variables, &self.variables) {
+            if let Some(sql) = variables.assignment(&self.variables) {
+                self.channel.enqueue_query(sql);
+            }
+            self.variables = Arc::clone(variables);
+        }
+    }
+}

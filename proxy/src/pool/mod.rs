@@ -1,0 +1,230 @@
+//! The backend connections of transaction mode, and everything about them that clients share.
+
+mod account;
+mod blame;
+mod catalogue;
+mod channel;
+mod connection;
+mod dial;
+mod queue;
+mod slot;
+mod statement_cache;
+pub(crate) mod variables;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use account::{Account, LoginRequest, Profile, SetOutcome};
+pub(crate) use catalogue::Risk;
+pub(crate) use channel::{Answer, Channel, Progress};
+pub(crate) use connection::{Connection, Kind, Schema};
+pub(crate) use dial::{Credentials, scramble};
+use holdup_wire::Greeting;
+use parking_lot::Mutex;
+pub(crate) use queue::{Claim, Obstacle};
+pub(crate) use slot::{Slot, Waiting, Wish};
+pub(crate) use statement_cache::{Prepared, Source};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+pub(crate) use variables::Variables;
+
+use self::queue::Queue;
+use crate::Config;
+use crate::backend::Greeted;
+use crate::fault::{Congestion, Fault};
+use crate::settings::Settings;
+use crate::stats::{Blocked, PoolStats};
+
+/// Short-lived connections beside the pool, with which logins are checked and statements killed when it is full.
+const MAX_SIDE_CONNECTIONS: usize = 4;
+
+/// Writes sent to a replica by mistake must not keep the pool reconnecting.
+const MIN_READ_ONLY_RETIREMENT_INTERVAL: Duration = Duration::from_secs(1);
+
+fn wake(waiter: oneshot::Sender<()>) {
+    // A waiter that has gone frees the slot as it is dropped.
+    let _ = waiter.send(());
+}
+
+struct State {
+    queue: Queue<oneshot::Sender<()>>,
+    /// The one that has been idle longest first.
+    #[allow(clippy::vec_box, reason = "a connection is large, and moves in and out for each hold")]
+    idle: Vec<Box<Connection>>,
+    /// Idle, lent or being opened.
+    open: usize,
+    opened: u64,
+    /// Connections from before the last retirement are closed when their holds end.
+    generation: u64,
+    retired_for_read_only: Option<Instant>,
+}
+
+impl State {
+    fn is_usable(&self, idle: &mut Connection, now: Instant) -> bool {
+        // The server applies the last client's `wait_timeout`, and must not be caught in the act.
+        let expires = idle.expires.min(idle.idle_since + idle.variables.wait_timeout / 2);
+        idle.generation == self.generation && now < expires && idle.channel.link.is_silent()
+    }
+}
+
+pub(crate) struct Pool {
+    state: Mutex<State>,
+    accounts: Mutex<HashMap<Arc<str>, Arc<Account>>>,
+    side_connections: Semaphore,
+    /// The backend's latest, on which clients' greetings are modelled.
+    greeting: Mutex<Option<Greeting>>,
+    /// When each server was last probed, and whether it greeted in time.
+    probes: tokio::sync::Mutex<HashMap<SocketAddr, (Instant, bool)>>,
+}
+
+impl Pool {
+    pub(crate) fn new(config: &Config) -> Self {
+        let queue = Queue::new(Instant::now());
+        let pool = Self {
+            state: Mutex::new(State {
+                queue,
+                idle: Vec::new(),
+                open: 0,
+                opened: 0,
+                generation: 0,
+                retired_for_read_only: None,
+            }),
+            accounts: Mutex::default(),
+            side_connections: Semaphore::new(MAX_SIDE_CONNECTIONS),
+            greeting: Mutex::default(),
+            probes: tokio::sync::Mutex::default(),
+        };
+        pool.configure(config);
+        pool
+    }
+
+    pub(crate) fn configure(&self, config: &Config) {
+        self.state.lock().queue.configure(config.pool.size, &config.budgets, Instant::now(), wake);
+        self.doubt_accounts();
+    }
+
+    /// Takes a slot, or a place in the queue for one.
+    pub(crate) fn request(
+        self: &Arc<Self>,
+        claim: Claim,
+        max_waiting: usize,
+        now: Instant,
+    ) -> Result<Result<Slot, Waiting>, Fault> {
+        let queue = &mut self.state.lock().queue;
+        match queue.try_take(&claim, now) {
+            Ok(()) => Ok(Ok(Slot::new(Arc::clone(self), claim))),
+            Err(obstacle) if queue.waiting >= max_waiting => {
+                Err(Fault::QueueFull(max_waiting, Congestion { obstacle, holders: queue.holders() }))
+            }
+            Err(_) => {
+                let (waiter, granted) = oneshot::channel();
+                let ticket = queue.join(&claim, waiter, now);
+                Ok(Err(Waiting { pool: Arc::clone(self), claim, ticket: Some(ticket), granted }))
+            }
+        }
+    }
+
+    /// Why `claim` cannot be served now, for an error message.
+    pub(crate) fn congestion(&self, claim: &Claim) -> Congestion {
+        let queue = &self.state.lock().queue;
+        Congestion { obstacle: queue.obstacle(claim).unwrap_or(Obstacle::Size(queue.size())), holders: queue.holders() }
+    }
+
+    pub(crate) fn account(&self, user: &Arc<str>) -> Arc<Account> {
+        Arc::clone(self.accounts.lock().entry(Arc::clone(user)).or_default())
+    }
+
+    pub(crate) fn doubt_accounts(&self) {
+        self.accounts.lock().values().for_each(|account| account.doubt());
+    }
+
+    /// Replaces every connection as it becomes free. New ones resolve the backend's name again.
+    pub(crate) fn retire_connections(&self) {
+        self.state.lock().generation += 1;
+    }
+
+    /// The server refused a write: after a failover, the backend's name leads to another.
+    pub(crate) fn found_read_only(&self) {
+        let mut state = self.state.lock();
+        if state.retired_for_read_only.is_none_or(|at| at.elapsed() >= MIN_READ_ONLY_RETIREMENT_INTERVAL) {
+            state.retired_for_read_only = Some(Instant::now());
+            state.generation += 1;
+        }
+    }
+
+    pub(crate) async fn side_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.side_connections.acquire().await.ok()
+    }
+
+    /// Logs in to the backend, or to the one `server` of those that its name has stood for.
+    pub(crate) async fn connect(
+        &self,
+        settings: &Settings,
+        who: &Credentials<'_>,
+        server: Option<SocketAddr>,
+    ) -> Result<Channel, Fault> {
+        let greeted = match server {
+            Some(address) => Greeted::connect_at(settings, address).await?,
+            None => {
+                Greeted::connect(settings).await.inspect(|new| *self.greeting.lock() = Some(new.greeting.clone()))?
+            }
+        };
+        who.log_in(greeted, settings).await
+    }
+
+    pub(crate) async fn backend_greeting(&self, settings: &Settings) -> Result<Greeting, Fault> {
+        let known = || self.greeting.lock().clone();
+        if let Some(greeting) = known() {
+            return Ok(greeting);
+        }
+        let _turn = self.side_turn().await;
+        if let Some(greeting) = known() {
+            return Ok(greeting);
+        }
+        let greeted = Greeted::connect(settings).await?;
+        let greeting = self.greeting.lock().insert(greeted.greeting.clone()).clone();
+        greeted.decline(settings).await;
+        Ok(greeting)
+    }
+
+    /// Tells a server that has stopped from one that is working on a long statement: only that one still greets.
+    pub(crate) async fn is_stalled(&self, server: SocketAddr, limit: Duration, settings: &Arc<Settings>) -> bool {
+        let asked = Instant::now();
+        let mut probes = self.probes.lock().await;
+        probes.retain(|_, (at, is_stalled)| *at + if *is_stalled { Duration::ZERO } else { limit } >= asked);
+        if let Some((_, is_stalled)) = probes.get(&server) {
+            return *is_stalled;
+        }
+        let is_stalled = Greeted::stays_silent(settings, server, limit).await;
+        probes.insert(server, (Instant::now(), is_stalled));
+        if is_stalled {
+            self.retire_connections();
+        }
+        is_stalled
+    }
+
+    /// Closes the idle connections that are dead, too old or too many.
+    pub(crate) fn upkeep(&self, now: Instant, is_forgotten: impl Fn(&str) -> bool) {
+        self.accounts.lock().values().for_each(|account| account.drop_old_logins());
+        let mut state = self.state.lock();
+        state.queue.blame.forget(is_forgotten);
+        for mut connection in std::mem::take(&mut state.idle) {
+            if state.open <= state.queue.size() && state.is_usable(&mut connection, now) {
+                state.idle.push(connection);
+            } else {
+                state.open -= 1;
+            }
+        }
+    }
+
+    pub(crate) fn stats(&self) -> (PoolStats, Vec<Blocked>) {
+        let mut state = self.state.lock();
+        state.queue.tick(Instant::now());
+        state.queue.settle_blame();
+        let State { queue, open, opened, .. } = &*state;
+        let [size, open, lent, pinned, waiting] =
+            [queue.size(), *open, queue.lent, queue.pinned, queue.waiting].map(|n| n as u64);
+        (PoolStats { size, open, lent, pinned, waiting, opened: *opened }, queue.blame.read())
+    }
+}

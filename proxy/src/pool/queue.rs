@@ -1,0 +1,261 @@
+//! Decides who gets the pool's next slot. It has no sockets and no clock.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use slab::Slab;
+
+use super::blame::{Blame, Share};
+use crate::Budget;
+
+/// Who asks for a slot, or has one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Claim {
+    /// As the metrics have it, so perhaps `(other)`.
+    pub(crate) tag: Arc<str>,
+    /// The `tag` key of the budget that the real tag matches.
+    pub(crate) budget: Option<Arc<str>>,
+    pub(crate) pins: bool,
+}
+
+/// A place in the queue. Earlier ones are smaller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket(u64);
+
+/// The limit that keeps a claim waiting.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    Size(usize),
+    Reserved,
+    Max(Arc<str>, usize),
+    Pins(usize),
+}
+
+#[derive(Default)]
+struct BudgetUse {
+    reserved: usize,
+    max: Option<usize>,
+    held: usize,
+}
+
+/// Waiters with the same claim, who are served in order.
+struct Lane<W> {
+    claim: Claim,
+    share: usize,
+    waiters: VecDeque<(Ticket, W)>,
+}
+
+/// No slot stays free while a waiter could take it. `W` is what wakes a waiter.
+pub(super) struct Queue<W> {
+    size: usize,
+    pub(super) lent: usize,
+    pub(super) pinned: usize,
+    pub(super) waiting: usize,
+    budgets: Vec<(Arc<str>, BudgetUse)>,
+    /// The tags that hold or wait.
+    shares: Slab<Share>,
+    share_of: HashMap<Arc<str>, usize>,
+    lanes: Vec<Lane<W>>,
+    next_ticket: u64,
+    pub(super) blame: Blame,
+}
+
+impl<W> Queue<W> {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            size: 0,
+            lent: 0,
+            pinned: 0,
+            waiting: 0,
+            budgets: Vec::new(),
+            shares: Slab::new(),
+            share_of: HashMap::new(),
+            lanes: Vec::new(),
+            next_ticket: 0,
+            blame: Blame::new(now),
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Holds that are open keep their slots, whatever the new limits are.
+    pub(super) fn configure(&mut self, size: usize, budgets: &[Budget], now: Instant, wake: impl FnMut(W)) {
+        self.size = size;
+        // A removed budget is still counted while its holds last, in case it comes back.
+        self.budgets.retain(|(_, budget)| budget.held > 0);
+        self.budgets.iter_mut().for_each(|(_, budget)| (budget.reserved, budget.max) = (0, None));
+        for Budget { tag, reserved, max, .. } in budgets {
+            let budget = self.budget_mut(&tag.as_str().into());
+            (budget.reserved, budget.max) = (*reserved, *max);
+        }
+        self.serve(now, wake);
+    }
+
+    /// Takes a slot, or says what is in the way.
+    pub(super) fn try_take(&mut self, claim: &Claim, now: Instant) -> Result<(), Obstacle> {
+        if let Some(obstacle) = self.obstacle(claim) {
+            return Err(obstacle);
+        }
+        self.tick(now);
+        self.count_in(claim);
+        Ok(())
+    }
+
+    pub(super) fn join(&mut self, claim: &Claim, waiter: W, now: Instant) -> Ticket {
+        self.tick(now);
+        let (ticket, share) = (Ticket(self.next_ticket), self.share(&claim.tag));
+        self.next_ticket += 1;
+        self.waiting += 1;
+        self.shares[share].waiting += 1;
+        match self.lanes.iter_mut().find(|lane| lane.share == share && lane.claim == *claim) {
+            Some(lane) => lane.waiters.push_back((ticket, waiter)),
+            None => self.lanes.push(Lane { claim: claim.clone(), share, waiters: [(ticket, waiter)].into() }),
+        }
+        ticket
+    }
+
+    /// Returns false if the ticket had been served, so that its owner has a slot.
+    pub(super) fn leave(&mut self, claim: &Claim, ticket: Ticket, now: Instant) -> bool {
+        let Some(lane) = self.lanes.iter().position(|lane| lane.claim == *claim) else { return false };
+        let Ok(place) = self.lanes[lane].waiters.binary_search_by_key(&ticket, |(ticket, _)| *ticket) else {
+            return false;
+        };
+        self.tick(now);
+        self.take_waiter(lane, place);
+        true
+    }
+
+    pub(super) fn release(&mut self, claim: &Claim, now: Instant, wake: impl FnMut(W)) {
+        self.tick(now);
+        self.count_out(claim);
+        self.serve(now, wake);
+    }
+
+    /// Gives a lent slot another claim, when its tag arrives or a pin begins or ends. Only a new pin can be refused.
+    pub(super) fn amend(
+        &mut self,
+        old: &Claim,
+        new: &Claim,
+        now: Instant,
+        wake: impl FnMut(W),
+    ) -> Result<(), Obstacle> {
+        if let Some(obstacle) = self.pin_obstacle(new).filter(|_| !old.pins) {
+            return Err(obstacle);
+        }
+        self.tick(now);
+        self.count_in(new);
+        self.count_out(old);
+        self.serve(now, wake);
+        Ok(())
+    }
+
+    /// The tags that hold slots, the one with most first.
+    pub(super) fn holders(&self) -> Vec<(Arc<str>, usize)> {
+        let holding = self.shares.iter().filter(|(_, share)| share.held > 0);
+        let mut holders: Vec<_> = holding.map(|(_, share)| (Arc::clone(&share.tag), share.held)).collect();
+        holders.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+        holders
+    }
+
+    pub(super) fn obstacle(&self, claim: &Claim) -> Option<Obstacle> {
+        let mut kept_for_others = 0;
+        let mut has_own_reserve = false;
+        for (name, budget) in &self.budgets {
+            if claim.budget.as_ref() != Some(name) {
+                kept_for_others += budget.reserved.saturating_sub(budget.held);
+            } else if let Some(max) = budget.max.filter(|max| budget.held >= *max) {
+                return Some(Obstacle::Max(Arc::clone(name), max));
+            } else {
+                has_own_reserve = budget.held < budget.reserved;
+            }
+        }
+        self.pin_obstacle(claim).or(match self.size.saturating_sub(self.lent) {
+            0 => Some(Obstacle::Size(self.size)),
+            free if free <= kept_for_others && !has_own_reserve => Some(Obstacle::Reserved),
+            _ => None,
+        })
+    }
+
+    /// Pins leave one connection that any tag can take.
+    fn pin_obstacle(&self, claim: &Claim) -> Option<Obstacle> {
+        let others = self.budgets.iter().filter(|(name, _)| claim.budget.as_ref() != Some(name));
+        let limit = self.size.saturating_sub(1 + others.map(|(_, budget)| budget.reserved).sum::<usize>());
+        (claim.pins && self.pinned >= limit).then_some(Obstacle::Pins(limit))
+    }
+
+    /// A free slot goes to the waiting tag that holds the fewest, and among equals to the one that has waited longest.
+    fn serve(&mut self, now: Instant, mut wake: impl FnMut(W)) {
+        while self.lent < self.size {
+            let open = self.lanes.iter().enumerate().filter(|(_, lane)| self.obstacle(&lane.claim).is_none());
+            let turn = |lane: &Lane<W>| (self.shares[lane.share].held, lane.waiters.front().map(|(ticket, _)| *ticket));
+            let Some((index, lane)) = open.min_by_key(|(_, lane)| turn(lane)) else { return };
+            let claim = lane.claim.clone();
+            self.tick(now);
+            self.count_in(&claim);
+            self.take_waiter(index, 0).into_iter().for_each(&mut wake);
+        }
+    }
+
+    fn take_waiter(&mut self, index: usize, place: usize) -> Option<W> {
+        let lane = &mut self.lanes[index];
+        let (_, waiter) = lane.waiters.remove(place)?;
+        self.waiting -= 1;
+        self.shares[lane.share].waiting -= 1;
+        if lane.waiters.is_empty() {
+            self.lanes.swap_remove(index);
+        }
+        if self.waiting == 0 {
+            self.settle_blame();
+        }
+        Some(waiter)
+    }
+
+    fn count_in(&mut self, claim: &Claim) {
+        let share = self.share(&claim.tag);
+        self.shares[share].held += 1;
+        self.lent += 1;
+        self.pinned += usize::from(claim.pins);
+        claim.budget.iter().for_each(|name| self.budget_mut(name).held += 1);
+    }
+
+    fn count_out(&mut self, claim: &Claim) {
+        let share = self.share(&claim.tag);
+        self.shares[share].held -= 1;
+        self.lent -= 1;
+        self.pinned -= usize::from(claim.pins);
+        claim.budget.iter().for_each(|name| self.budget_mut(name).held -= 1);
+        if self.shares[share].is_unused() {
+            self.share_of.remove(&self.shares.remove(share).tag);
+        }
+    }
+
+    fn share(&mut self, tag: &Arc<str>) -> usize {
+        *self.share_of.entry(Arc::clone(tag)).or_insert_with(|| self.shares.insert(Share::new(Arc::clone(tag))))
+    }
+
+    fn budget_mut(&mut self, name: &Arc<str>) -> &mut BudgetUse {
+        let index = self.budgets.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+            self.budgets.push((Arc::clone(name), BudgetUse::default()));
+            self.budgets.len() - 1
+        });
+        &mut self.budgets[index].1
+    }
+
+    /// Accounts for the time since the last change. Every change to who holds or waits comes after a call of this.
+    pub(super) fn tick(&mut self, now: Instant) {
+        if self.blame.tick(now, self.shares.iter_mut().map(|(_, share)| share), self.waiting > 0) {
+            self.settle_blame();
+        }
+    }
+
+    pub(super) fn settle_blame(&mut self) {
+        self.blame.settle(&mut self.shares);
+        self.shares.retain(|_, share| !(share.is_unused() && self.share_of.remove(&share.tag).is_some()));
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,212 @@
+//! The right to one of the pool's connections, as a guard: no error path can leak it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use holdup_wire::{Command, code};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::queue::{Claim, Obstacle, Ticket};
+use super::statement_cache::StatementCache;
+use super::{Connection, Credentials, Kind, Pool, Variables, wake};
+use crate::clients::ClientId;
+use crate::fault::{Congestion, Fault};
+use crate::settings::Settings;
+
+/// A connection that has been idle for longer is pinged before use, as its server may have vanished without a word.
+const TRUSTED_IDLE_TIME: Duration = Duration::from_secs(2);
+
+/// How many of the connections that would do are compared for the best fit.
+const MAX_CANDIDATES: usize = 32;
+
+/// What a client needs of a connection, and what would save it work.
+pub(crate) struct Wish<'a> {
+    pub(crate) kind: &'a Kind,
+    pub(crate) password: &'a str,
+    pub(crate) variables: &'a Variables,
+    pub(crate) schema: Option<&'a str>,
+    pub(crate) client: ClientId,
+    pub(crate) worker: usize,
+}
+
+impl Wish<'_> {
+    fn fit(&self, connection: &Connection) -> Option<u8> {
+        // No command takes a session's schema away again.
+        let would_do = connection.kind == *self.kind && (self.schema.is_some() || connection.schema.is_none());
+        would_do.then(|| {
+            u8::from(connection.schema.as_deref() == self.schema) << 3
+                | u8::from(connection.variables.fingerprint() == self.variables.fingerprint()) << 2
+                | u8::from(connection.worker == self.worker) << 1
+                | u8::from(connection.last_client == Some(self.client))
+        })
+    }
+}
+
+/// A place in the queue. Dropping it gives up the place, or the slot if that has just been granted.
+pub(crate) struct Waiting {
+    pub(super) pool: Arc<Pool>,
+    pub(super) claim: Claim,
+    pub(super) ticket: Option<Ticket>,
+    pub(super) granted: oneshot::Receiver<()>,
+}
+
+impl Waiting {
+    /// A cancelled call keeps the place.
+    pub(crate) async fn slot(&mut self) -> Option<Slot> {
+        (&mut self.granted).await.ok()?;
+        self.ticket.take().map(|_| Slot::new(Arc::clone(&self.pool), self.claim.clone()))
+    }
+
+    pub(crate) fn congestion(&self) -> Congestion {
+        self.pool.congestion(&self.claim)
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        let Some(ticket) = self.ticket else { return };
+        let queue = &mut self.pool.state.lock().queue;
+        if !queue.leave(&self.claim, ticket, Instant::now()) {
+            queue.release(&self.claim, Instant::now(), wake);
+        }
+    }
+}
+
+pub(crate) struct Slot {
+    pool: Arc<Pool>,
+    claim: Claim,
+    /// Whether one of the pool's open connections is this slot's, or is being opened for it.
+    has_connection: bool,
+    returned: Option<Box<Connection>>,
+}
+
+impl Slot {
+    pub(super) fn new(pool: Arc<Pool>, claim: Claim) -> Self {
+        Self { pool, claim, has_connection: false, returned: None }
+    }
+
+    pub(crate) fn claim(&self) -> &Claim {
+        &self.claim
+    }
+
+    /// Only a new pin can be refused.
+    pub(crate) fn amend(&mut self, claim: Claim) -> Result<(), Obstacle> {
+        if claim != self.claim {
+            self.pool.state.lock().queue.amend(&self.claim, &claim, Instant::now(), wake)?;
+            self.claim = claim;
+        }
+        Ok(())
+    }
+
+    /// Finds a live connection of the right kind, or opens one.
+    pub(crate) async fn connection(
+        &mut self,
+        wish: &Wish<'_>,
+        settings: &Settings,
+        now: Instant,
+    ) -> Result<Box<Connection>, Fault> {
+        loop {
+            let mut connection = match self.take_idle(wish, now) {
+                Ok(connection) => connection,
+                Err(in_the_way) => return Box::pin(self.open(wish, settings, in_the_way)).await,
+            };
+            if connection.worker != wish.worker {
+                connection.worker = wish.worker;
+                // Out of descriptors, it still works where it is.
+                let _ = connection.channel.link.move_to_this_thread();
+            }
+            if now < connection.idle_since + TRUSTED_IDLE_TIME
+                || Box::pin(self.answers_ping(&mut connection, settings)).await
+            {
+                return Ok(connection);
+            }
+        }
+    }
+
+    /// Without a fitting connection this makes room for a new one, and returns any that had to go for that.
+    fn take_idle(&mut self, wish: &Wish<'_>, now: Instant) -> Result<Box<Connection>, Option<Box<Connection>>> {
+        let mut state = self.pool.state.lock();
+        state.open -= usize::from(std::mem::replace(&mut self.has_connection, true));
+        loop {
+            let fitting =
+                state.idle.iter().enumerate().rev().filter_map(|(index, idle)| Some((wish.fit(idle)?, index)));
+            let Some((_, index)) = fitting.take(MAX_CANDIDATES).max() else { break };
+            let mut connection = state.idle.remove(index);
+            if state.is_usable(&mut connection, now) {
+                return Ok(connection);
+            }
+            state.open -= 1;
+        }
+        if state.open >= state.queue.size() && !state.idle.is_empty() {
+            return Err(Some(state.idle.remove(0)));
+        }
+        state.open += 1;
+        Err(None)
+    }
+
+    async fn answers_ping(&self, connection: &mut Connection, settings: &Settings) -> bool {
+        connection.channel.enqueue(&[code::PING]);
+        let answer = timeout(settings.config.connect_timeout, connection.channel.answer(Command::Ping)).await;
+        if answer.is_err() {
+            // The other idle ones would each take as long to fail.
+            self.pool.retire_connections();
+        }
+        answer.is_ok_and(|answer| answer.is_ok())
+    }
+
+    async fn open(
+        &self,
+        wish: &Wish<'_>,
+        settings: &Settings,
+        in_the_way: Option<Box<Connection>>,
+    ) -> Result<Box<Connection>, Fault> {
+        if let Some(connection) = in_the_way {
+            connection.channel.close().await;
+        }
+        let generation = self.pool.state.lock().generation;
+        let credentials = Credentials::new(&wish.kind.user, wish.password, wish.kind.flags);
+        let mut channel = self.pool.connect(settings, &credentials, None).await?;
+        let limit = settings.config.login_timeout;
+        let variables = timeout(limit, Connection::start_tracking(&mut channel))
+            .await
+            .unwrap_or(Err(Fault::LoginTimeout(limit)))?;
+        self.pool.state.lock().opened += 1;
+        Ok(Box::new(Connection {
+            channel,
+            kind: wish.kind.clone(),
+            variables,
+            schema: None,
+            statements: StatementCache::for_pool_of(settings.config.pool.size),
+            last_client: None,
+            is_shared: false,
+            generation,
+            // Connections that were opened together should not all be replaced together.
+            expires: Instant::now() + settings.config.pool.max_age.mul_f64(rand::random_range(0.8..=1.0)),
+            idle_since: Instant::now(),
+            worker: wish.worker,
+        }))
+    }
+
+    /// Frees the slot, and offers its connection to the next client. Just dropping the slot closes the connection.
+    pub(crate) fn give_back(mut self, connection: Box<Connection>) {
+        self.returned = Some(connection);
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let (mut state, now) = (self.pool.state.lock(), Instant::now());
+        let is_wanted = |connection: &mut Box<Connection>| {
+            connection.generation == state.generation && now < connection.expires && state.open <= state.queue.size()
+        };
+        match self.returned.take_if(is_wanted) {
+            Some(mut connection) => {
+                connection.idle_since = now;
+                state.idle.push(connection);
+            }
+            None => state.open -= usize::from(self.has_connection),
+        }
+        state.queue.release(&self.claim, now, wake);
+    }
+}

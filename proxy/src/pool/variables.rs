@@ -1,0 +1,218 @@
+//! The session variables that follow a client from one connection to the next.
+
+use std::fmt::Write;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use holdup_wire::Change;
+use holdup_wire::sql::Dialect;
+
+/// Anyone may set these, in any order, and each is all of its own state. Setting any other variable pins.
+///
+/// `character_set_connection` is missing because `collation_connection` implies it. The `tx_` names,
+/// `max_statement_time` and `max_recursive_iterations` are MariaDB's.
+const CARRIED: &str = "\
+    auto_increment_increment auto_increment_offset autocommit big_tables block_encryption_mode bulk_insert_buffer_size \
+    character_set_client character_set_results collation_connection completion_type cte_max_recursion_depth \
+    default_storage_engine default_tmp_storage_engine default_week_format div_precision_increment \
+    eq_range_index_dive_limit explain_format foreign_key_checks group_concat_max_len group_replication_consistency \
+    information_schema_stats_expiry innodb_lock_wait_timeout interactive_timeout join_buffer_size lc_messages \
+    lc_time_names lock_wait_timeout long_query_time low_priority_updates max_error_count max_execution_time \
+    max_heap_table_size max_recursive_iterations max_seeks_for_key max_sort_length max_sp_recursion_depth \
+    max_statement_time net_read_timeout net_write_timeout optimizer_prune_level optimizer_search_depth \
+    optimizer_switch range_optimizer_max_mem_size read_buffer_size read_rnd_buffer_size session_track_gtids \
+    session_track_schema session_track_state_change session_track_system_variables session_track_transaction_info \
+    sort_buffer_size sql_auto_is_null sql_buffer_result sql_mode sql_notes sql_quote_show_create sql_safe_updates \
+    sql_select_limit sql_warnings time_zone tmp_table_size transaction_isolation transaction_read_only tx_isolation \
+    tx_read_only unique_checks wait_timeout";
+
+static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| CARRIED.split(' ').collect());
+
+/// What every pooled connection tracks. A client's own values of these only filter what it is told.
+pub(crate) const TRACKING: [(&str, &str); 4] = [
+    ("session_track_schema", "ON"),
+    ("session_track_state_change", "ON"),
+    ("session_track_system_variables", "*"),
+    ("session_track_transaction_info", "CHARACTERISTICS"),
+];
+
+/// A prepared statement keeps the meaning that these gave its text.
+const FIXED_AT_PREPARE: [&str; 5] =
+    ["character_set_client", "collation_connection", "div_precision_increment", "group_concat_max_len", "sql_mode"];
+
+/// A value for every carried variable that the server has. None is ever left to `DEFAULT`, which is not the default.
+#[derive(Debug, Clone)]
+pub(crate) struct Variables {
+    /// In the order of [`NAMES`].
+    values: Vec<Option<Arc<str>>>,
+    hash: u64,
+    pub(crate) dialect: Dialect,
+    pub(crate) wait_timeout: Duration,
+    pub(crate) write_timeout: Duration,
+    pub(crate) tracks_transactions: bool,
+    /// Names the values of [`FIXED_AT_PREPARE`].
+    pub(crate) parsing: Arc<str>,
+}
+
+impl PartialEq for Variables {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && self.values == other.values
+    }
+}
+
+impl Eq for Variables {}
+
+impl Hash for Variables {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.hash.hash(state);
+    }
+}
+
+fn index(name: &str) -> Option<usize> {
+    NAMES.binary_search(&name).ok()
+}
+
+impl Variables {
+    pub(crate) fn is_carried(name: &str) -> bool {
+        index(name).is_some()
+    }
+
+    /// Lists a session's values, in the form in which the server also reports changes.
+    pub(crate) fn query() -> String {
+        format!("SHOW SESSION VARIABLES WHERE Variable_name IN ('{}')", NAMES.join("','"))
+    }
+
+    /// From the answer to [`Variables::query`], unless that was cut short.
+    pub(crate) fn new(rows: &[Vec<String>], is_mariadb: bool) -> Option<Arc<Self>> {
+        let mut values = vec![None; NAMES.len()];
+        for row in rows {
+            values[index(row.first()?)?] = Some(row.get(1)?.as_str().into());
+        }
+        values.last()?.is_some().then(|| Self::from_values(values, is_mariadb))
+    }
+
+    fn from_values(values: Vec<Option<Arc<str>>>, is_mariadb: bool) -> Arc<Self> {
+        let get = |name| index(name).and_then(|index| values[index].as_deref()).unwrap_or_default();
+        let seconds = |name| Duration::from_secs(get(name).parse().unwrap_or(u32::MAX).into());
+        let mut hasher = DefaultHasher::new();
+        values.hash(&mut hasher);
+        Arc::new(Self {
+            hash: hasher.finish(),
+            dialect: Dialect::new(get("character_set_client"), get("sql_mode")).on_mariadb(is_mariadb),
+            wait_timeout: seconds("wait_timeout"),
+            write_timeout: seconds("net_write_timeout"),
+            tracks_transactions: get("session_track_transaction_info") != "OFF",
+            parsing: FIXED_AT_PREPARE.map(get).join(" ").into(),
+            values,
+        })
+    }
+
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.hash
+    }
+
+    /// Empty if the server has no such variable.
+    pub(crate) fn get(&self, name: &str) -> &str {
+        index(name).and_then(|index| self.values[index].as_deref()).unwrap_or_default()
+    }
+
+    /// Whether the variable is carried, and the server has it.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        index(name).is_some_and(|index| self.values[index].is_some())
+    }
+
+    pub(crate) fn is_on(&self, name: &str) -> bool {
+        matches!(self.get(name), "ON" | "1")
+    }
+
+    /// Whether this value can be set again on another connection.
+    pub(crate) fn can_carry(name: &str, value: &str) -> bool {
+        let is_plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:+-/=.* ".contains(&byte));
+        // With this on, a plain `IS NULL` reads the last insert id.
+        Self::is_carried(name) && is_plain && !(name == "sql_auto_is_null" && matches!(value, "ON" | "1"))
+    }
+
+    /// A copy with these values, leaving out variables that the server lacks.
+    pub(crate) fn with<'a>(self: &Arc<Self>, changes: impl IntoIterator<Item = (&'a str, &'a str)>) -> Arc<Self> {
+        let mut values = None;
+        for (index, value) in changes.into_iter().filter_map(|(name, value)| Some((index(name)?, value))) {
+            if self.values[index].is_some() {
+                values.get_or_insert_with(|| self.values.clone())[index] = Some(value.into());
+            }
+        }
+        let changed = values.filter(|values| *values != self.values);
+        changed.map_or_else(|| Arc::clone(self), |values| Self::from_values(values, self.dialect.is_mariadb()))
+    }
+
+    /// A copy that reads SQL as `other` does.
+    pub(crate) fn parsing_like(self: &Arc<Self>, other: &Self) -> Arc<Self> {
+        self.with(FIXED_AT_PREPARE.map(|name| (name, other.get(name))))
+    }
+
+    /// The statement that gives these values to a session that has `current`, if any differ.
+    pub(crate) fn assignment(&self, current: &Self) -> Option<String> {
+        let differing =
+            NAMES.iter().zip(self.values.iter().zip(&current.values)).filter_map(|(name, (wanted, had))| {
+                let is_tracking = || TRACKING.iter().any(|(tracking, _)| tracking == name);
+                Some((*name, wanted.as_deref().filter(|_| wanted != had && had.is_some() && !is_tracking())?))
+            });
+        Some(assignment(differing)).filter(|sql| !sql.is_empty())
+    }
+
+    /// Whether a client with these values has asked to hear of `change`.
+    pub(crate) fn reports(&self, change: &Change<'_>) -> bool {
+        match change {
+            Change::Variable { name, .. } => {
+                let mut tracked = self.get("session_track_system_variables").split(',').map(str::trim);
+                tracked.any(|tracked| tracked == "*" || tracked.as_bytes().eq_ignore_ascii_case(name))
+            }
+            Change::Schema(_) => self.is_on("session_track_schema"),
+            Change::Something => self.is_on("session_track_state_change"),
+            Change::Transaction(_) => self.tracks_transactions,
+            Change::Characteristics(_) => self.get("session_track_transaction_info") == "CHARACTERISTICS",
+            Change::Other => true,
+        }
+    }
+}
+
+/// A `SET` statement, or nothing for no values. `SESSION` is spelled out: `@@transaction_isolation` lasts one transaction.
+pub(crate) fn assignment<'a>(values: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let mut sql = String::new();
+    for (name, value) in values {
+        sql.push_str(if sql.is_empty() { "SET" } else { "," });
+        let is_number = !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let _ = match value {
+            "" if name == "character_set_results" => write!(sql, " SESSION {name} = NULL"),
+            _ if is_number => write!(sql, " SESSION {name} = {value}"),
+            _ => write!(sql, " SESSION {name} = '{}'", value.replace('\'', "''")),
+        };
+    }
+    sql
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_are_sorted_for_the_search() {
+        assert!(NAMES.is_sorted() && FIXED_AT_PREPARE.into_iter().all(Variables::is_carried));
+    }
+
+    #[test]
+    fn only_what_differs_is_assigned_and_never_the_tracking() {
+        let rows = ["character_set_results", "session_track_schema", "time_zone", "wait_timeout"]
+            .map(|name| vec![name.to_owned(), "old".to_owned()]);
+        let old = Variables::new(&rows, false).unwrap();
+        let new = old.with([
+            ("character_set_results", ""),
+            ("session_track_schema", "OFF"),
+            ("wait_timeout", "5"),
+            ("tx_isolation", "x"),
+        ]);
+        assert_eq!(new.assignment(&old).unwrap(), "SET SESSION character_set_results = NULL, SESSION wait_timeout = 5");
+        assert_eq!(old.assignment(&old), None);
+        assert!(Variables::new(&rows[..3], false).is_none());
+    }
+}

@@ -1,0 +1,265 @@
+//! Learns what a command changed: carries what can be carried, and pins for the rest.
+
+use std::sync::Arc;
+
+use holdup_wire::sql::{Effect, Verb};
+use holdup_wire::{Capabilities, Command, ServerError};
+
+use super::Session;
+use super::diagnostics::InsertId;
+use super::pins::{self, Outcome, is_insert_id};
+use super::statement::Work;
+use super::translator::{Seen, Treatment};
+use crate::fault::Fault;
+use crate::pool::variables::{TRACKING, assignment};
+use crate::pool::{Risk, SetOutcome, Variables};
+use crate::stats::PinReason;
+
+const SYNTAX_ERROR: u16 = 1064;
+
+fn says_read_only(error: &ServerError) -> bool {
+    const OPTION_PREVENTS_STATEMENT: u16 = 1290;
+    const READ_ONLY_MODE: u16 = 1836;
+    // The first also stands for options such as `--secure-file-priv`.
+    error.code == READ_ONLY_MODE || (error.code == OPTION_PREVENTS_STATEMENT && contains(&error.message, b"read-only"))
+}
+
+fn contains(text: &[u8], word: &[u8]) -> bool {
+    text.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word))
+}
+
+impl Session<'_> {
+    /// For a command that runs no SQL.
+    pub(super) async fn learn_from_command(&mut self, command: Command, mut seen: Seen) -> Result<(), Fault> {
+        if command == Command::Prepare {
+            self.state.diagnostics.clear_conditions();
+        }
+        if seen.error.is_some() || (seen.warnings > 0 && matches!(command, Command::Prepare | Command::Fetch(_))) {
+            self.collect_conditions(&mut seen).await?;
+        }
+        if let (Command::SetOption { multi_statements }, None) = (command, &seen.error) {
+            self.identity.kind.flags.set(Capabilities::CLIENT_MULTI_STATEMENTS, multi_statements);
+            self.lease()?.connection.kind.flags.set(Capabilities::CLIENT_MULTI_STATEMENTS, multi_statements);
+        }
+        self.carry(&mut seen)?;
+        self.keep_schema().await
+    }
+
+    pub(super) async fn learn_from_statement(
+        &mut self,
+        work: &Work<'_>,
+        risk: Risk,
+        treatment: &Treatment,
+        mut seen: Seen,
+    ) -> Result<(), Fault> {
+        if seen.error.as_ref().is_some_and(says_read_only) {
+            self.pool.found_read_only();
+        }
+        if !work.keeps_conditions {
+            self.state.diagnostics.clear_conditions();
+        }
+        if seen.error.is_some() || seen.warnings > 0 {
+            Box::pin(self.collect_conditions(&mut seen)).await?;
+        }
+        self.count_rows(work, &seen).await?;
+        let lease = self.lease()?;
+        // A failed or returning insert does not tell its id.
+        let may_hide_id = work.summary.writes > 0 && (seen.error.is_some() || seen.rows.is_some());
+        if lease.insert_id == InsertId::Zero && (seen.has_insert_id || may_hide_id) {
+            lease.insert_id = InsertId::PerhapsNew;
+        }
+        let progress = &lease.connection.channel.progress;
+        lease.has_savepoint &=
+            !progress.autocommits() && !progress.status.contains(holdup_wire::Status::SERVER_STATUS_IN_TRANS);
+        if work.effects.list.is_empty() && !risk.hides_state && !seen.changed_something && seen.variables.is_empty() {
+            return self.carry(&mut seen);
+        }
+        Box::pin(self.learn_effects(work, risk, treatment, seen)).await
+    }
+
+    async fn count_rows(&mut self, work: &Work<'_>, seen: &Seen) -> Result<(), Fault> {
+        let found = if seen.error.is_some() || work.effects.has(&Effect::ReadsConditions) {
+            None
+        } else if work.effects.has(&Effect::CountsUnsentRows) {
+            Some(Box::pin(self.lease()?.connection.channel.select_number(&["FOUND_ROWS()"])).await?)
+        } else {
+            seen.rows.or(seen.matched.filter(|_| work.summary.verb == Verb::Update))
+        };
+        self.state.diagnostics.found_rows = found.unwrap_or(self.state.diagnostics.found_rows);
+        Ok(())
+    }
+
+    async fn learn_effects(
+        &mut self,
+        work: &Work<'_>,
+        risk: Risk,
+        treatment: &Treatment,
+        mut seen: Seen,
+    ) -> Result<(), Fault> {
+        let (before, schema) = (Arc::clone(&self.state.variables), self.state.schema.clone());
+        let is_single = work.summary.statements <= 1;
+        let outcome = match &seen.error {
+            None if seen.schema.is_none() => Outcome::Ran,
+            Some(_) if is_single => Outcome::Failed,
+            _ => Outcome::Unclear,
+        };
+        let never_ran = is_single
+            && seen.error.as_ref().is_some_and(|error| error.code == SYNTAX_ERROR)
+            && work.calls().next().is_none();
+        let effects = if never_ran { &[][..] } else { &work.effects.list };
+
+        let lease = self.lease()?;
+        for effect in effects {
+            lease.pins.apply(effect, work.sql, &schema, outcome);
+            match effect {
+                Effect::SetsSavepoint if outcome != Outcome::Failed => lease.has_savepoint = true,
+                Effect::EndsTransaction if outcome == Outcome::Ran => lease.has_savepoint = false,
+                _ => {}
+            }
+        }
+        lease.has_savepoint &= !lease.connection.channel.progress.autocommits();
+        // The server's mark of a change is the same for a plain `SET` as for a temporary table.
+        let is_explained = work.calls().next().is_none()
+            && (effects.iter().any(|effect| *effect == Effect::ExplainsChange || pins::reason(effect).is_some())
+                || (!seen.variables.is_empty() && contains(work.sql, b"set_var")));
+        // Under the client's own tracking only a `SET` or a read can be followed.
+        let went_unseen = treatment.has_own_tracking
+            && (work.calls().next().is_some()
+                || !is_single && work.summary.writes > 0
+                || lease.connection.channel.progress.tables_locked);
+        if risk.hides_state && !never_ran {
+            lease.pins.add(PinReason::StoredProgram);
+        } else if (seen.changed_something && !is_explained) || went_unseen {
+            lease.pins.add(PinReason::SessionState);
+        }
+        if effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::TakesLock(_) | Effect::ReleasesLock | Effect::ReleasesAllLocks))
+        {
+            self.check_named_locks().await?;
+        }
+        self.read_unreported(effects, treatment, outcome, &mut seen).await?;
+        let (last, report) = (seen.last, std::mem::take(&mut seen.report));
+        let is_clean = seen.error.is_none() && seen.warnings == 0;
+        self.carry(&mut seen)?;
+        self.keep_schema().await?;
+
+        let depends_on_nothing_else = effects.iter().all(|effect| match effect {
+            Effect::Sets(name) | Effect::ReadsVariable(name) => Variables::is_carried(name),
+            effect => matches!(effect, Effect::ExplainsChange | Effect::TouchesTracking),
+        });
+        let lease = self.lease()?;
+        let left_nothing = !lease.in_transaction() && lease.pins.cleanup == pins::Cleanup::Nothing;
+        if let Some((completion, _)) =
+            last.filter(|_| treatment.keeps_report && is_clean && depends_on_nothing_else && left_nothing)
+        {
+            let outcome = SetOutcome { variables: Arc::clone(&self.state.variables), completion, report };
+            self.identity.account.remember_set(before, &schema, work.sql, outcome);
+        }
+        Ok(())
+    }
+
+    async fn check_named_locks(&mut self) -> Result<(), Fault> {
+        let lease = self.lease()?;
+        let mut names = std::mem::take(&mut lease.pins.named_locks);
+        names.sort();
+        names.dedup();
+        let tests: Vec<_> =
+            names.iter().map(|name| [b"IS_USED_LOCK(", &name[..], b") = CONNECTION_ID()"].concat()).collect();
+        if tests.is_empty() {
+            return Ok(());
+        }
+        match lease.connection.channel.select(&tests).await {
+            Ok(held) => lease
+                .pins
+                .named_locks
+                .extend(names.into_iter().zip(held).filter(|(_, held)| held == "1").map(|(name, _)| name)),
+            // One of the names is not valid, and the others may be.
+            Err(Fault::Server(_)) => lease.pins.has_unknown_lock = true,
+            Err(fault) => return Err(fault),
+        }
+        Ok(())
+    }
+
+    /// Asks for the variables that a statement has set without a report. The collation of `SET NAMES` never has one.
+    async fn read_unreported(
+        &mut self,
+        effects: &[Effect],
+        treatment: &Treatment,
+        outcome: Outcome,
+        seen: &mut Seen,
+    ) -> Result<(), Fault> {
+        let is_reported = |name: &str| seen.variables.iter().any(|(reported, _)| reported == name);
+        let assigned =
+            effects.iter().filter_map(|effect| if let Effect::Sets(name) = effect { Some(&**name) } else { None });
+        let mut names: Vec<&str> =
+            assigned.filter(|name| outcome != Outcome::Failed && !is_insert_id(name) && !is_reported(name)).collect();
+        if is_reported("character_set_connection") || names.contains(&"character_set_connection") {
+            names.push("collation_connection");
+        }
+        let tracking = TRACKING.map(|(name, _)| name);
+        if treatment.has_own_tracking {
+            names.extend(tracking);
+        }
+        names.retain(|name| *name != "character_set_connection");
+        let variables = Arc::clone(&self.state.variables);
+        let lease = self.lease()?;
+        // A stored program has changed what the pool depends on.
+        if !treatment.has_own_tracking && tracking.into_iter().any(is_reported) {
+            lease.pins.add(PinReason::StoredProgram);
+        }
+        if names.extract_if(.., |name| !variables.has(name)).count() > 0 {
+            lease.pins.add(PinReason::Variable);
+        }
+        if !names.is_empty() {
+            let mut expressions: Vec<_> = names.iter().map(|name| format!("@@SESSION.{name}")).collect();
+            expressions.push("DATABASE()".into());
+            let mut values = lease.connection.channel.select(&expressions).await?;
+            seen.schema = values.pop().filter(|_| treatment.has_own_tracking).or(seen.schema.take());
+            let spelled_as_shown = |(name, value): (&str, String)| match (variables.get(name), &*value) {
+                ("ON" | "OFF", "0") => (name.to_owned(), "OFF".to_owned()),
+                ("ON" | "OFF", "1") => (name.to_owned(), "ON".to_owned()),
+                _ => (name.to_owned(), value),
+            };
+            seen.variables.extend(names.into_iter().zip(values).map(spelled_as_shown));
+        }
+        if treatment.has_own_tracking {
+            lease.connection.channel.ask(assignment(TRACKING)).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes over what the reply showed, for the client and for the connection alike.
+    fn carry(&mut self, seen: &mut Seen) -> Result<(), Fault> {
+        let Self { lease: Some(lease), state, .. } = self else { return Ok(()) };
+        state.status = lease.connection.channel.progress.status;
+        state.diagnostics.row_count = match (&seen.error, seen.last) {
+            (None, Some((completion, false))) => i64::try_from(completion.affected_rows).unwrap_or(-1),
+            (None, None) => state.diagnostics.row_count,
+            _ => -1,
+        };
+        if let Some(name) = seen.schema.take() {
+            state.schema = Some(name).filter(|name| !name.is_empty()).map(Arc::from);
+            lease.connection.schema.clone_from(&state.schema);
+        }
+        if !seen.variables.is_empty() {
+            seen.variables.retain(|(name, _)| name != "character_set_connection" && !is_insert_id(name));
+            if seen.variables.iter().any(|(name, value)| !Variables::can_carry(name, value)) {
+                lease.pins.add(PinReason::Variable);
+            }
+            state.variables = state.variables.with(seen.variables.iter().map(|(name, value)| (&**name, &**value)));
+            lease.connection.variables = Arc::clone(&state.variables);
+        }
+        Ok(())
+    }
+
+    /// A `USE` runs without the client's old schema. If it failed and the hold goes on, that is needed after all.
+    async fn keep_schema(&mut self) -> Result<(), Fault> {
+        let Self { lease: Some(lease), state, .. } = self else { return Ok(()) };
+        if lease.connection.schema != state.schema && (lease.in_transaction() || lease.may_pin()) {
+            lease.connection.adopt(&state.variables, &state.schema);
+            lease.connection.channel.settle().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,291 @@
+//! Borrows a connection for a hold, and gives it back.
+
+use std::collections::HashSet;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use holdup_wire::sql::{Summary, Tag};
+use holdup_wire::{Finished, ServerError};
+use tokio::time::timeout;
+
+use super::Session;
+use super::diagnostics::InsertId;
+use super::pins::{Cleanup, Pins};
+use crate::clients::Signal;
+use crate::fault::{Congestion, Fault, INTERRUPTED};
+use crate::pool::{Claim, Connection, Slot, Waiting, Wish};
+use crate::stats::UNTAGGED;
+
+/// A borrowed connection. Dropping it closes the connection and frees its slot.
+pub(super) struct Lease {
+    pub(super) connection: Box<Connection>,
+    slot: Slot,
+    is_tagged: bool,
+    pub(super) idle_limit: Option<Duration>,
+    pub(super) pins: Pins,
+    pub(super) has_savepoint: bool,
+    /// Statements with long data that have not run yet.
+    pub(super) half_sent_statements: usize,
+    pub(super) insert_id: InsertId,
+    /// User variables known not to be another client's.
+    pub(super) own_variables: HashSet<Vec<u8>>,
+    /// Whether a stored program may have set one for this client, unseen.
+    pub(super) may_have_hidden_state: bool,
+    /// Whether the client loses more than one statement with the connection.
+    pub(super) has_state: bool,
+    /// Whether the current command was answered with an error.
+    pub(super) failed: bool,
+}
+
+impl Lease {
+    pub(super) fn in_transaction(&self) -> bool {
+        self.connection.channel.progress.in_transaction() || self.has_savepoint || self.half_sent_statements > 0
+    }
+
+    pub(super) fn is_out_of_step(&self) -> bool {
+        self.connection.channel.unanswered > 0
+    }
+
+    pub(super) fn may_pin(&self) -> bool {
+        self.slot.claim().pins
+    }
+}
+
+pub(super) fn interrupted() -> ServerError {
+    ServerError::new(INTERRUPTED, b"70100", "Query execution was interrupted")
+}
+
+impl Session<'_> {
+    /// The connection that [`Session::borrow`] got.
+    pub(super) fn lease(&mut self) -> Result<&mut Lease, Fault> {
+        self.lease.as_mut().ok_or(Fault::backend(crate::net::LinkError::Closed))
+    }
+
+    /// Makes sure of a connection that has the client's session. With `pins` it may be kept afterwards.
+    ///
+    /// A command that `leaves_schema` does not need the old one, which may have been dropped.
+    pub(super) async fn borrow(
+        &mut self,
+        summary: &Summary,
+        pins: bool,
+        leaves_schema: bool,
+        now: Instant,
+    ) -> Result<(), Fault> {
+        if self.lease.is_some() {
+            self.client.meter.start_command(&summary.only_tag(), now);
+            self.name_hold(summary.tag.as_ref(), now);
+            return if pins { self.allow_pin().map_err(Fault::PinRefused) } else { Ok(()) };
+        }
+        let tag = self.state.deferred.tag.or(summary.tag);
+        let (claim, idle_limit) = self.claim(tag.as_ref(), pins, now);
+        let (mut slot, now) = self.take_slot(claim, now).await?;
+        self.client.meter.start_command(&Summary { tag, ..Summary::default() }, now);
+
+        let (settings, identity) = (&*self.client.settings, &self.identity);
+        let wish = Wish {
+            kind: &identity.kind,
+            password: settings.passwords.get(&identity.kind.user).unwrap_or(&identity.password),
+            variables: &self.state.variables,
+            schema: self.state.schema.as_deref(),
+            client: self.client.id,
+            worker: self.client.worker,
+        };
+        let mut connection = slot.connection(&wish, settings, now).await?;
+        let last_client = connection.last_client.replace(self.client.id);
+        connection.is_shared |= last_client.is_some_and(|last| last != self.client.id);
+        self.client.handle.activity.lock().thread = Some(connection.channel.thread);
+        let lease = self.lease.insert(Lease {
+            connection,
+            slot,
+            is_tagged: tag.is_some(),
+            idle_limit,
+            pins: Pins::default(),
+            has_savepoint: false,
+            half_sent_statements: 0,
+            insert_id: InsertId::Zero,
+            own_variables: HashSet::new(),
+            may_have_hidden_state: last_client == Some(self.client.id),
+            has_state: false,
+            failed: false,
+        });
+        let adopting = async {
+            if identity.account.catalogue_is_due(now) {
+                let trusted = &settings.config.pool.trusted_programs;
+                Box::pin(identity.account.refresh_catalogue(&mut lease.connection, trusted)).await?;
+            }
+            lease.connection.adopt(&self.state.variables, if leaves_schema { &None } else { &self.state.schema });
+            lease.connection.channel.settle().await
+        };
+        adopting.await.inspect_err(|_| _ = self.abandon_lease())
+    }
+
+    fn claim(&self, tag: Option<&Tag>, pins: bool, now: Instant) -> (Claim, Option<Duration>) {
+        let name = tag.map_or(UNTAGGED, Tag::as_str);
+        let budget = self.client.settings.budget(name);
+        let claim =
+            Claim { tag: self.client.meter.label(name, now), budget: budget.map(|(key, _)| Arc::clone(key)), pins };
+        (claim, budget.and_then(|(_, budget)| budget.max_idle_in_transaction))
+    }
+
+    /// Gives an open hold its first tag.
+    pub(super) fn name_hold(&mut self, tag: Option<&Tag>, now: Instant) {
+        let Some(pins) = self.lease.as_ref().filter(|lease| !lease.is_tagged && tag.is_some()).map(Lease::may_pin)
+        else {
+            return;
+        };
+        let (claim, idle_limit) = self.claim(tag, pins, now);
+        if let Some(lease) = &mut self.lease {
+            lease.is_tagged = lease.slot.amend(claim).is_ok();
+            lease.idle_limit = idle_limit;
+        }
+    }
+
+    pub(super) fn allow_pin(&mut self) -> Result<(), Congestion> {
+        let Some(Lease { slot, .. }) = self.lease.as_mut().filter(|lease| !lease.may_pin()) else { return Ok(()) };
+        let claim = Claim { pins: true, ..slot.claim().clone() };
+        slot.amend(claim.clone()).map_err(|obstacle| Congestion { obstacle, ..self.pool.congestion(&claim) })
+    }
+
+    /// Returns the time at which it was granted too.
+    async fn take_slot(&mut self, claim: Claim, asked: Instant) -> Result<(Slot, Instant), Fault> {
+        let label = Arc::clone(&claim.tag);
+        let (slot, answered) = match self.pool.request(claim, self.client.settings.config.pool.max_waiting, asked) {
+            Ok(Ok(slot)) => (Ok(slot), asked),
+            Ok(Err(waiting)) => (Box::pin(self.wait(waiting)).await, Instant::now()),
+            Err(fault) => (Err(fault), asked),
+        };
+        self.client.meter.count_wait(&label, asked, answered, slot.is_ok());
+        Ok((slot?, answered))
+    }
+
+    async fn wait(&mut self, mut waiting: Waiting) -> Result<Slot, Fault> {
+        let limit = self.client.settings.config.pool.wait_timeout;
+        let giving_up = poll_fn(|cx| {
+            if self.client.handle.has(cx, Signal::Interrupt) && self.is_interrupted() {
+                return Poll::Ready(interrupted().into());
+            }
+            // A client that has gone must not have its statement run long after it gave up on it.
+            loop {
+                if let Err(error) = std::task::ready!(self.front.link.poll_fill(cx)) {
+                    return Poll::Ready(Fault::client(error));
+                }
+            }
+        });
+        tokio::select! {
+            biased;
+            fault = giving_up => Err(fault),
+            granted = timeout(limit, waiting.slot()) => match granted {
+                Ok(Some(slot)) => Ok(slot),
+                _ => Err(Fault::WaitTimeout(limit, waiting.congestion())),
+            },
+        }
+    }
+
+    /// Whether a `KILL QUERY` came for the current command.
+    pub(super) fn is_interrupted(&self) -> bool {
+        let handle = &self.client.handle;
+        handle.take(Signal::Interrupt)
+            && handle.activity.lock().interrupted == Some(handle.command.load(Ordering::Relaxed))
+    }
+
+    /// Ends a command: gives the connection back, unless a transaction or a pin keeps it.
+    pub(super) async fn conclude(&mut self) -> Result<(), Fault> {
+        let Some(lease) = &mut self.lease else {
+            self.end_hold_without_connection();
+            return Ok(());
+        };
+        if !lease.connection.channel.out.is_empty() {
+            lease.connection.channel.flush().await?;
+        }
+        let (meter, label) = (&self.client.meter, &lease.slot.claim().tag);
+        let tables_locked = lease.connection.channel.progress.tables_locked;
+        let pin = lease.pins.review(tables_locked, |reason| meter.count_pin(label, reason));
+        let in_transaction = lease.in_transaction();
+        if pin.is_none() && lease.may_pin() {
+            let _ = lease.slot.amend(Claim { pins: false, ..lease.slot.claim().clone() });
+        }
+        // State that nobody saw coming can find every pin taken. Its transaction may still finish.
+        if let Some(reason) = pin
+            && let Err(congestion) = self.allow_pin()
+            && !in_transaction
+        {
+            Box::pin(self.end_lease()).await;
+            self.verdict = Some(Fault::StateLost(reason, congestion));
+            return Ok(());
+        }
+        if pin.is_none() && !in_transaction {
+            return self.give_back().await;
+        }
+        let lease = self.lease()?;
+        lease.has_state = true;
+        let finished = Finished { in_transaction: true, ..lease.outcome() };
+        self.client.meter.finish_command(finished, Instant::now());
+        Ok(())
+    }
+
+    /// For a connection that has neither a transaction nor a pin.
+    pub(super) async fn give_back(&mut self) -> Result<(), Fault> {
+        if self.lease()?.insert_id != InsertId::Zero {
+            Box::pin(self.collect_insert_id()).await?;
+        }
+        if self.lease()?.pins.cleanup != Cleanup::Nothing {
+            Box::pin(self.end_lease()).await;
+        } else if let Some((lease, false)) = self.take_lease() {
+            lease.slot.give_back(lease.connection);
+        }
+        Ok(())
+    }
+
+    /// Rolls back whatever the connection has open and drops all its state, or else closes it.
+    pub(super) async fn end_lease(&mut self) {
+        let Some((mut lease, is_targeted)) = self.take_lease() else { return };
+        let _ = lease.slot.amend(Claim { pins: false, ..lease.slot.claim().clone() });
+        let limit = self.client.settings.config.pool.stall_timeout;
+        if lease.is_out_of_step() {
+            return;
+        }
+        if is_targeted || lease.pins.cleanup == Cleanup::Close {
+            // Its locks are gone once the server has closed it.
+            let _ = timeout(limit, lease.connection.channel.close()).await;
+        } else if let Ok(Ok(())) = timeout(limit, lease.connection.reset()).await {
+            lease.slot.give_back(lease.connection);
+        }
+    }
+
+    /// Closes the connection, and says whether the client had state on it.
+    pub(super) fn abandon_lease(&mut self) -> bool {
+        self.lease.iter_mut().for_each(|lease| lease.failed = true);
+        self.take_lease().is_some_and(|(lease, _)| lease.has_state)
+    }
+
+    /// Ends the hold. The flag says that a `KILL` may yet hit the connection.
+    fn take_lease(&mut self) -> Option<(Lease, bool)> {
+        let mut lease = self.lease.take()?;
+        self.client.meter.finish_command(lease.outcome(), Instant::now());
+        let mut activity = self.client.handle.activity.lock();
+        activity.thread = None;
+        Some((lease, std::mem::take(&mut activity.is_targeted)))
+    }
+
+    fn end_hold_without_connection(&mut self) {
+        if self.client.meter.is_holding() {
+            self.client.meter.finish_command(Finished { failed: true, ..Finished::default() }, Instant::now());
+        }
+    }
+
+    /// The client's socket closes first, so that it does not wait for the cleaning.
+    pub(super) async fn leave(mut self) {
+        let _ = poll_fn(|cx| Poll::Ready(self.front.link.poll_shutdown(cx))).await;
+        self.end_lease().await;
+    }
+}
+
+impl Lease {
+    fn outcome(&mut self) -> Finished {
+        let transactions = std::mem::take(&mut self.connection.channel.progress.transactions);
+        Finished { failed: std::mem::take(&mut self.failed), transactions, in_transaction: false }
+    }
+}

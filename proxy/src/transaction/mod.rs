@@ -1,0 +1,191 @@
+//! Transaction mode: clients borrow the pool's connections, one hold at a time, and cannot tell.
+//!
+//! A [`Session`] is everything that MySQL would keep for the client. Each command passes through these steps:
+//!
+//! | File | Step |
+//! |---|---|
+//! | `request` | reads it from the client |
+//! | `local` | answers it without a connection, if that gives the same answer |
+//! | `lease` | borrows a connection and gives it the client's variables and schema |
+//! | `statement`, `prepared` | restore what else it needs, and send it |
+//! | `relay` | passes the reply on, in the form that the client agreed on |
+//! | `aftermath` | learns what it changed, and pins what cannot be carried |
+//! | `lease` | gives the connection back, unless a transaction or a pin keeps it |
+
+mod aftermath;
+mod diagnostics;
+mod front;
+mod kill;
+mod lease;
+mod local;
+mod login;
+mod pins;
+mod prepared;
+mod relay;
+mod request;
+mod statement;
+mod translator;
+mod watchdog;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use holdup_wire::sql::{Scanner, Summary};
+use holdup_wire::{Command, Status, code};
+
+use self::diagnostics::Diagnostics;
+use self::front::{Front, Stage};
+use self::lease::Lease;
+use self::local::Deferred;
+use self::login::{Challenge, Identity};
+use self::prepared::Statements;
+use self::request::Request;
+use self::watchdog::Watchdog;
+use crate::clients::{Client, Signal};
+use crate::fault::Fault;
+use crate::greeter::farewell;
+use crate::net::Link;
+use crate::pool::{Pool, Schema, Variables};
+
+/// What follows a client from one connection to the next. A reset or a change of user starts it afresh.
+struct State {
+    variables: Arc<Variables>,
+    schema: Schema,
+    /// From its last reply.
+    status: Status,
+    deferred: Deferred,
+    diagnostics: Diagnostics,
+    statements: Statements,
+}
+
+impl State {
+    fn new((variables, status): &(Arc<Variables>, Status), schema: Schema) -> Self {
+        Self {
+            variables: Arc::clone(variables),
+            schema,
+            status: *status,
+            deferred: Deferred::default(),
+            diagnostics: Diagnostics::default(),
+            statements: Statements::default(),
+        }
+    }
+}
+
+struct Session<'a> {
+    client: &'a mut Client,
+    address: SocketAddr,
+    pool: Arc<Pool>,
+    front: Front,
+    challenge: Challenge,
+    identity: Identity,
+    state: State,
+    lease: Option<Lease>,
+    scanner: Scanner,
+    /// The session is over, and the client is told why when it next speaks: then every driver is listening.
+    verdict: Option<Fault>,
+}
+
+pub(crate) async fn serve(link: Link, address: SocketAddr, client: &mut Client, pool: Arc<Pool>) -> Result<(), Fault> {
+    // Boxed, so that an idle client does not keep the memory that its TLS handshake needed.
+    let mut session = Box::pin(Session::log_in(link, address, client, pool)).await?;
+    let ended = session.serve_commands().await;
+    if let Err(fault) = &ended
+        && session.front.stage != Stage::Replying
+    {
+        farewell(&mut session.front.link, fault).await;
+    }
+    Box::pin(session.leave()).await;
+    ended
+}
+
+impl Session<'_> {
+    async fn serve_commands(&mut self) -> Result<(), Fault> {
+        let mut watchdog = Watchdog::new(self.client, &self.pool);
+        let mut request = Request::default();
+        while self.await_request().await? {
+            if self.client.handle.take(Signal::Reload) {
+                self.client.settings = self.client.shared.settings();
+                self.scanner = Scanner::new(Arc::clone(&self.client.settings.tag_keys));
+            }
+            self.read_request(&mut request).await?;
+            if request.command == Command::Quit {
+                break;
+            }
+            self.client.handle.command.fetch_add(1, Ordering::Relaxed);
+            let (arrived, stall_timeout) = (request.arrived, self.client.settings.config.pool.stall_timeout);
+            let result = tokio::select! {
+                biased;
+                result = self.handle(&mut request) => result,
+                fault = watchdog.bark(arrived, stall_timeout) => Err(fault),
+            };
+            if let Err(fault) = result {
+                let recovering = Box::pin(self.recover(&request, fault));
+                tokio::select! {
+                    biased;
+                    result = recovering => result?,
+                    fault = watchdog.bark(arrived, stall_timeout) => return Err(fault),
+                }
+            }
+            request.clear();
+        }
+        Ok(())
+    }
+
+    async fn handle(&mut self, request: &mut Request) -> Result<(), Fault> {
+        if let Some(verdict) = self.verdict.take_if(|_| request.command.is_answered()) {
+            return Err(verdict);
+        }
+        match request.command {
+            Command::Query => self.query(request).await?,
+            Command::Execute { .. } if request.payload.first() == Some(&code::MARIADB_BULK_EXECUTE) => {
+                return Err(Fault::Unsupported("bulk execution".into()));
+            }
+            Command::Execute { id, cursor } => self.execute(request, id, cursor).await?,
+            Command::Prepare => self.prepare(request).await?,
+            Command::CloseStatement(id) => self.close_statement(id)?,
+            Command::ResetStatement(id) => Box::pin(self.reset_statement(id)).await?,
+            Command::LongData(id) => Box::pin(self.long_data(request, id)).await?,
+            Command::Fetch(id) => Box::pin(self.fetch(request, id)).await?,
+            Command::Ping if self.lease.is_none() => self.answer_ok().await?,
+            Command::Kill(id) => Box::pin(self.kill(false, Some(id.into()))).await?,
+            Command::Reset => Box::pin(self.reset()).await?,
+            Command::ChangeUser => Box::pin(self.change_user(request)).await?,
+            Command::Stream => return Err(Fault::Unsupported("replication and cloning".into())),
+            _ => Box::pin(self.other_command(request)).await?,
+        }
+        self.conclude().await
+    }
+
+    /// Answers a command with an error, if the client can go on as it would after one from MySQL.
+    async fn recover(&mut self, request: &Request, fault: Fault) -> Result<(), Fault> {
+        let is_broken = fault.breaks_connection() || self.lease.as_ref().is_some_and(Lease::is_out_of_step);
+        let lost_state = is_broken && self.abandon_lease();
+        if self.front.stage == Stage::Receiving && !matches!(fault, Fault::ClientLost(_) | Fault::PacketTimeout(_)) {
+            self.skip_rest_of_request().await?;
+        }
+        if fault.ends_session() || lost_state || self.front.stage != Stage::Received {
+            return Err(fault);
+        }
+        self.client.shared.report(self.address, &fault);
+        let error = fault.to_error();
+        if let Command::LongData(id) = request.command {
+            self.state.statements.fail_next_execution(id, error);
+        } else if request.command.is_answered() {
+            self.front.send_messages([&error.to_payload()[..]]).await?;
+            self.state.diagnostics.note_refusal();
+        }
+        self.lease.iter_mut().for_each(|lease| lease.failed = true);
+        self.conclude().await
+    }
+
+    /// Commands that change nothing but the schema or an option, or that the server will refuse.
+    async fn other_command(&mut self, request: &Request) -> Result<(), Fault> {
+        let leaves_schema = request.command == Command::UseSchema;
+        self.borrow(&Summary::default(), false, leaves_schema, request.arrived).await?;
+        self.send_deferred().await?;
+        self.send(&request.payload, request).await?;
+        let seen = self.relay_reply(request.command, &Default::default()).await?;
+        self.learn_from_command(request.command, seen).await
+    }
+}

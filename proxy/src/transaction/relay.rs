@@ -1,0 +1,143 @@
+//! Sends a client's command over its borrowed connection, and relays the reply.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Reframer};
+
+use super::Session;
+use super::front::{Front, Stage};
+use super::pins::Cleanup;
+use super::request::Request;
+use super::translator::{Pause, Seen, Sink, Translator, Treatment, renumber};
+use crate::fault::Fault;
+use crate::net::LinkError;
+use crate::pool::Channel;
+
+/// A connection keeps a buffer up to this size between commands.
+const KEPT_BYTES: usize = 256 * 1024;
+
+impl Session<'_> {
+    /// `payload` is the request's, or what has become of it. If the request is not all read, the rest follows.
+    pub(super) async fn send(&mut self, payload: &[u8], request: &Request) -> Result<(), Fault> {
+        if self.front.stage == Stage::Receiving {
+            return Box::pin(self.stream(payload, request)).await;
+        }
+        let channel = &mut self.lease()?.connection.channel;
+        channel.enqueue(payload);
+        channel.flush().await
+    }
+
+    async fn stream(&mut self, start: &[u8], request: &Request) -> Result<(), Fault> {
+        let Self { lease: Some(lease), front, scanner, client, .. } = self else {
+            return Err(Fault::backend(LinkError::Closed));
+        };
+        let (channel, mut reframer) = (&mut lease.connection.channel, Reframer::default());
+        channel.unanswered += 1;
+        reframer.expect(start.len() + request.rest_of_packet.0, request.rest_of_packet.1);
+        reframer.write(&mut channel.out, start);
+        while front.stage == Stage::Receiving {
+            channel.flush().await?;
+            let reading = front.read_piece(client.settings.config.packet_timeout, |piece| {
+                piece.header.inspect(|header| reframer.expect(header.length, header.length == MAX_PAYLOAD_BYTES));
+                reframer.write(&mut channel.out, piece.payload);
+                request.text_start.inspect(|_| scanner.feed(piece.payload));
+            });
+            reading.await?;
+        }
+        // The server runs nothing until it has the last byte, and closing the connection takes the rest back.
+        if request.text_start.is_some() && scanner.finish().session_reads > request.summary.session_reads {
+            let what = "ROW_COUNT(), CONNECTION_ID() and the like after the first 1 MiB of a query";
+            return Err(Fault::Unsupported(what.into()));
+        }
+        channel.unanswered -= usize::from(!request.command.is_answered());
+        channel.flush().await
+    }
+
+    pub(super) async fn relay_reply(&mut self, command: Command, treatment: &Treatment) -> Result<Seen, Fault> {
+        let status = self.status();
+        let Self { lease: Some(lease), front, state, client, pool, .. } = self else {
+            return Err(Fault::backend(LinkError::Closed));
+        };
+        let channel = &mut lease.connection.channel;
+        let legs = (front.capabilities, channel.capabilities);
+        let mut translator = Translator::new(command, legs, (&state.variables, status), treatment);
+        front.write_timeout = state.variables.write_timeout;
+        loop {
+            let mut sink = Sink {
+                out: &mut channel.out,
+                sequence: &mut front.link.sequence,
+                owed_report: &mut front.owed_report,
+                progress: &mut channel.progress,
+            };
+            let (used, pause) = translator.translate(channel.link.unread(), &mut sink)?;
+            channel.link.consume(used);
+            if pause == Pause::Complete {
+                channel.unanswered -= 1;
+                // Before the client hears of it, and tells another.
+                if treatment.administers {
+                    pool.doubt_accounts();
+                }
+            }
+            let sent = front.send(&channel.out).await;
+            channel.out.clear();
+            sent?;
+            match pause {
+                Pause::Complete => break,
+                Pause::Upload(sequence) => {
+                    Box::pin(upload(front, channel, sequence, client.settings.config.packet_timeout)).await?
+                }
+                Pause::NeedsBytes => {
+                    if await_bytes(front, channel).await? {
+                        lease.pins.cleanup = Cleanup::Close;
+                    }
+                }
+            }
+        }
+        channel.out.shrink_to(KEPT_BYTES);
+        front.stage = Stage::Replied;
+        lease.failed |= translator.seen.error.is_some();
+        Ok(translator.seen)
+    }
+}
+
+/// Returns true if the client has gone instead. The backend is then told, as it would stop waiting for a lock.
+async fn await_bytes(front: &mut Front, channel: &mut Channel) -> Result<bool, Fault> {
+    poll_fn(|cx| {
+        if let Poll::Ready(read) = channel.link.poll_fill(cx) {
+            return Poll::Ready(read.map(|()| false).map_err(Fault::backend));
+        }
+        while !front.has_finished && front.link.unread().is_empty() {
+            if std::task::ready!(front.link.poll_fill(cx)).is_err() {
+                front.has_finished = true;
+                let _ = channel.link.poll_shutdown(cx);
+                return Poll::Ready(Ok(true));
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+/// Passes on the file of a `LOAD DATA LOCAL`, which ends with an empty message.
+async fn upload(
+    front: &mut Front,
+    channel: &mut Channel,
+    mut sequence: u8,
+    limit: std::time::Duration,
+) -> Result<(), Fault> {
+    let mut has_ended = false;
+    while !has_ended {
+        let reading = front.read_piece(limit, |piece| {
+            has_ended = piece.first_packet_length() == Some(0);
+            renumber(piece, &mut channel.out, &mut sequence);
+        });
+        let read = reading.await;
+        front.stage = Stage::Replying;
+        read?;
+        if has_ended || front.link.unread().len() < holdup_wire::HEADER_BYTES {
+            channel.flush().await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Waits for a client's next command, and reads it.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use holdup_wire::sql::Summary;
+use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Piece, ProtocolError, ServerError};
+
+use super::Session;
+use super::front::Stage;
+use crate::clients::Signal;
+use crate::fault::Fault;
+
+/// A command up to this size is read whole before it borrows a connection. The rest of a longer one streams.
+const BUFFERED_BYTES: usize = 1 << 20;
+
+/// A buffer up to this size is kept for the next command.
+const KEPT_BYTES: usize = 2048;
+
+pub(super) struct Request {
+    pub(super) command: Command,
+    /// All of it, or its start while the stage is [`Stage::Receiving`].
+    pub(super) payload: Vec<u8>,
+    /// How much of its first packet is still to be read, and whether another follows that.
+    pub(super) rest_of_packet: (usize, bool),
+    pub(super) text_start: Option<usize>,
+    pub(super) summary: Summary,
+    pub(super) arrived: Instant,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        let (payload, summary, arrived) = (Vec::new(), Summary::default(), Instant::now());
+        Self { command: Command::Other, payload, rest_of_packet: (0, false), text_start: None, summary, arrived }
+    }
+}
+
+impl Request {
+    pub(super) fn clear(&mut self) {
+        self.payload.clear();
+        self.payload.shrink_to(KEPT_BYTES);
+    }
+}
+
+enum Wake {
+    Command,
+    Leave,
+    IdleInTransaction(Fault),
+}
+
+impl Session<'_> {
+    /// Returns false when the client is done, or the proxy is shutting down and the client has no transaction.
+    pub(super) async fn await_request(&mut self) -> Result<bool, Fault> {
+        // An error that is sent now is read as the answer to the client's next command.
+        (self.front.stage, self.front.link.sequence) = (Stage::Replied, 1);
+        let mut since = Instant::now();
+        loop {
+            match poll_fn(|cx| self.poll_idle(cx, since)).await? {
+                Wake::Command => return Ok(true),
+                Wake::Leave => return Ok(false),
+                Wake::IdleInTransaction(fault) => {
+                    Box::pin(self.end_lease()).await;
+                    (self.verdict, since) = (Some(fault), Instant::now());
+                }
+            }
+        }
+    }
+
+    fn poll_idle(&mut self, cx: &mut Context<'_>, since: Instant) -> Poll<Result<Wake, Fault>> {
+        if self.client.handle.has(cx, Signal::Kill) {
+            return Poll::Ready(Err(Fault::Killed));
+        }
+        if let Some(link) = self.lease.as_mut().map(|lease| &mut lease.connection.channel.link)
+            && let Poll::Ready(read) = link.poll_fill(cx)
+        {
+            let unasked = || Fault::backend(read.err().unwrap_or(ProtocolError::Expected("silence").into()));
+            let fault = link.parting_error().map_or_else(unasked, Fault::Server);
+            self.abandon_lease();
+            return Poll::Ready(Err(fault));
+        }
+        let in_transaction = self.lease.as_ref().is_some_and(|lease| lease.in_transaction());
+        if self.client.handle.is_set(Signal::Drain) && !in_transaction && !self.state.deferred.has_begun() {
+            return Poll::Ready(Ok(Wake::Leave));
+        }
+        if !self.front.link.unread().is_empty() {
+            return Poll::Ready(Ok(Wake::Command));
+        }
+        if let Poll::Ready(read) = self.front.link.poll_fill(cx) {
+            return Poll::Ready(Ok(if read.is_ok() { Wake::Command } else { Wake::Leave }));
+        }
+        let wait_timeout = self.state.variables.wait_timeout;
+        let budget = self
+            .lease
+            .as_ref()
+            .and_then(|lease| lease.idle_limit)
+            .filter(|limit| in_transaction && *limit < wait_timeout);
+        let grace = self.verdict.is_some().then_some(self.client.settings.config.packet_timeout);
+        ready!(self.front.alarm.poll_until(cx, since + grace.or(budget).unwrap_or(wait_timeout)));
+        Poll::Ready(match (self.verdict.take(), budget) {
+            (Some(verdict), _) => Err(verdict),
+            (None, Some(limit)) => Ok(Wake::IdleInTransaction(Fault::IdleInTransaction(limit))),
+            (None, None) => {
+                Err(ServerError::new(4031, b"HY000", "The client was idle for longer than its wait_timeout").into())
+            }
+        })
+    }
+
+    pub(super) async fn read_request(&mut self, request: &mut Request) -> Result<(), Fault> {
+        self.front.stage = Stage::Receiving;
+        let mut first_packet = 0;
+        let mut limit = BUFFERED_BYTES;
+        while self.front.stage == Stage::Receiving && request.payload.len() < limit {
+            let mut sequence = 0;
+            self.read_piece(|piece| {
+                if let Some(header) = piece.header.filter(|_| piece.starts_message) {
+                    (first_packet, sequence) = (header.length, header.sequence);
+                }
+                request.payload.extend_from_slice(piece.payload);
+            })
+            .await?;
+            if sequence != 0 {
+                return Err(Fault::OutOfOrder);
+            }
+            request.command = Command::parse(&request.payload);
+            // A prepared statement's text is kept, so it is read whole.
+            if request.command == Command::Prepare && first_packet < MAX_PAYLOAD_BYTES {
+                limit = MAX_PAYLOAD_BYTES;
+            }
+        }
+        request.rest_of_packet = (first_packet - request.payload.len(), first_packet == MAX_PAYLOAD_BYTES);
+        request.arrived = Instant::now();
+        request.text_start = request.command.text_start(&request.payload, self.front.capabilities);
+        request.summary = request.text_start.map_or_else(Summary::default, |start| {
+            self.scanner.start(self.state.variables.dialect);
+            self.scanner.feed(&request.payload[start..]);
+            if self.front.stage == Stage::Receiving { self.scanner.so_far() } else { self.scanner.finish() }
+        });
+        Ok(())
+    }
+
+    /// Shows `take` the next piece of the client's message.
+    async fn read_piece(&mut self, take: impl FnOnce(Piece<'_>)) -> Result<(), Fault> {
+        let limit = self.client.settings.config.packet_timeout;
+        self.front.read_piece(limit, take).await
+    }
+
+    /// A client sends all of a command before it reads the answer.
+    pub(super) async fn skip_rest_of_request(&mut self) -> Result<(), Fault> {
+        while self.front.stage == Stage::Receiving {
+            self.read_piece(|_| {}).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! Runs a query, and makes a connection ready for a query or an execution.
+
+use std::time::Instant;
+
+use holdup_wire::sql::{Control, Dialect, Effect, Effects, SessionValue, Summary};
+use holdup_wire::{Command, query_payload};
+
+use super::Session;
+use super::front::Stage;
+use super::pins::{self, Cleanup};
+use super::request::Request;
+use super::translator::Treatment;
+use crate::fault::Fault;
+use crate::pool::Risk;
+use crate::pool::variables::{TRACKING, assignment};
+use crate::stats::PinReason;
+
+/// Far below the most columns that a result may have.
+const MAX_VARIABLES_PER_CHECK: usize = 500;
+
+/// SQL that is about to run.
+pub(super) struct Work<'a> {
+    pub(super) sql: &'a [u8],
+    pub(super) dialect: Dialect,
+    pub(super) summary: &'a Summary,
+    pub(super) effects: &'a Effects,
+    pub(super) opens_cursor: bool,
+    /// Whether `sql` is only its start.
+    pub(super) is_cut: bool,
+    /// It stands in for a statement that reads the last one's conditions, and so must leave them.
+    pub(super) keeps_conditions: bool,
+}
+
+impl Work<'_> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = &str> {
+        self.effects
+            .list
+            .iter()
+            .filter_map(|effect| if let Effect::Calls(name) = effect { Some(&**name) } else { None })
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn query(&mut self, request: &Request) -> Result<(), Fault> {
+        let Some(start) = request.text_start else {
+            return Err(Fault::Unsupported("query attributes that are malformed, or longer than 1 MiB".into()));
+        };
+        let (sql, summary, dialect) = (&request.payload[start..], &request.summary, self.state.variables.dialect);
+        let is_cut = self.front.stage == Stage::Receiving;
+        let effects = if summary.notable > 0 { Effects::of(sql, dialect) } else { Effects::default() };
+        let work =
+            Work { sql, dialect, summary, effects: &effects, opens_cursor: false, is_cut, keeps_conditions: false };
+        if !is_cut && (effects.control.is_some() || effects.is_constant_set) {
+            if Box::pin(self.answer_query(sql, &effects, summary.tag)).await? {
+                return Ok(());
+            }
+            if let Some(sql) = self.stand_in(&work)? {
+                let (effects, payload) = (Effects::of(&sql, dialect), query_payload(&sql, self.front.capabilities));
+                let work = Work { sql: &sql, effects: &effects, keeps_conditions: true, ..work };
+                return Box::pin(self.run_query(&work, &payload, Treatment::default(), request)).await;
+            }
+        }
+        match self.substitute(sql, &effects.list) {
+            None => self.run_query(&work, &request.payload, Treatment::default(), request).await,
+            Some((sql, substitutions)) => {
+                let payload = [&request.payload[..start], &sql].concat();
+                Box::pin(self.run_query(&work, &payload, Treatment { substitutions, ..Treatment::default() }, request))
+                    .await
+            }
+        }
+    }
+
+    /// Other SQL that gives the same answer from the client's own diagnostics.
+    fn stand_in(&self, work: &Work<'_>) -> Result<Option<Vec<u8>>, Fault> {
+        let diagnostics = &self.state.diagnostics;
+        match &work.effects.control {
+            Some(Control::CountConditions { only_errors }) => {
+                let (value, name) = if *only_errors {
+                    (SessionValue::ErrorCount, "error")
+                } else {
+                    (SessionValue::WarningCount, "warning")
+                };
+                Ok(Some(format!("SELECT {} AS `@@session.{name}_count`", diagnostics.expression(value, 0)).into()))
+            }
+            Some(Control::GetDiagnostics(items)) => {
+                let results = Some(self.state.variables.get("character_set_results")).filter(|name| !name.is_empty());
+                let sql = diagnostics.assignments(work.sql, items, results.unwrap_or("utf8mb4"));
+                sql.map(Some).ok_or_else(|| Fault::Unsupported("this item of GET DIAGNOSTICS".into()))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    async fn run_query(
+        &mut self,
+        work: &Work<'_>,
+        payload: &[u8],
+        treatment: Treatment,
+        request: &Request,
+    ) -> Result<(), Fault> {
+        let risk = self.ready(work, request.arrived).await?;
+        self.run(work, risk, Command::Query, payload, treatment, request).await.map(drop)
+    }
+
+    fn risk(&self, work: &Work<'_>) -> Risk {
+        if work.effects.runs_no_program {
+            return Risk::default();
+        }
+        self.identity.account.catalogue().risk(work.sql, work.dialect, work.summary.writes > 0, work.calls())
+    }
+
+    /// Borrows a connection and restores what the statement reads.
+    pub(super) async fn ready(&mut self, work: &Work<'_>, now: Instant) -> Result<Risk, Fault> {
+        let effects = work.effects;
+        if effects.has(&Effect::ReadsConditions) && self.state.diagnostics.has_conditions() {
+            return Err(Fault::Unsupported("reading the last statement's conditions in this form".into()));
+        }
+        let is_new_hold = self.lease.is_none();
+        let pins = work.opens_cursor || effects.list.iter().any(|effect| pins::reason(effect).is_some());
+        self.borrow(work.summary, pins, effects.starts_with_use, now).await?;
+        // Only now is the catalogue sure to be fresh.
+        let risk = self.risk(work);
+        if risk.hides_state
+            && let Err(congestion) = self.allow_pin()
+        {
+            if !is_new_hold {
+                return Err(Fault::PinRefused(congestion));
+            }
+            self.give_back().await?;
+            Box::pin(self.borrow(work.summary, true, false, Instant::now())).await?;
+        }
+        if effects.list.iter().any(|effect| matches!(effect, Effect::MentionsUserVariable(_))) {
+            Box::pin(self.clear_foreign_variables(work)).await?;
+        }
+        if risk.uses_insert_id || work.is_cut || effects.has(&Effect::UsesInsertId) {
+            self.restore_insert_id()?;
+        }
+        if effects.has(&Effect::ReadsConditions) {
+            self.lease()?.connection.channel.enqueue_query("DO 0");
+        }
+        Ok(risk)
+    }
+
+    /// A trigger that the account may not see can set a user variable without a trace. No other client may read it.
+    async fn clear_foreign_variables(&mut self, work: &Work<'_>) -> Result<(), Fault> {
+        let lease = self.lease()?;
+        if !lease.connection.is_shared
+            || lease.pins.has(PinReason::StoredProgram)
+            || lease.pins.has(PinReason::SqlPrepare)
+        {
+            return Ok(());
+        }
+        let mentioned = work.effects.list.iter().filter_map(|effect| match effect {
+            Effect::MentionsUserVariable(place) => Some(&work.sql[place.clone()]),
+            _ => None,
+        });
+        let names: Vec<_> = mentioned.filter(|name| lease.own_variables.insert(name.to_ascii_lowercase())).collect();
+        for names in names.chunks(MAX_VARIABLES_PER_CHECK) {
+            let tests: Vec<_> = names.iter().map(|name| [*name, b" IS NULL"].concat()).collect();
+            let unset = lease.connection.channel.select(&tests).await?;
+            for (name, _) in names.iter().zip(unset).filter(|(_, unset)| unset != "1") {
+                lease.pins.cleanup = lease.pins.cleanup.max(Cleanup::Reset);
+                if lease.may_have_hidden_state {
+                    names.iter().for_each(|name| _ = lease.own_variables.remove(&name.to_ascii_lowercase()));
+                    let what = "user variables that are set by a stored program which the account may not see";
+                    return Err(Fault::Unsupported(what.into()));
+                }
+                lease.connection.channel.enqueue_query([b"SET ", *name, b" = NULL"].concat());
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a query or an execution over a connection that is ready, relays the reply and learns from it.
+    ///
+    /// Returns whether the reply left a cursor open.
+    pub(super) async fn run(
+        &mut self,
+        work: &Work<'_>,
+        risk: Risk,
+        command: Command,
+        payload: &[u8],
+        mut treatment: Treatment,
+        request: &Request,
+    ) -> Result<bool, Fault> {
+        let could_be_recalled = self.state.deferred.is_empty() && !self.lease()?.has_state;
+        self.send_deferred().await?;
+        treatment.has_own_tracking = work.effects.has(&Effect::TouchesTracking);
+        treatment.administers = work.effects.has(&Effect::Administers);
+        treatment.keeps_report =
+            work.effects.is_constant_set && could_be_recalled && command == Command::Query && !work.keeps_conditions;
+        if treatment.has_own_tracking {
+            let own = assignment(TRACKING.map(|(name, _)| (name, self.state.variables.get(name))));
+            Box::pin(self.lease()?.connection.channel.ask(own)).await?;
+        }
+        self.client.meter.count_statements(work.summary);
+        let lease = self.lease()?;
+        lease.has_state |= !(work.summary.is_lone_dml() && lease.connection.channel.progress.autocommits());
+        lease.may_have_hidden_state |= work.summary.writes > 0;
+        self.send(payload, request).await?;
+        let rest_had_effects = work.is_cut && self.scan_rest(work.summary);
+        let seen = self.relay_reply(command, &treatment).await?;
+        let has_cursor = work.opens_cursor && seen.leaves_cursor();
+        if rest_had_effects {
+            self.lease()?.pins.add(PinReason::LongStatement);
+        }
+        self.learn_from_statement(work, risk, &treatment, seen).await?;
+        Ok(has_cursor)
+    }
+
+    /// Counts what came after the buffered start of a query, and says whether that may have had effects.
+    fn scan_rest(&mut self, start: &Summary) -> bool {
+        let (whole, now) = (self.scanner.so_far(), Instant::now());
+        let rest = Summary { reads: whole.reads - start.reads, writes: whole.writes - start.writes, ..whole };
+        self.client.meter.start_command(&rest, now);
+        self.name_hold(whole.tag.as_ref(), now);
+        whole.notable > start.notable || whole.statements > start.statements
+    }
+}

@@ -1,0 +1,258 @@
+//! Rewrites a reply from the form that pooled connections use into the one that the client agreed on.
+//!
+//! The backend always has `DEPRECATE_EOF` and tracks everything. Rows pass through unread.
+
+use holdup_wire::{
+    COMMAND_HEAD_BYTES, Capabilities, Change, Command, Completion, Framer, Header, OkPacket, Part, Piece,
+    ProtocolError, Reply, ServerError, StatementId, Status, Substitutions, set_statement_id, write_message,
+};
+
+use crate::pool::{Progress, Variables};
+
+/// How one reply differs from the usual.
+#[derive(Default)]
+pub(super) struct Treatment {
+    pub(super) substitutions: Substitutions,
+    /// The id under which the client will know the statement that is being prepared.
+    pub(super) statement_id: Option<StatementId>,
+    /// The backend has the client's tracking settings for this statement, so its reports are right as they are.
+    pub(super) has_own_tracking: bool,
+    pub(super) keeps_report: bool,
+    pub(super) administers: bool,
+}
+
+/// What a reply showed.
+#[derive(Debug, Default)]
+pub(super) struct Seen {
+    pub(super) error: Option<ServerError>,
+    /// The end of its last result, and whether that had rows.
+    pub(super) last: Option<(Completion, bool)>,
+    /// Of its last statement.
+    pub(super) warnings: u16,
+    /// In its last result set.
+    pub(super) rows: Option<u64>,
+    /// The first number in the message of its last OK packet: for an update, the rows that matched.
+    pub(super) matched: Option<u64>,
+    pub(super) has_insert_id: bool,
+    pub(super) prepared: Option<(StatementId, u16)>,
+    pub(super) variables: Vec<(String, String)>,
+    pub(super) schema: Option<String>,
+    pub(super) changed_something: bool,
+    /// What the client was told of these changes, if the treatment keeps it.
+    pub(super) report: Vec<u8>,
+}
+
+impl Seen {
+    pub(super) fn note(&mut self, change: &Change<'_>) {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match *change {
+            // MySQL 8.4 reports this with every statement.
+            Change::Variable { name: b"statement_id", .. } => {}
+            Change::Variable { name, value } => self.variables.push((text(name), text(value))),
+            Change::Schema(name) => self.schema = Some(text(name)),
+            Change::Something => self.changed_something = true,
+            _ => {}
+        }
+    }
+
+    pub(super) fn leaves_cursor(&self) -> bool {
+        let status =
+            self.last.filter(|_| self.error.is_none()).map_or(Status::empty(), |(completion, _)| completion.status);
+        status.contains(Status::SERVER_STATUS_CURSOR_EXISTS) && !status.contains(Status::SERVER_STATUS_LAST_ROW_SENT)
+    }
+}
+
+/// Why [`Translator::translate`] stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pause {
+    NeedsBytes,
+    /// The client must send a file, whose first packet has this number on the backend's leg.
+    Upload(u8),
+    Complete,
+}
+
+/// Where a translation writes, and what it keeps up to date.
+pub(super) struct Sink<'a> {
+    pub(super) out: &'a mut Vec<u8>,
+    pub(super) sequence: &'a mut u8,
+    pub(super) owed_report: &'a mut Vec<u8>,
+    pub(super) progress: &'a mut Progress,
+}
+
+pub(super) struct Translator<'a> {
+    client: Capabilities,
+    variables: &'a Variables,
+    treatment: &'a Treatment,
+    command: Command,
+    reply: Reply,
+    framer: Framer,
+    /// For the EOF packets that the backend does not send.
+    status: Status,
+    /// A classic client is owed an EOF after the columns, unless a cursor's end takes its place.
+    owes_eof: bool,
+    scratch: Vec<u8>,
+    pub(super) seen: Seen,
+}
+
+impl<'a> Translator<'a> {
+    pub(super) fn new(
+        command: Command,
+        (client, backend): (Capabilities, Capabilities),
+        (variables, status): (&'a Variables, Status),
+        treatment: &'a Treatment,
+    ) -> Self {
+        let (reply, framer, seen) = (Reply::to(command, backend), Framer::default(), Seen::default());
+        Self {
+            client,
+            variables,
+            treatment,
+            command,
+            reply,
+            framer,
+            status,
+            owes_eof: false,
+            scratch: Vec::new(),
+            seen,
+        }
+    }
+
+    /// Returns how many of the backend's bytes it used. The rest must be offered again.
+    pub(super) fn translate(&mut self, bytes: &[u8], sink: &mut Sink<'_>) -> Result<(usize, Pause), ProtocolError> {
+        let mut used = 0;
+        while let Some(piece) = self.framer.next(&bytes[used..], COMMAND_HEAD_BYTES) {
+            used += piece.size();
+            let part =
+                piece.first_packet_length().map(|length| self.reply.follow(length, piece.payload)).transpose()?;
+            match part {
+                None => pass(piece, sink),
+                Some(Part::Row) => {
+                    self.pay_eof(sink);
+                    self.seen.rows = Some(self.seen.rows.unwrap_or(0) + 1);
+                    pass(piece, sink);
+                }
+                Some(Part::FileRequest) => {
+                    pass(whole(piece)?, sink);
+                    return Ok((used, Pause::Upload(piece.header.map_or(0, |header| header.sequence.wrapping_add(1)))));
+                }
+                Some(part) => self.structure(part, piece, sink)?,
+            }
+            if piece.ends_message && self.reply.is_complete() {
+                return Ok((used, Pause::Complete));
+            }
+        }
+        Ok((used, Pause::NeedsBytes))
+    }
+
+    fn structure(&mut self, part: Part, piece: Piece<'_>, sink: &mut Sink<'_>) -> Result<(), ProtocolError> {
+        match part {
+            Part::Done(_) => self.end_result(whole(piece)?.payload, false, sink)?,
+            Part::RowsEnd(completion) => {
+                let has_cursor = completion.status.contains(Status::SERVER_STATUS_CURSOR_EXISTS);
+                self.owes_eof &= !(has_cursor && matches!(self.command, Command::Execute { cursor: true, .. }));
+                self.pay_eof(sink);
+                self.end_result(whole(piece)?.payload, true, sink)?;
+            }
+            Part::Error => {
+                self.pay_eof(sink);
+                (self.seen.error, self.seen.warnings) = (ServerError::parse(piece.payload), 0);
+                pass(piece, sink);
+            }
+            Part::Prepared { id, parameters, warnings } => {
+                (self.seen.prepared, self.seen.warnings) = (Some((id, parameters)), warnings);
+                let mut payload = whole(piece)?.payload.to_vec();
+                set_statement_id(&mut payload, self.treatment.statement_id.unwrap_or(id));
+                write_message(sink.out, sink.sequence, &payload);
+            }
+            Part::Definition { last } => {
+                if self.treatment.substitutions.is_empty() {
+                    pass(whole(piece)?, sink);
+                } else {
+                    write_message(
+                        sink.out,
+                        sink.sequence,
+                        &self.treatment.substitutions.restore_names(whole(piece)?.payload)?,
+                    );
+                }
+                self.owes_eof = last && !self.client.contains(Capabilities::CLIENT_DEPRECATE_EOF);
+                if self.command == Command::Prepare {
+                    self.pay_eof(sink);
+                }
+            }
+            Part::ColumnCount => {
+                self.seen.rows = Some(0);
+                pass(piece, sink);
+            }
+            _ => pass(piece, sink),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn pay_eof(&mut self, sink: &mut Sink<'_>) {
+        if std::mem::take(&mut self.owes_eof) {
+            let warnings = if self.command == Command::Prepare { self.seen.warnings } else { 0 };
+            let completion = Completion { warnings, ..Completion::with_status(self.status) };
+            self.write(OkPacket { completion, info: &[], report: &[] }, true, sink);
+        }
+    }
+
+    fn end_result(&mut self, payload: &[u8], ends_rows: bool, sink: &mut Sink<'_>) -> Result<(), ProtocolError> {
+        let ok = OkPacket::parse(payload)?;
+        let tracks = self.client.contains(Capabilities::CLIENT_SESSION_TRACK);
+        sink.progress.note_status(ok.completion.status);
+        for change in ok.changes() {
+            let (change, encoded) = change?;
+            sink.progress.note(&change);
+            self.seen.note(&change);
+            if (tracks || self.treatment.keeps_report)
+                && (self.treatment.has_own_tracking || self.variables.reports(&change))
+            {
+                sink.owed_report.extend_from_slice(encoded);
+            }
+        }
+        if self.treatment.keeps_report {
+            self.seen.report.clone_from(sink.owed_report);
+        }
+        // A classic EOF has no room for a report, which then waits for the next OK packet.
+        let has_room = !ends_rows || self.client.contains(Capabilities::CLIENT_DEPRECATE_EOF);
+        let report = if has_room || sink.owed_report.len() > COMMAND_HEAD_BYTES {
+            std::mem::take(sink.owed_report)
+        } else {
+            Vec::new()
+        };
+        self.write(OkPacket { report: &report, ..ok }, ends_rows, sink);
+
+        let digits = ok.info.split(|byte| !byte.is_ascii_digit()).find(|digits| !digits.is_empty());
+        self.seen.matched = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        self.seen.has_insert_id |= ok.completion.insert_id != 0;
+        (self.seen.last, self.seen.warnings) = (Some((ok.completion, ends_rows)), ok.completion.warnings);
+        self.status =
+            ok.completion.status & (self.status | Status::SERVER_STATUS_IN_TRANS | Status::SERVER_STATUS_AUTOCOMMIT);
+        Ok(())
+    }
+
+    fn write(&mut self, ok: OkPacket<'_>, ends_rows: bool, sink: &mut Sink<'_>) {
+        self.scratch.clear();
+        ok.write(&mut self.scratch, ends_rows, self.client);
+        write_message(sink.out, sink.sequence, &self.scratch);
+    }
+}
+
+fn whole(piece: Piece<'_>) -> Result<Piece<'_>, ProtocolError> {
+    if piece.ends_message { Ok(piece) } else { Err(ProtocolError::Expected("only rows to be longer than 32 KiB")) }
+}
+
+/// Packets are numbered anew, as the two legs differ by the EOF packets.
+#[inline]
+pub(super) fn renumber(piece: Piece<'_>, out: &mut Vec<u8>, sequence: &mut u8) {
+    if let Some(header) = piece.header {
+        out.extend_from_slice(&Header { sequence: *sequence, ..header }.to_bytes());
+        *sequence = sequence.wrapping_add(1);
+    }
+    out.extend_from_slice(piece.payload);
+}
+
+#[inline]
+fn pass(piece: Piece<'_>, sink: &mut Sink<'_>) {
+    renumber(piece, sink.out, sink.sequence);
+}
