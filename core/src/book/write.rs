@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Book, Entry, Ledger};
 use crate::db::{Script, Session, Text};
+use crate::names::StockId;
 use crate::reservation::Record;
 use crate::{ReservationId, Result, State};
 
@@ -130,10 +131,19 @@ impl Book {
         for (id, Entry { stored, is_new, wanted }) in &self.entries {
             let stored = Some(stored).filter(|_| !is_new);
             if stored != wanted.as_ref() {
-                old.extend(lines(id, stored).map(|(key, _)| format!("({shop},{key})")));
-                new.extend(lines(id, wanted.as_ref()).map(|(key, quantity)| format!("({shop},{key},{quantity})")));
+                old.extend(lines(id, stored));
+                new.extend(lines(id, wanted.as_ref()));
             }
         }
+        // In key order, as a late claim in a caller's transaction locks them.
+        old.sort_unstable();
+        new.sort_unstable();
+        let old = old
+            .into_iter()
+            .map(|(stock_id, expires_at, id, _)| format!("({shop},{stock_id},{expires_at},{})", Text(id)));
+        let new = new.into_iter().map(|(stock_id, expires_at, id, quantity)| {
+            format!("({shop},{stock_id},{expires_at},{},{quantity})", Text(id))
+        });
         let key = "shop_id, stock_id, expires_at_us, reservation_id";
         let mut script = Script::delete(session, table, key, old);
         script.append(Script::insert(table, &format!("{key}, quantity"), new, ""));
@@ -141,10 +151,11 @@ impl Book {
     }
 }
 
-/// Each line's key as SQL values, and its quantity.
-fn lines<'a>(id: &'a ReservationId, record: Option<&'a Record>) -> impl Iterator<Item = (String, u32)> + 'a {
+fn lines<'a>(
+    id: &'a ReservationId,
+    record: Option<&Record>,
+) -> impl Iterator<Item = (StockId, u64, &'a ReservationId, u32)> {
     record.into_iter().flat_map(move |record| {
-        let lines = record.allotted_lines().iter();
-        lines.map(move |line| (format!("{},{},{}", line.stock_id, record.expires_at.micros, Text(id)), line.quantity))
+        record.allotted_lines().iter().map(move |line| (line.stock_id, record.expires_at.micros, id, line.quantity))
     })
 }

@@ -21,11 +21,9 @@ pub(super) enum Flavor {
 }
 
 pub(super) async fn prepare(session: &mut Session<'_>) -> Result<Flavor> {
+    session.query(format!("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; {SETTINGS}")).await?;
     let variables = session.query(VARIABLES.to_owned()).await?.into_iter().map(columns);
-    let flavor = check(&variables.collect::<Result<_>>()?).map_err(Error::UnsupportedServer)?;
-    session.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned()).await?;
-    session.query(SETTINGS.to_owned()).await?;
-    Ok(flavor)
+    check(&variables.collect::<Result<_>>()?).map_err(Error::UnsupportedServer)
 }
 
 fn check(variables: &HashMap<String, String>) -> Result<Flavor, String> {

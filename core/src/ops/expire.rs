@@ -42,7 +42,7 @@ pub(super) async fn free_up(
 /// Up to that many lapsed holds on each stock, oldest first.
 pub(super) async fn find_lapsed(
     session: &mut Session<'_>,
-    limits: Vec<(StockId, i64)>,
+    limits: BTreeMap<StockId, i64>,
 ) -> Result<BTreeMap<StockId, Vec<ReservationId>>> {
     let (table, shop) = (&session.tables().quantities, session.shop);
     let lock = if session.is_callers() { "LOCK IN SHARE MODE" } else { "" };

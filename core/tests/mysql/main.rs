@@ -2,6 +2,15 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
 mod callers_transaction;
+mod crowds;
+mod existing_inventory;
+mod faults;
+mod histories;
 mod lifecycle;
+mod locking;
+mod model;
+mod recipe;
+mod relay;
 mod rig;
+mod servers;
 mod stock;

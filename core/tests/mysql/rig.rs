@@ -6,7 +6,7 @@ use holdup_core::*;
 use holdup_servers::{Database, Mysql};
 
 /// How long a test waits for something that must happen. It is reached only when the test fails.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Shop 1 in a database of its own.
 #[derive(Clone)]
@@ -29,6 +29,12 @@ pub(crate) async fn empty_database() -> Database {
 impl Rig {
     pub(crate) async fn new() -> Self {
         Self::on(empty_database().await).await
+    }
+
+    /// Clients that share the tables and nothing else, as processes would.
+    pub(crate) async fn several(count: usize) -> Vec<Self> {
+        let database = empty_database().await;
+        futures_util::future::join_all((0..count).map(|_| Self::on(database.clone()))).await
     }
 
     pub(crate) async fn on(database: Database) -> Self {

@@ -1,0 +1,130 @@
+//! Many buyers at once, from several independent clients.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::{join_all, try_join_all};
+use holdup_core::mysql_async::IsolationLevel::RepeatableRead;
+use holdup_core::*;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::rig::*;
+
+async fn rush(clients: &[Rig], buyers: usize, lines: &str) -> usize {
+    let buy = async |n: usize| clients[n % clients.len()].reserve(&format!("{lines}/{n}"), lines).await;
+    let words = join_all((0..buyers).map(buy)).await;
+    assert!(words.iter().all(|word| ["reserved", "sold_out"].contains(word)));
+    words.iter().filter(|word| **word == "reserved").count()
+}
+
+#[tokio::test]
+async fn a_rush_sells_exactly_the_stock() {
+    let clients = Rig::several(4).await;
+    let rig = &clients[0];
+    for (name, stock, each, buyers) in
+        [("hat", 7, 1, 24), ("cap", 6, 4, 12), ("sock", 1_500, 1, 2_000), ("zip", 50, 3, 40)]
+    {
+        rig.set(name, stock).await;
+        assert_eq!(rush(&clients, buyers, &format!("{name}={each}")).await as i64, stock / each, "{name}");
+    }
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_crowd_finds_all_the_stock_behind_lapsed_holds() {
+    let clients = Rig::several(3).await;
+    let rig = &clients[0];
+    rig.set("hat", 1_300).await;
+    let (hat, names) = (cart("hat=1"), (0..1_300).map(|n| id(&n.to_string())).collect::<Vec<_>>());
+    try_join_all(names.iter().map(|name| rig.shop.reserve(name, &hat, brief()))).await.unwrap();
+    until(async || rig.counts("hat").await == "1300/0/1300").await;
+    assert_eq!(rig.reserve("wholesale", "hat=1200").await, "reserved");
+    assert_eq!(rush(&clients, 150, "hat=1").await, 100);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn retries_from_several_clients_hold_and_deduct_once() {
+    let clients = Rig::several(4).await;
+    let rig = &clients[0];
+    let names: Vec<_> = (0..40).map(|n| n.to_string()).collect();
+    rig.set("hat", 40).await;
+    let everyone = || clients.iter().flat_map(|client| names.iter().map(move |name| (client, name)));
+    assert_eq!(join_all(everyone().map(|(client, name)| client.reserve(name, "hat=1"))).await, ["reserved"; 160]);
+    assert_eq!(join_all(everyone().map(|(client, name)| client.claim(name))).await, ["claimed"; 160]);
+    assert_eq!(rig.counts("hat").await, "0/0/0");
+    assert_eq!(clients.iter().map(|client| client.inventory.stats().deadlocks).sum::<u64>(), 0);
+    rig.assert_consistent().await;
+}
+
+const ITEMS: usize = 6;
+
+/// Returns the change that this shopper made to each item's stock.
+async fn shop_around(rig: Rig, seed: u64) -> BTreeMap<Item, i64> {
+    let mut random = SmallRng::seed_from_u64(seed);
+    let mut moved = BTreeMap::new();
+    let mut connection = rig.connection().await;
+    let some_cart = |random: &mut SmallRng| {
+        let lines =
+            (0..random.random_range(1..=4)).map(|_| (random.random_range(0..ITEMS), random.random_range(1..=5)));
+        Cart::new(lines.map(|(n, quantity)| (item(&n.to_string()), quantity))).unwrap()
+    };
+    for order in 0..40 {
+        let (shop, id) = (&rig.shop, id(&format!("{seed}-{order}")));
+        let is_brief = random.random_bool(0.25);
+        let _ = shop.reserve(&id, &some_cart(&mut random), if is_brief { brief() } else { long() }).await.unwrap();
+        match random.random_range(0..8) {
+            0 => drop(shop.replace(&id, &some_cart(&mut random), long()).await.unwrap()),
+            1 => drop(shop.extend(&id, "2h".parse().unwrap()).await.unwrap()),
+            2 => drop(rig.inventory.sweep(&SweepOptions::default()).await.unwrap()),
+            3 | 4 => {
+                let delta = random.random_range(-10..30);
+                let place = format!("{}@{}", random.random_range(0..ITEMS), random.random_range(0..2));
+                let restock = change(&place, Amount::Add(delta));
+                assert!(!shop.change_stock(&restock).await.unwrap().is_refusal());
+                *moved.entry(restock.item).or_default() += delta;
+            }
+            _ => {}
+        }
+        let outcome = match random.random_range(0..5) {
+            0 => shop.release(&id).await.map(|_| ClaimOutcome::AlreadyReleased).unwrap(),
+            1 if !is_brief => {
+                let mut transaction = begin(&mut connection, RepeatableRead).await;
+                let outcome = shop.claim_in(&mut transaction, &id).await.unwrap();
+                transaction.commit().await.map(|()| outcome).unwrap()
+            }
+            _ => shop.claim(&id).await.unwrap(),
+        };
+        if let ClaimOutcome::Claimed { lines } = outcome {
+            for line in lines {
+                *moved.entry(line.item).or_default() -= i64::from(line.quantity);
+            }
+        }
+    }
+    moved
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_mixed_workload_conserves_units_and_never_deadlocks() {
+    let clients = Rig::several(4).await;
+    let rig = &clients[0];
+    let mut expected = BTreeMap::new();
+    for n in 0..ITEMS {
+        rig.set(&format!("{n}@0"), 500).await;
+        expected.insert(item(&n.to_string()), 500);
+    }
+    let shoppers = (0..48).map(|n| tokio::spawn(shop_around(clients[n % clients.len()].clone(), n as u64)));
+    for (item, moved) in try_join_all(shoppers).await.unwrap().into_iter().flatten() {
+        *expected.get_mut(&item).unwrap() += moved;
+    }
+
+    let mut found = BTreeMap::new();
+    for level in rig.shop.stock_page(None, 100).await.unwrap() {
+        *found.entry(level.item).or_default() += level.on_hand;
+    }
+    assert_eq!(found, expected);
+    rig.assert_consistent().await;
+    let deadlocks: u64 = clients.iter().map(|client| client.inventory.stats().deadlocks).sum();
+    println!("deadlocks: {deadlocks}");
+    assert_eq!(deadlocks, 0);
+}

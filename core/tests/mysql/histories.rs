@@ -1,0 +1,288 @@
+//! Rounds of simultaneous calls from independent clients. After each, some order of the calls that respects real time
+//! must explain every answer and the tables, by the rules in `model`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use holdup_core::mysql_async::IsolationLevel;
+use holdup_core::*;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::model::*;
+use crate::rig::*;
+
+const ITEMS: [&str; 2] = ["cap", "hat"];
+const LOCATIONS: [&str; 2] = ["east", "west"];
+const CLIENTS: usize = 3;
+const CALLS_PER_ROUND: usize = 7;
+const ROUNDS: usize = 150;
+
+#[derive(Debug)]
+struct Call {
+    started: Instant,
+    ended: Instant,
+    event: Event,
+}
+
+struct Player {
+    rig: Rig,
+    random: SmallRng,
+    /// Few ids, so that calls collide on them.
+    ids: Vec<ReservationId>,
+    level: IsolationLevel,
+    /// Quantities are multiplied by this, to reach the paths for large orders.
+    scale: i64,
+}
+
+impl Player {
+    fn totals(&mut self) -> Totals {
+        let lines = self.random.random_range(1..=2);
+        let mut line = || (item(ITEMS.choose(&mut self.random).unwrap()), self.random.random_range(1..=3 * self.scale));
+        (0..lines).map(|_| line()).collect()
+    }
+
+    fn place(&mut self) -> String {
+        format!("{}@{}", ITEMS.choose(&mut self.random).unwrap(), LOCATIONS.choose(&mut self.random).unwrap())
+    }
+
+    fn expectation(&mut self) -> Option<i64> {
+        self.random.random_bool(0.3).then(|| self.random.random_range(0..4))
+    }
+
+    async fn play(mut self) -> Call {
+        tokio::time::sleep(Duration::from_micros(self.random.random_range(0..2_000))).await;
+        let started = Instant::now();
+        let event = self.call().await;
+        Call { started, ended: Instant::now(), event }
+    }
+
+    async fn call(&mut self) -> Event {
+        let shop = self.rig.shop.clone();
+        let id = self.ids.choose(&mut self.random).unwrap().clone();
+        match self.random.random_range(0..100) {
+            0..45 => {
+                let from = [&[][..], &[], &["west"], &["west", "east"]][self.random.random_range(0..4)];
+                let (from, no_split) = (from.iter().copied().map(location).collect(), self.random.random_bool(0.2));
+                let wish = Wish { totals: self.totals(), from, no_split };
+                let (is_brief, replaces) = (self.random.random_bool(0.4), self.random.random_bool(0.3));
+                let (cart, ttl) = (wish.to_cart(), if is_brief { brief() } else { long() });
+                let outcome =
+                    if replaces { shop.replace(&id, &cart, ttl).await } else { shop.reserve(&id, &cart, ttl).await };
+                Event::Reserve { id, wish, is_brief, replaces, outcome: outcome.unwrap() }
+            }
+            45..65 => {
+                let part = self.random.random_bool(0.25).then(|| self.totals());
+                let lines = part.iter().flatten().map(|(item, units)| (item.clone(), *units as u32));
+                let outcome = self.claim(&id, Quantities::new(lines).ok()).await;
+                Event::Claim { id, part, outcome }
+            }
+            65..75 => Event::Release { outcome: shop.release(&id).await.unwrap(), id },
+            75..81 => Event::Extend { outcome: shop.extend(&id, long()).await.unwrap(), id },
+            81..94 => {
+                let units = self.random.random_range(-1..=7 * self.scale);
+                let amount = if self.random.random() { Amount::Set(units) } else { Amount::Add(units / 2) };
+                let change = StockChange { expect: self.expectation(), ..change(&self.place(), amount) };
+                Event::Change { outcome: self.change(&change).await, change }
+            }
+            94..97 => {
+                let places = BTreeSet::from([self.place(), self.place()]);
+                let row =
+                    |place: &String| count(place, self.random.random_range(0..6 * self.scale), self.expectation());
+                let counts: Vec<_> = places.iter().map(row).collect();
+                let import = Import::new(ChangeId::random(), counts.clone()).unwrap();
+                Event::Import { counts, outcome: shop.import(&import, |_| {}).await.unwrap() }
+            }
+            _ => self.rig.inventory.sweep(&SweepOptions::default()).await.map(|_| Event::Sweep).unwrap(),
+        }
+    }
+
+    async fn claim(&mut self, id: &ReservationId, part: Option<Quantities>) -> ClaimOutcome {
+        let shop = &self.rig.shop;
+        if self.random.random_bool(0.6) {
+            return if let Some(part) = part { shop.claim_part(id, &part).await } else { shop.claim(id).await }
+                .unwrap();
+        }
+        let mut connection = self.rig.connection().await;
+        loop {
+            let mut transaction = begin(&mut connection, self.level).await;
+            let result = match &part {
+                Some(part) => shop.claim_part_in(&mut transaction, id, part).await,
+                None => shop.claim_in(&mut transaction, id).await,
+            };
+            transaction.commit().await.unwrap();
+            if !matches!(result, Err(Error::Busy | Error::TransactionRolledBack)) {
+                return result.unwrap();
+            }
+        }
+    }
+
+    async fn change(&mut self, change: &StockChange) -> StockOutcome {
+        if self.random.random_bool(0.6) {
+            return self.rig.shop.change_stock(change).await.unwrap();
+        }
+        let mut connection = self.rig.connection().await;
+        loop {
+            let mut transaction = begin(&mut connection, self.level).await;
+            let result = self.rig.shop.change_stock_in(&mut transaction, change).await;
+            transaction.commit().await.unwrap();
+            if result != Err(Error::TransactionRolledBack) {
+                return result.unwrap();
+            }
+        }
+    }
+}
+
+/// The tables once a round is over.
+#[derive(Debug)]
+struct Observed {
+    levels: Vec<StockLevel>,
+    reservations: Vec<Reservation>,
+}
+
+impl Observed {
+    async fn read(shop: &Shop, ids: &[ReservationId]) -> Self {
+        let mut reservations = Vec::new();
+        for id in ids {
+            reservations.extend(shop.reservation(id).await.unwrap());
+        }
+        Self { levels: shop.stock_page(None, 100).await.unwrap(), reservations }
+    }
+
+    fn matches(&self, model: &Model) -> bool {
+        let level_matches = |level: &StockLevel| {
+            let place = (level.item.clone(), level.location.clone());
+            (level.on_hand, level.held as i64) == (model.on_hand[&place], model.held(&place, None))
+        };
+        let hold_matches = |found: &Reservation| {
+            model
+                .holds
+                .get(&found.id)
+                .is_some_and(|hold| (hold.state, &hold.lines) == (found.state, &to_lines(&found.lines)))
+        };
+        self.levels.iter().all(level_matches)
+            && self.reservations.len() == model.holds.len()
+            && self.reservations.iter().all(hold_matches)
+    }
+}
+
+/// Collects every state that an order of `calls` can end in. Rounds are short enough to try them all.
+fn explain(model: &Model, calls: &[&Call], observed: &Observed, ends: &mut Vec<Model>) {
+    if calls.is_empty() {
+        let mut end = model.clone();
+        end.end_round();
+        if observed.matches(&end) && !ends.contains(&end) {
+            ends.push(end);
+        }
+        return;
+    }
+    for (id, _) in model.holds.iter().filter(|(_, hold)| hold.may_lapse) {
+        let mut next = model.clone();
+        next.lapse(id);
+        explain(&next, calls, observed, ends);
+    }
+    for (index, call) in calls.iter().enumerate() {
+        let mut next = model.clone();
+        if calls.iter().all(|other| other.ended >= call.started) && next.accepts(&call.event) {
+            explain(&next, &[&calls[..index], &calls[index + 1..]].concat(), observed, ends);
+        }
+    }
+}
+
+/// Returns the number of deadlocks.
+async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
+    let clients = Rig::several(CLIENTS).await;
+    let rig = &clients[0];
+    let mut first = Model::default();
+    for (name, at) in ITEMS.into_iter().flat_map(|name| LOCATIONS.map(|at| (name, at))) {
+        rig.set(&format!("{name}@{at}"), 5 * scale).await;
+        first.on_hand.insert((item(name), location(at)), 5 * scale);
+    }
+
+    let mut random = SmallRng::seed_from_u64(seed);
+    let mut ids: Vec<_> = (0..6).map(|n| id(&format!("first-{n}"))).collect();
+    let mut models = vec![first];
+    for round in 0..ROUNDS {
+        let players = (0..CALLS_PER_ROUND).map(|n| {
+            let random = SmallRng::seed_from_u64(random.random());
+            tokio::spawn(Player { rig: clients[n % CLIENTS].clone(), random, ids: ids.clone(), level, scale }.play())
+        });
+        let calls = futures_util::future::try_join_all(players.collect::<Vec<_>>()).await.unwrap();
+        // Every brief hold has lapsed after this.
+        tokio::time::sleep(2 * brief().duration()).await;
+        let observed = Observed::read(&rig.shop, &ids).await;
+
+        let mut ends = Vec::new();
+        for model in &models {
+            explain(model, &calls.iter().collect::<Vec<_>>(), &observed, &mut ends);
+        }
+        assert!(!ends.is_empty(), "seed {seed}, round {round}\nbefore {models:?}\n{calls:?}\nafter {observed:?}");
+        models = ends;
+        for claimed in observed.reservations.iter().filter(|found| found.state == State::Claimed) {
+            if random.random() {
+                *ids.iter_mut().find(|id| **id == claimed.id).unwrap() = id(&format!("{}", random.random::<u32>()));
+                models.iter_mut().for_each(|model| drop(model.holds.remove(&claimed.id)));
+            }
+        }
+        if round % 10 == 9 {
+            rig.assert_consistent().await;
+        }
+    }
+
+    let stats: Vec<_> = clients.iter().map(|client| client.inventory.stats()).collect();
+    let mut seen = BTreeMap::<_, u64>::new();
+    for (word, times) in stats.iter().flat_map(|stats| &stats.operations).flat_map(|stats| &stats.outcomes) {
+        *seen.entry(*word).or_default() += times;
+    }
+    for word in ["reserved", "sold_out", "conflict", "claimed", "released", "extended", "stale", "already_claimed"] {
+        assert!(seen.contains_key(word), "the history never reached {word}: {seen:?}");
+    }
+    let deadlocks = stats.iter().map(|stats| stats.deadlocks).sum();
+    println!("seed {seed}: {deadlocks} deadlocks in {seen:?}");
+    deadlocks
+}
+
+/// `HOLDUP_SEEDS=N` runs N times as many histories.
+fn seeds(first: u64) -> impl Iterator<Item = u64> {
+    let times = std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse().unwrap());
+    (0..times).map(move |n| first + 10 * n)
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn small_orders_are_exact_and_never_deadlock() {
+    for seed in seeds(1).chain(seeds(2)) {
+        assert_eq!(check_history(seed, IsolationLevel::ReadCommitted, 1).await, 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn large_orders_are_exact_and_never_deadlock() {
+    for seed in seeds(3) {
+        assert_eq!(check_history(seed, IsolationLevel::ReadCommitted, 9).await, 0);
+    }
+}
+
+/// Such a caller's late claim or stock cut also locks gaps, so it may lose a deadlock and run again.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn callers_under_repeatable_read_are_exact() {
+    for seed in seeds(4) {
+        check_history(seed, IsolationLevel::RepeatableRead, 1).await;
+    }
+}
+
+#[test]
+fn the_model_rejects_an_oversell_and_a_false_sold_out() {
+    let hats = |units| Wish { totals: [(item("hat"), units)].into(), from: Vec::new(), no_split: false };
+    let accepts = |units, outcome| {
+        let mut model = Model { on_hand: [((item("hat"), Location::default()), 2)].into(), ..Model::default() };
+        model.accepts(&Event::Reserve { id: id("a"), wish: hats(units), is_brief: false, replaces: false, outcome })
+    };
+    let reserved = |quantity| ReserveOutcome::Reserved {
+        lines: vec![Line { item: item("hat"), location: Location::default(), quantity }],
+        expires_at: Timestamp::default(),
+    };
+    let sold_out = || ReserveOutcome::SoldOut { short: Vec::new() };
+    assert!(accepts(2, reserved(2)) && accepts(3, sold_out()));
+    assert!(!accepts(3, reserved(3)) && !accepts(2, sold_out()));
+}
