@@ -87,6 +87,10 @@ pub(crate) struct Routing {
 }
 
 impl Routing {
+    pub(crate) fn first_listed(&self) -> Option<&Location> {
+        self.from.first()
+    }
+
     /// The locations in `stocked` that may ship, best first.
     pub(crate) fn candidates<'a, T>(&self, stocked: &'a BTreeMap<Location, T>) -> Vec<(&'a Location, &'a T)> {
         if self.from.is_empty() {

@@ -165,12 +165,32 @@ impl StockKey {
     }
 }
 
-/// The compact id by which other tables refer to a ledger row.
+/// The compact id of a ledger row, and so of an inventory group: the units of one item in one location.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct StockId(pub(crate) u64);
+pub(crate) struct GroupId(pub(crate) u64);
 
-impl fmt::Display for StockId {
+impl fmt::Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// The ids in the keys of one pool's unit rows. It prints as the condition that selects them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PoolId {
+    /// SQL's `CRC32(item)`, which needs no table to look it up in. Items may share one, since the group is unique.
+    pub(crate) item_id: u32,
+    pub(crate) group_id: GroupId,
+}
+
+impl PoolId {
+    pub(crate) fn new(item: &Item, group_id: GroupId) -> Self {
+        Self { item_id: crc32fast::hash(item.as_str().as_bytes()), group_id }
+    }
+}
+
+impl fmt::Display for PoolId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "inventory_item_id = {} AND inventory_group_id = {}", self.item_id, self.group_id)
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cart::Routing;
 use crate::db::{Text, columns, unreadable};
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, StockKey};
 use crate::{Cart, Item, Location, Quantities, ReservationId, Result, ShopId, Timestamp};
 
 /// Units of one item in one location.
@@ -20,7 +20,7 @@ pub struct Line {
 }
 
 /// Where a reservation stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// Its stock is set aside until the deadline.
@@ -60,26 +60,26 @@ pub struct Reservation {
     pub claimed: Vec<Line>,
 }
 
-/// A line with its ledger row's id, stored as the JSON array `[item, location, stock_id, quantity]`.
+/// A line with its ledger row's id, stored as the JSON array `[item, location, group_id, quantity]`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredLine", into = "StoredLine")]
 pub(crate) struct Placed {
     pub(crate) key: StockKey,
-    pub(crate) stock_id: StockId,
+    pub(crate) group_id: GroupId,
     pub(crate) quantity: u32,
 }
 
-type StoredLine = (Item, Location, StockId, u32);
+type StoredLine = (Item, Location, GroupId, u32);
 
 impl From<StoredLine> for Placed {
-    fn from((item, location, stock_id, quantity): StoredLine) -> Self {
-        Self { key: StockKey { item, location }, stock_id, quantity }
+    fn from((item, location, group_id, quantity): StoredLine) -> Self {
+        Self { key: StockKey { item, location }, group_id, quantity }
     }
 }
 
 impl From<Placed> for StoredLine {
     fn from(line: Placed) -> Self {
-        (line.key.item, line.key.location, line.stock_id, line.quantity)
+        (line.key.item, line.key.location, line.group_id, line.quantity)
     }
 }
 
@@ -150,9 +150,13 @@ impl Record {
         Ok((id.parse().map_err(unreadable)?, record))
     }
 
+    pub(crate) fn detail_json(&self) -> Result<String> {
+        serde_json::to_string(&self.detail).map_err(unreadable)
+    }
+
     /// The row as SQL values: the shop, then [`Self::COLUMNS`].
     pub(crate) fn to_values(&self, shop: ShopId, id: &ReservationId) -> Result<String> {
-        let detail = serde_json::to_string(&self.detail).map_err(unreadable)?;
+        let detail = self.detail_json()?;
         let ended_at = self.ended_at.map_or_else(|| "NULL".to_owned(), |at| at.micros.to_string());
         let (state, expires_at) = (self.state.word(), self.expires_at.micros);
         Ok(format!("({shop},{},'{state}',{expires_at},{ended_at},{})", Text(id), Text(&detail)))
@@ -202,7 +206,7 @@ mod tests {
             r#""claimed":[["hat","west",8,2]]}"#
         );
         let detail: Detail = serde_json::from_str(stored).unwrap();
-        assert_eq!((detail.lines[0].stock_id, detail.lines[0].quantity), (StockId(7), 3));
+        assert_eq!((detail.lines[0].group_id, detail.lines[0].quantity), (GroupId(7), 3));
         assert_eq!(serde_json::to_string(&detail).unwrap(), stored);
     }
 }

@@ -55,8 +55,8 @@ impl Timestamp {
         Self { micros: micros.min(Self::LAST_MICROS) }
     }
 
-    pub(crate) fn after(self, ttl: Ttl) -> Self {
-        Self::from_micros(self.micros + ttl.0.as_micros() as u64)
+    pub(crate) fn after(self, duration: Duration) -> Self {
+        Self::from_micros(self.micros.saturating_add(duration.as_micros().try_into().unwrap_or(u64::MAX)))
     }
 
     pub(crate) fn before(self, duration: Duration) -> Self {

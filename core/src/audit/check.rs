@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::{Audit, Problem};
 use crate::book::Ledger;
 use crate::db::{Session, Text, columns, unreadable};
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, PoolId, StockKey};
 use crate::ops::read::after_key;
 use crate::reservation::Record;
 use crate::{ReservationId, Result, limits};
@@ -11,21 +11,27 @@ use crate::{ReservationId, Result, limits};
 const PAGE: usize = 5_000;
 
 /// A row of `reserved_quantities`: its stock, deadline and quantity.
-pub(super) type LineRow = (StockId, u64, u32);
+pub(super) type LineRow = (GroupId, u64, u32);
 
 pub(super) fn line_rows(record: &Record) -> BTreeSet<LineRow> {
-    record.allotted_lines().iter().map(|line| (line.stock_id, record.expires_at.micros, line.quantity)).collect()
+    record.allotted_lines().iter().map(|line| (line.group_id, record.expires_at.micros, line.quantity)).collect()
 }
 
 /// What the other tables say about one ledger row.
 #[derive(Debug, Default)]
 struct Totals {
-    units: i64,
-    unit_ids: Option<(u64, u64)>,
     held: i64,
     moved: i64,
     claimed: i64,
     deducted: i64,
+}
+
+/// The unit rows of one pool.
+#[derive(Debug)]
+struct Units {
+    count: i64,
+    lowest_id: u64,
+    highest_id: u64,
 }
 
 #[derive(Debug, Default)]
@@ -43,29 +49,34 @@ pub(crate) async fn audit(session: &mut Session<'_>) -> Result<Audit> {
 pub(super) async fn examine(session: &mut Session<'_>) -> Result<Findings> {
     session.begin_snapshot().await?;
     let mut findings = Findings::default();
-    let mut totals = sum_units_and_movements(session).await?;
+    let pools = count_units(session).await?;
+    let mut totals = sum_movements(session).await?;
     check_reservations(session, &mut totals, &mut findings).await?;
-    check_ledger(session, totals, &mut findings.audit).await?;
+    check_ledger(session, pools, totals, &mut findings.audit).await?;
     session.commit().await?;
     Ok(findings)
 }
 
-async fn sum_units_and_movements(session: &mut Session<'_>) -> Result<HashMap<StockId, Totals>> {
-    let (units, movements, shop) = (&session.tables().units, &session.tables().movements, session.shop);
+async fn count_units(session: &mut Session<'_>) -> Result<BTreeMap<PoolId, Units>> {
+    let (table, shop, ids) = (&session.tables().units, session.shop, "inventory_item_id, inventory_group_id");
+    let sql = format!("SELECT {ids}, COUNT(*), MIN(id), MAX(id) FROM {table} WHERE shop_id = {shop} GROUP BY {ids}");
+    let pool = |row| {
+        let (item_id, group_id, count, lowest_id, highest_id) = columns(row)?;
+        Ok((PoolId { item_id, group_id: GroupId(group_id) }, Units { count, lowest_id, highest_id }))
+    };
+    session.query(sql).await?.into_iter().map(pool).collect()
+}
+
+async fn sum_movements(session: &mut Session<'_>) -> Result<HashMap<GroupId, Totals>> {
+    let (movements, shop) = (&session.tables().movements, session.shop);
     let mut totals = HashMap::<_, Totals>::new();
-    let sql =
-        format!("SELECT stock_id, COUNT(*), MIN(id), MAX(id) FROM {units} WHERE shop_id = {shop} GROUP BY stock_id");
-    for row in session.query(sql).await? {
-        let (stock_id, units, lowest, highest) = columns(row)?;
-        totals.insert(StockId(stock_id), Totals { units, unit_ids: Some((lowest, highest)), ..Totals::default() });
-    }
     let sql = format!(
-        "SELECT stock_id, SUM(delta), -SUM(IF(cause = 'claim', delta, 0)) FROM {movements} \
-         WHERE shop_id = {shop} GROUP BY stock_id"
+        "SELECT inventory_group_id, SUM(delta), -SUM(IF(cause = 'claim', delta, 0)) FROM {movements} \
+         WHERE shop_id = {shop} GROUP BY inventory_group_id"
     );
     for row in session.query(sql).await? {
-        let (stock_id, moved, deducted) = columns(row)?;
-        let totals = totals.entry(StockId(stock_id)).or_default();
+        let (group_id, moved, deducted) = columns(row)?;
+        let totals = totals.entry(GroupId(group_id)).or_default();
         (totals.moved, totals.deducted) = (moved, deducted);
     }
     Ok(totals)
@@ -73,16 +84,17 @@ async fn sum_units_and_movements(session: &mut Session<'_>) -> Result<HashMap<St
 
 async fn check_reservations(
     session: &mut Session<'_>,
-    totals: &mut HashMap<StockId, Totals>,
+    totals: &mut HashMap<GroupId, Totals>,
     findings: &mut Findings,
 ) -> Result<()> {
     let (reservations, quantities, shop) = (&session.tables().reservations, &session.tables().quantities, session.shop);
     let mut lines = BTreeMap::<ReservationId, BTreeSet<LineRow>>::new();
-    let sql =
-        format!("SELECT reservation_id, stock_id, expires_at_us, quantity FROM {quantities} WHERE shop_id = {shop}");
+    let sql = format!(
+        "SELECT reservation_id, inventory_group_id, expires_at_us, quantity FROM {quantities} WHERE shop_id = {shop}"
+    );
     for row in session.query(sql).await? {
-        let (id, stock_id, expires_at, quantity) = columns::<(String, _, _, _)>(row)?;
-        lines.entry(id.parse().map_err(unreadable)?).or_default().insert((StockId(stock_id), expires_at, quantity));
+        let (id, group_id, expires_at, quantity) = columns::<(String, _, _, _)>(row)?;
+        lines.entry(id.parse().map_err(unreadable)?).or_default().insert((GroupId(group_id), expires_at, quantity));
     }
 
     let mut after = "TRUE".to_owned();
@@ -97,10 +109,10 @@ async fn check_reservations(
         for (id, record) in page {
             findings.audit.reservations += 1;
             for line in record.allotted_lines() {
-                totals.entry(line.stock_id).or_default().held += i64::from(line.quantity);
+                totals.entry(line.group_id).or_default().held += i64::from(line.quantity);
             }
             for line in record.claimed_lines() {
-                totals.entry(line.stock_id).or_default().claimed += i64::from(line.quantity);
+                totals.entry(line.group_id).or_default().claimed += i64::from(line.quantity);
             }
             let found = lines.remove(&id).unwrap_or_default();
             if found != line_rows(&record) {
@@ -115,7 +127,8 @@ async fn check_reservations(
 
 async fn check_ledger(
     session: &mut Session<'_>,
-    mut totals: HashMap<StockId, Totals>,
+    mut pools: BTreeMap<PoolId, Units>,
+    mut totals: HashMap<GroupId, Totals>,
     audit: &mut Audit,
 ) -> Result<()> {
     let (table, shop, columns) = (&session.tables().ledger, session.shop, Ledger::COLUMNS);
@@ -130,27 +143,36 @@ async fn check_ledger(
         after = after_key(&last.item, &last.location);
         for (key, ledger) in page {
             audit.stock_rows += 1;
-            compare(&key, &ledger, &totals.remove(&ledger.stock_id).unwrap_or_default(), &mut audit.problems);
+            let totals = totals.remove(&ledger.pool.group_id).unwrap_or_default();
+            compare(&key, &ledger, pools.remove(&ledger.pool), &totals, &mut audit.problems);
         }
     }
-    let in_use = totals.into_iter().filter(|(_, totals)| totals.units + totals.held + totals.claimed > 0);
-    let missing: BTreeSet<_> = in_use.map(|(stock_id, _)| stock_id.0).collect();
-    audit.problems.extend(missing.into_iter().map(|stock_id| Problem::MissingLedgerRow { stock_id }));
+    audit.problems.extend(pools.into_iter().map(|(pool, units)| Problem::StrayUnits {
+        inventory_item_id: pool.item_id,
+        inventory_group_id: pool.group_id.0,
+        units: units.count,
+    }));
+    let in_use = totals.into_iter().filter(|(_, totals)| totals.held + totals.claimed > 0);
+    let missing: BTreeSet<_> = in_use.map(|(group_id, _)| group_id.0).collect();
+    audit
+        .problems
+        .extend(missing.into_iter().map(|inventory_group_id| Problem::MissingLedgerRow { inventory_group_id }));
     Ok(())
 }
 
-fn compare(key: &StockKey, ledger: &Ledger, totals: &Totals, problems: &mut Vec<Problem>) {
+fn compare(key: &StockKey, ledger: &Ledger, pool: Option<Units>, totals: &Totals, problems: &mut Vec<Problem>) {
     let Ledger { on_hand, allotted, first_unit_id, next_unit_id, .. } = *ledger;
-    let Totals { units, unit_ids, held, moved, claimed, deducted } = *totals;
+    let Totals { held, moved, claimed, deducted } = *totals;
+    let units = pool.as_ref().map_or(0, |pool| pool.count);
     let (item, location) = (|| key.item.clone(), || key.location.clone());
     if allotted != units + held {
         problems.push(Problem::Allotment { item: item(), location: location(), allotted, units, held });
     }
-    if let Some((lowest, highest)) = unit_ids
+    if let Some(Units { lowest_id, highest_id, .. }) = pool
         && (units + held > on_hand
             || units > limits::POOL_UNITS as i64
-            || lowest < first_unit_id
-            || highest >= next_unit_id)
+            || lowest_id < first_unit_id
+            || highest_id >= next_unit_id)
     {
         problems.push(Problem::Pool { item: item(), location: location(), units });
     }

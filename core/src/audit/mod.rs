@@ -47,8 +47,10 @@ pub enum Problem {
     Claims { item: Item, location: Location, claimed: i64, deducted: i64 },
     /// A reservation's rows in `reserved_quantities` are not its held lines.
     Lines { reservation: ReservationId },
-    /// Unit rows or reservations refer to a `stock_id` that the ledger lacks. Only unit rows can be repaired.
-    MissingLedgerRow { stock_id: u64 },
+    /// Some `units` rows have ids that are no ledger row's.
+    StrayUnits { inventory_item_id: u32, inventory_group_id: u64, units: i64 },
+    /// Reservations refer to an `inventory_group_id` that the ledger lacks. It cannot be repaired.
+    MissingLedgerRow { inventory_group_id: u64 },
 }
 
 impl fmt::Display for Problem {
@@ -67,7 +69,12 @@ impl fmt::Display for Problem {
                 write!(f, "{item:?} in {location:?}: {claimed} claimed, but {deducted} deducted")
             }
             Self::Lines { reservation } => write!(f, "reservation {reservation:?}: its reserved quantities are wrong"),
-            Self::MissingLedgerRow { stock_id } => write!(f, "stock id {stock_id} is in use but has no ledger row"),
+            Self::StrayUnits { inventory_item_id, inventory_group_id, units } => {
+                write!(f, "item id {inventory_item_id}, group {inventory_group_id}: {units} unit rows of no ledger row")
+            }
+            Self::MissingLedgerRow { inventory_group_id } => {
+                write!(f, "group {inventory_group_id} is in use but has no ledger row")
+            }
         }
     }
 }

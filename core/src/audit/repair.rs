@@ -6,7 +6,7 @@ use super::check::{LineRow, audit, examine, line_rows};
 use super::{Audit, Problem};
 use crate::book::{Book, Patience};
 use crate::db::{Script, Session, Text, columns, unreadable};
-use crate::names::StockKey;
+use crate::names::{GroupId, PoolId, StockKey};
 use crate::{Cause, ReservationId, Result};
 
 pub(crate) async fn repair(session: &mut Session<'_>) -> Result<Audit> {
@@ -24,11 +24,12 @@ pub(crate) async fn repair(session: &mut Session<'_>) -> Result<Audit> {
             Problem::Allotment { item, location, .. }
             | Problem::Pool { item, location, .. }
             | Problem::History { item, location, .. } => drop(keys.insert(StockKey::new(item, location))),
-            Problem::MissingLedgerRow { stock_id } => {
+            Problem::StrayUnits { inventory_item_id, inventory_group_id, .. } => {
+                let pool = PoolId { item_id: *inventory_item_id, group_id: GroupId(*inventory_group_id) };
                 let (units, shop) = (&session.tables().units, session.shop);
-                session.query(format!("DELETE FROM {units} WHERE shop_id = {shop} AND stock_id = {stock_id}")).await?;
+                session.query(format!("DELETE FROM {units} WHERE shop_id = {shop} AND {pool}")).await?;
             }
-            Problem::Claims { .. } | Problem::Lines { .. } => {}
+            Problem::Claims { .. } | Problem::Lines { .. } | Problem::MissingLedgerRow { .. } => {}
         }
     }
     for key in keys {
@@ -48,11 +49,11 @@ async fn rebuild_lines(session: &mut Session<'_>, id: &ReservationId, found: &BT
     book.lock_reservations(session, vec![id]).await?;
     let right = book.record(id).map(line_rows).unwrap_or_default();
 
-    let key = "shop_id, stock_id, expires_at_us, reservation_id";
-    let old = found.union(&right).map(|(stock_id, expires_at, _)| format!("({shop},{stock_id},{expires_at},{text})"));
+    let key = "shop_id, inventory_group_id, expires_at_us, reservation_id";
+    let old = found.union(&right).map(|(group_id, expires_at, _)| format!("({shop},{group_id},{expires_at},{text})"));
     let new =
-        right.iter().map(|(stock_id, expires_at, units)| format!("({shop},{stock_id},{expires_at},{text},{units})"));
-    let mut script = Script::delete(session, table, key, old).if_present();
+        right.iter().map(|(group_id, expires_at, units)| format!("({shop},{group_id},{expires_at},{text},{units})"));
+    let mut script = Script::delete_if(session, table, key, old, "TRUE");
     script.append(Script::insert(table, &format!("{key}, quantity"), new, ""));
     session.write(script).await?;
     session.commit().await
@@ -66,7 +67,7 @@ async fn rebuild_stock(session: &mut Session<'_>, key: StockKey) -> Result<()> {
     book.lock_units(session, &[(key.clone(), i64::MAX)]).await?;
 
     // With the ledger row and every unit row locked, nothing in flight can change these sums.
-    let stock = format!("shop_id = {shop} AND stock_id = {}", book.shelf(&key)?.stock_id);
+    let stock = format!("shop_id = {shop} AND inventory_group_id = {}", book.shelf(&key)?.pool.group_id);
     let sql = format!(
         "SELECT (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} WHERE {stock}), \
          COALESCE(SUM(delta), 0), COALESCE(MAX(number), 0) FROM {movements} WHERE {stock}"

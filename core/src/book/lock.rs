@@ -4,6 +4,8 @@
 //! 2. `inventory_ledger`, by item and location.
 //! 3. `reservation_units`, only of ledger rows that it holds.
 //!
+//! The one other wait is the shortcut's, for the next unit rows of a single pool and then for nothing more.
+//!
 //! Anything else is taken with `SKIP LOCKED`. After picking unit rows that way a transaction waits for nothing, so no
 //! cycle of waits can form.
 
@@ -14,7 +16,7 @@ use mysql_async::Row;
 
 use super::{Book, Entry, Ledger, Shelf};
 use crate::db::{Script, Session, Text, columns, unreadable};
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, StockKey};
 use crate::reservation::Record;
 use crate::{Error, Item, ReservationId, Result};
 
@@ -127,7 +129,7 @@ impl Book {
                 return Err(Error::Busy);
             }
         }
-        let entry = |stored: Record| Entry { wanted: Some(stored.clone()), stored, is_new: true };
+        let entry = |stored: Record| Entry { wanted: Some(stored.clone()), stored, is_new: true, has_lines: false };
         self.entries.extend(records.into_iter().map(|(id, record)| (id, entry(record))));
         Ok(())
     }
@@ -197,11 +199,10 @@ impl Book {
         let (table, shop, wait) = (&session.tables().units, session.shop, self.wait_unless(|_| false));
         let (select, for_update) = (wait.select(), wait.for_update());
         for (key, count) in wanted {
-            let stock_id = self.shelf(key)?.stock_id;
+            let pool = self.shelf(key)?.pool;
             // With a lower bound on `id`, MariaDB would also wait for the first row of the next item.
             let sql = format!(
-                "{select} id FROM {table} WHERE shop_id = {shop} AND stock_id = {stock_id} \
-                 ORDER BY id LIMIT {count} {for_update}"
+                "{select} id FROM {table} WHERE shop_id = {shop} AND {pool} ORDER BY id LIMIT {count} {for_update}"
             );
             match unless_too_long(session.query(sql).await, wait)? {
                 Some(rows) => self.shelf(key)?.units = rows.into_iter().map(columns).collect::<Result<_>>()?,
@@ -218,21 +219,21 @@ impl Book {
         wanted: &[(&StockKey, Ledger, i64)],
     ) -> Result<()> {
         let (table, shop) = (&session.tables().units, session.shop);
-        let picks = wanted.iter().map(|(_, Ledger { stock_id, first_unit_id, .. }, count)| {
+        let picks = wanted.iter().map(|(_, Ledger { pool, first_unit_id, .. }, count)| {
             format!(
-                "SELECT stock_id, id FROM {table} WHERE shop_id = {shop} AND stock_id = {stock_id} \
+                "SELECT inventory_group_id, id FROM {table} WHERE shop_id = {shop} AND {pool} \
                  AND id >= {first_unit_id} ORDER BY id LIMIT {count} FOR UPDATE SKIP LOCKED"
             )
         });
         let script = Script::union(picks);
-        let mut picked = BTreeMap::<StockId, Vec<u64>>::new();
+        let mut picked = BTreeMap::<GroupId, Vec<u64>>::new();
         for row in session.query(script).await? {
-            let (stock_id, id) = columns(row)?;
-            picked.entry(StockId(stock_id)).or_default().push(id);
+            let (group_id, id) = columns(row)?;
+            picked.entry(GroupId(group_id)).or_default().push(id);
         }
-        for (key, Ledger { stock_id, .. }, _) in wanted {
-            let shelf = self.shelves.entry((*key).clone()).or_insert_with(|| Shelf::new(*stock_id));
-            shelf.units = picked.remove(stock_id).unwrap_or_default();
+        for (key, Ledger { pool, .. }, _) in wanted {
+            let shelf = self.shelves.entry((*key).clone()).or_insert_with(|| Shelf::new(*pool));
+            shelf.units = picked.remove(&pool.group_id).unwrap_or_default();
         }
         Ok(())
     }
@@ -266,7 +267,12 @@ impl Book {
             if stored.detail.lines.is_empty() {
                 return Err(unreadable("a reservation has no lines"));
             }
-            self.entries.entry(id).or_insert_with(|| Entry { wanted: Some(stored.clone()), stored, is_new: false });
+            self.entries.entry(id).or_insert_with(|| Entry {
+                wanted: Some(stored.clone()),
+                stored,
+                is_new: false,
+                has_lines: true,
+            });
         }
         Ok(())
     }
@@ -274,7 +280,7 @@ impl Book {
     fn enter_ledger(&mut self, rows: Vec<Row>) -> Result<()> {
         for row in rows {
             let (key, ledger) = Ledger::from_row(row)?;
-            let shelf = self.shelves.entry(key).or_insert_with(|| Shelf::new(ledger.stock_id));
+            let shelf = self.shelves.entry(key).or_insert_with(|| Shelf::new(ledger.pool));
             if shelf.stored.is_none() {
                 (shelf.stored, shelf.ledger) = (Some(ledger), Some(ledger));
             }

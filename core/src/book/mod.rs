@@ -9,7 +9,7 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use lock::{Blocker, Patience, wait_until_free};
-pub(crate) use shelf::{Ledger, Shelf, count_pools};
+pub(crate) use shelf::{Ledger, Shelf, UNIT_KEY, count_pools};
 
 use crate::names::StockKey;
 use crate::reservation::{Placed, Record};
@@ -30,8 +30,10 @@ pub(crate) struct Book {
 struct Entry {
     /// The row in the table.
     stored: Record,
-    /// This transaction inserted it, as its lock on the id, and has not inserted its lines.
+    /// This transaction inserted it, as its lock on the id.
     is_new: bool,
+    /// Its lines are in `reserved_quantities`.
+    has_lines: bool,
     /// What the row is to become. `None` deletes it.
     wanted: Option<Record>,
 }

@@ -4,16 +4,18 @@ use std::ops::Range;
 use mysql_async::Row;
 
 use crate::db::{Script, Session, columns, unreadable};
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, PoolId, StockKey};
 use crate::{Cause, Error, Result, limits};
 
 /// The least that a refill leaves in a pool, stock permitting.
 const SMALLEST_POOL: u64 = 4;
 
+pub(crate) const UNIT_KEY: &str = "shop_id, inventory_item_id, inventory_group_id, id";
+
 /// A row of `inventory_ledger`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Ledger {
-    pub(crate) stock_id: StockId,
+    pub(crate) pool: PoolId,
     pub(crate) on_hand: i64,
     /// Unit rows plus reserved quantities. While it exceeds `on_hand` there are no unit rows.
     pub(crate) allotted: i64,
@@ -25,13 +27,14 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) const COLUMNS: &str =
-        "item, location, stock_id, on_hand, allotted, first_unit_id, next_unit_id, movement_count";
+        "item, location, inventory_group_id, on_hand, allotted, first_unit_id, next_unit_id, movement_count";
 
     pub(crate) fn from_row(row: Row) -> Result<(StockKey, Self)> {
-        let (item, location, stock_id, on_hand, allotted, first_unit_id, next_unit_id, movement_count) =
+        let (item, location, group_id, on_hand, allotted, first_unit_id, next_unit_id, movement_count) =
             columns::<(String, String, _, _, _, _, _, _)>(row)?;
         let key = StockKey { item: item.parse().map_err(unreadable)?, location: location.parse().map_err(unreadable)? };
-        Ok((key, Self { stock_id: StockId(stock_id), on_hand, allotted, first_unit_id, next_unit_id, movement_count }))
+        let pool = PoolId::new(&key.item, GroupId(group_id));
+        Ok((key, Self { pool, on_hand, allotted, first_unit_id, next_unit_id, movement_count }))
     }
 
     /// Free units that have no unit row. Negative when more is held than is on hand.
@@ -62,52 +65,43 @@ pub(crate) struct Pool {
 }
 
 /// Counts without locks. Under the ledger's lock nobody adds units, so the counts can only fall.
-pub(crate) async fn count_pools(session: &mut Session<'_>, ledgers: &[Ledger]) -> Result<HashMap<StockId, Pool>> {
+pub(crate) async fn count_pools(session: &mut Session<'_>, ledgers: &[Ledger]) -> Result<HashMap<GroupId, Pool>> {
     let (units, shop) = (&session.tables().units, session.shop);
     let mut script = Script::default();
     for chunk in ledgers.chunks(100) {
         let ranges = chunk
             .iter()
             .filter(|ledger| ledger.may_have_units())
-            .map(|ledger| format!("(stock_id = {} AND id >= {})", ledger.stock_id, ledger.first_unit_id));
+            .map(|ledger| format!("({} AND id >= {})", ledger.pool, ledger.first_unit_id));
         let ranges = ranges.collect::<Vec<_>>().join(" OR ");
         if !ranges.is_empty() {
             script.append(format!(
-                "SELECT stock_id, COUNT(*), MIN(id) FROM {units} WHERE shop_id = {shop} AND ({ranges}) \
-                 GROUP BY stock_id"
+                "SELECT inventory_group_id, COUNT(*), MIN(id) FROM {units} WHERE shop_id = {shop} AND ({ranges}) \
+                 GROUP BY inventory_item_id, inventory_group_id"
             ));
         }
     }
-    let pool = |row| columns(row).map(|(stock_id, units, lowest_id)| (StockId(stock_id), Pool { units, lowest_id }));
+    let pool = |row| columns(row).map(|(group_id, units, lowest_id)| (GroupId(group_id), Pool { units, lowest_id }));
     session.query(script).await?.into_iter().map(pool).collect()
-}
-
-#[derive(Debug)]
-pub(super) struct NewMovement {
-    pub(super) number: u64,
-    pub(super) cause: Cause,
-    pub(super) reference: String,
-    pub(super) delta: i64,
-    pub(super) on_hand: i64,
 }
 
 /// What a transaction has locked of one item in one location: unit rows, the ledger row, or both.
 #[derive(Debug)]
 pub(crate) struct Shelf {
-    pub(crate) stock_id: StockId,
+    pub(crate) pool: PoolId,
     pub(crate) stored: Option<Ledger>,
     pub(crate) ledger: Option<Ledger>,
     /// Locked unit rows, by id. The first `spent` of them are to be deleted.
     pub(super) units: Vec<u64>,
     pub(super) spent: usize,
     pub(super) new_units: Range<u64>,
-    pub(super) movements: Vec<NewMovement>,
+    /// The one cause that a transaction has, with each change's reference and delta.
+    pub(super) moved: Option<(Cause, Vec<(String, i64)>)>,
 }
 
 impl Shelf {
-    pub(super) fn new(stock_id: StockId) -> Self {
-        let (units, movements) = (Vec::new(), Vec::new());
-        Self { stock_id, stored: None, ledger: None, units, spent: 0, new_units: 0..0, movements }
+    pub(super) fn new(pool: PoolId) -> Self {
+        Self { pool, stored: None, ledger: None, units: Vec::new(), spent: 0, new_units: 0..0, moved: None }
     }
 
     fn units_in_hand(&self) -> i64 {
@@ -150,10 +144,8 @@ impl Shelf {
     }
 
     pub(crate) fn record_movement(&mut self, delta: i64, cause: Cause, reference: &str) -> Result<()> {
-        let ledger = self.locked_ledger()?;
-        ledger.movement_count += 1;
-        let (number, on_hand) = (ledger.movement_count, ledger.on_hand);
-        self.movements.push(NewMovement { number, cause, reference: reference.to_owned(), delta, on_hand });
+        self.locked_ledger()?.movement_count += 1;
+        self.moved.get_or_insert((cause, Vec::new())).1.push((reference.to_owned(), delta));
         Ok(())
     }
 
@@ -169,6 +161,13 @@ impl Shelf {
             ledger.next_unit_id += added;
             ledger.allotted += added as i64;
         }
+    }
+
+    /// The unit rows that this transaction leaves, if nobody else takes any.
+    pub(crate) fn likely_units(&self, surveyed: &Ledger) -> Option<Range<u64>> {
+        let after_spent = self.spent.checked_sub(1).map(|last| self.units[last] + 1);
+        let first = after_spent.or_else(|| self.new_units.clone().next())?;
+        Some(first..self.ledger.unwrap_or(*surveyed).next_unit_id)
     }
 
     /// Drops every unit row in hand, which must be all that there are, and counts only `held` as allotted.
@@ -196,10 +195,11 @@ mod tests {
             (spare, pool, mut held) in (0i64..3000, 0u64..=1000, 0i64..50),
             steps in prop::collection::vec((0u8..3, 1u32..700), 0..12),
         ) {
-            let (allotted, stock_id) = (pool as i64 + held, StockId(1));
+            let (allotted, id) = (pool as i64 + held, PoolId { item_id: 1, group_id: GroupId(1) });
             let on_hand = allotted + spare;
-            let ledger = Ledger { stock_id, on_hand, allotted, first_unit_id: 0, next_unit_id: pool, movement_count: 1 };
-            let mut shelf = Shelf { ledger: Some(ledger), units: (0..pool).collect(), ..Shelf::new(stock_id) };
+            let ledger =
+                Ledger { pool: id, on_hand, allotted, first_unit_id: 0, next_unit_id: pool, movement_count: 1 };
+            let mut shelf = Shelf { ledger: Some(ledger), units: (0..pool).collect(), ..Shelf::new(id) };
             for (kind, quantity) in steps {
                 let units = i64::from(quantity);
                 match kind {

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Book, Entry, Ledger};
+use super::{Book, Entry, Ledger, UNIT_KEY};
 use crate::db::{Script, Session, Text};
-use crate::names::StockId;
+use crate::names::{GroupId, PoolId};
 use crate::reservation::Record;
 use crate::{ReservationId, Result, State};
+
+/// For fewer reservations, the extra round trip costs more than the shorter lock saves.
+const FEWEST_TO_WRITE_AHEAD: usize = 4;
 
 impl Book {
     /// Writes the difference, and commits unless the transaction is the caller's.
     pub(crate) async fn commit(self, session: &mut Session<'_>) -> Result<()> {
-        let writes = self.writes(session)?;
-        session.write(writes).await?;
-        session.commit().await?;
+        session.write_and_commit(self.writes(session)?).await?;
 
         let has_expired = |entry: &&Entry| {
             entry.stored.state == State::Held && entry.wanted.as_ref().is_some_and(|new| new.state == State::Expired)
@@ -28,6 +29,34 @@ impl Book {
         self.shelves.values().filter(|shelf| !shelf.new_units.is_empty()).count() as u64
     }
 
+    /// Writes new reservations' lines, and `to_claim` as claimed, before the ledger is locked. Everyone who wants the
+    /// same item waits for that lock, so it should cover little more than the commit.
+    ///
+    /// The book still shows the records as they were. Whatever is decided otherwise is written back at the end.
+    pub(crate) async fn write_ahead(&mut self, session: &mut Session<'_>, to_claim: &[&ReservationId]) -> Result<()> {
+        if self.entries.len() < FEWEST_TO_WRITE_AHEAD {
+            return Ok(());
+        }
+        self.set_states(to_claim, State::Claimed);
+        let mut script = self.write_reservations(session)?;
+        script.append(self.write_lines(session));
+        session.write(script).await?;
+        for entry in self.entries.values_mut() {
+            entry.stored.state = entry.wanted.as_ref().map_or(entry.stored.state, |wanted| wanted.state);
+            entry.has_lines = true;
+        }
+        self.set_states(to_claim, State::Held);
+        Ok(())
+    }
+
+    fn set_states(&mut self, ids: &[&ReservationId], state: State) {
+        for id in ids {
+            if let Some(record) = self.entries.get_mut(id).and_then(|entry| entry.wanted.as_mut()) {
+                record.state = state;
+            }
+        }
+    }
+
     pub(crate) fn writes(&self, session: &Session<'_>) -> Result<Script> {
         let mut script = self.write_units(session);
         script.append(self.write_ledger(session));
@@ -38,27 +67,23 @@ impl Book {
 
     fn write_units(&self, session: &Session<'_>) -> Script {
         let (table, shop) = (&session.tables().units, session.shop);
-        let spent = self
-            .shelves
-            .values()
-            .flat_map(|shelf| shelf.units[..shelf.spent].iter().map(|id| format!("({shop},{},{id})", shelf.stock_id)));
-        let new = self
-            .shelves
-            .values()
-            .flat_map(|shelf| shelf.new_units.clone().map(move |id| format!("({shop},{},{id})", shelf.stock_id)));
-        let mut script = Script::delete(session, table, "shop_id, stock_id, id", spent);
-        script.append(Script::insert(table, "shop_id, stock_id, id", new, ""));
+        let key = |PoolId { item_id, group_id }, id| format!("({shop},{item_id},{group_id},{id})");
+        let shelves = || self.shelves.values();
+        let spent = shelves().flat_map(|shelf| shelf.units[..shelf.spent].iter().map(|id| key(shelf.pool, *id)));
+        let new = shelves().flat_map(|shelf| shelf.new_units.clone().map(|id| key(shelf.pool, id)));
+        let mut script = Script::delete(session, table, UNIT_KEY, spent);
+        script.append(Script::insert(table, UNIT_KEY, new, ""));
         script
     }
 
     fn write_ledger(&self, session: &Session<'_>) -> Script {
         let (tables, shop, now) = (session.tables(), session.shop, self.now.micros);
         let changed = self.shelves.iter().filter_map(|(key, shelf)| {
-            let Ledger { stock_id, on_hand, allotted, first_unit_id, next_unit_id, movement_count } =
+            let Ledger { pool, on_hand, allotted, first_unit_id, next_unit_id, movement_count } =
                 shelf.ledger.filter(|_| shelf.ledger != shelf.stored)?;
-            let (item, location) = (Text(&key.item), Text(&key.location));
+            let (item, location, group_id) = (Text(&key.item), Text(&key.location), pool.group_id);
             Some(format!(
-                "({shop},{item},{location},{stock_id},{on_hand},{allotted},{first_unit_id},{next_unit_id},\
+                "({shop},{item},{location},{group_id},{on_hand},{allotted},{first_unit_id},{next_unit_id},\
                  {movement_count})"
             ))
         });
@@ -71,13 +96,14 @@ impl Book {
              first_unit_id = VALUES(first_unit_id), next_unit_id = VALUES(next_unit_id), \
              movement_count = VALUES(movement_count)",
         );
-        let movements = self.shelves.values().flat_map(|shelf| {
-            shelf.movements.iter().map(move |new| {
-                let (stock_id, cause, reference) = (shelf.stock_id, new.cause.word(), Text(&new.reference));
-                format!("({shop},{stock_id},{},{now},'{cause}',{reference},{},{})", new.number, new.delta, new.on_hand)
-            })
+        let movements = self.shelves.values().filter_map(|shelf| {
+            let (Ledger { pool, movement_count, on_hand, .. }, (cause, parts)) =
+                shelf.ledger.zip(shelf.moved.as_ref())?;
+            let (cause, delta) = (cause.word(), parts.iter().map(|(_, delta)| delta).sum::<i64>());
+            let (group_id, parts) = (pool.group_id, serde_json::json!(parts).to_string());
+            Some(format!("({shop},{group_id},{movement_count},{now},'{cause}',{delta},{on_hand},{})", Text(&parts)))
         });
-        let columns = "shop_id, stock_id, number, at_us, cause, reference, delta, on_hand";
+        let columns = "shop_id, inventory_group_id, number, at_us, cause, delta, on_hand, parts";
         script.append(Script::insert(&tables.movements, columns, movements, ""));
         script
     }
@@ -128,23 +154,23 @@ impl Book {
     fn write_lines(&self, session: &Session<'_>) -> Script {
         let (table, shop) = (&session.tables().quantities, session.shop);
         let (mut old, mut new) = (Vec::new(), Vec::new());
-        for (id, Entry { stored, is_new, wanted }) in &self.entries {
-            let stored = Some(stored).filter(|_| !is_new);
+        for (id, Entry { stored, has_lines, wanted, .. }) in &self.entries {
+            let stored = Some(stored).filter(|_| *has_lines);
             if stored != wanted.as_ref() {
                 old.extend(lines(id, stored));
                 new.extend(lines(id, wanted.as_ref()));
             }
         }
-        // In key order, as a late claim in a caller's transaction locks them.
+        // In key order, so that neighbours share the pages that they touch.
         old.sort_unstable();
         new.sort_unstable();
         let old = old
             .into_iter()
-            .map(|(stock_id, expires_at, id, _)| format!("({shop},{stock_id},{expires_at},{})", Text(id)));
-        let new = new.into_iter().map(|(stock_id, expires_at, id, quantity)| {
-            format!("({shop},{stock_id},{expires_at},{},{quantity})", Text(id))
+            .map(|(group_id, expires_at, id, _)| format!("({shop},{group_id},{expires_at},{})", Text(id)));
+        let new = new.into_iter().map(|(group_id, expires_at, id, quantity)| {
+            format!("({shop},{group_id},{expires_at},{},{quantity})", Text(id))
         });
-        let key = "shop_id, stock_id, expires_at_us, reservation_id";
+        let key = "shop_id, inventory_group_id, expires_at_us, reservation_id";
         let mut script = Script::delete(session, table, key, old);
         script.append(Script::insert(table, &format!("{key}, quantity"), new, ""));
         script
@@ -154,8 +180,8 @@ impl Book {
 fn lines<'a>(
     id: &'a ReservationId,
     record: Option<&Record>,
-) -> impl Iterator<Item = (StockId, u64, &'a ReservationId, u32)> {
+) -> impl Iterator<Item = (GroupId, u64, &'a ReservationId, u32)> {
     record.into_iter().flat_map(move |record| {
-        record.allotted_lines().iter().map(move |line| (line.stock_id, record.expires_at.micros, id, line.quantity))
+        record.allotted_lines().iter().map(move |line| (line.group_id, record.expires_at.micros, id, line.quantity))
     })
 }

@@ -11,6 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::{Session, Tag, server};
+use crate::ops::shortcut::Memory;
 use crate::schema::{self, Tables};
 use crate::stats::Recorder;
 use crate::{Config, Error, Result, ShopId};
@@ -37,6 +38,7 @@ pub(crate) struct Database {
     pub(crate) config: Config,
     pub(crate) tables: Tables,
     pub(crate) stats: Recorder,
+    pub(crate) memory: Mutex<Memory>,
     /// As of the latest connection.
     pub(super) flavor: Mutex<server::Flavor>,
     idle: Mutex<Vec<(Connection, Instant)>>,
@@ -71,6 +73,7 @@ impl Database {
         Ok(Arc::new(Self {
             tables: Tables::new(&config),
             stats: Recorder::default(),
+            memory: Mutex::default(),
             flavor: Mutex::default(),
             idle: Mutex::default(),
             fast: Semaphore::new(config.connections.get()),

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use mysql_async::{Row, Transaction};
+use parking_lot::MutexGuard;
 use tokio::time::timeout;
 
 use super::pool::{Connection, Lease};
@@ -8,6 +9,7 @@ use super::server::Flavor;
 use super::sql::Statement;
 use super::wire::{Reply, Wire};
 use super::{Database, NOW, Script, Tag, columns, unreadable};
+use crate::ops::shortcut::Memory;
 use crate::schema::Tables;
 use crate::stats::Recorder;
 use crate::{Error, Result, ShopId, Timestamp};
@@ -67,6 +69,10 @@ impl<'a> Session<'a> {
         *self.database.flavor.lock()
     }
 
+    pub(crate) fn memory(&self) -> MutexGuard<'a, Memory> {
+        self.database.memory.lock()
+    }
+
     pub(crate) fn stats(&self) -> &'a Recorder {
         &self.database.stats
     }
@@ -104,10 +110,15 @@ impl<'a> Session<'a> {
         self.end("ROLLBACK").await
     }
 
-    async fn end(&mut self, verb: &str) -> Result<()> {
-        if !self.is_callers() && std::mem::replace(&mut self.phase, Phase::Autocommit) == Phase::Open {
-            self.send(verb).await?;
+    /// `sql` ends with the statement that ends the transaction.
+    async fn end(&mut self, sql: &str) -> Result<()> {
+        if self.is_callers() {
+            return Ok(());
         }
+        if self.phase == Phase::Open {
+            self.exchange(sql).await?;
+        }
+        self.phase = Phase::Autocommit;
         Ok(())
     }
 
@@ -170,7 +181,33 @@ impl<'a> Session<'a> {
         Err(error)
     }
 
+    /// In one round trip, unless the writes have counts to check first.
+    pub(crate) async fn write_and_commit(&mut self, mut writes: Script) -> Result<()> {
+        let Script(statements) = &mut writes;
+        let bytes: usize = statements.iter().map(|statement| statement.sql.len()).sum();
+        let has_checks = statements.iter().any(|statement| statement.must_affect.is_some());
+        if self.is_callers() || statements.is_empty() || has_checks || bytes > BYTES_PER_PACKET {
+            self.write(writes).await?;
+            return self.commit().await;
+        }
+        let start = (std::mem::replace(&mut self.phase, Phase::Open) != Phase::Open).then_some("START TRANSACTION");
+        let sql: Vec<_> = start
+            .into_iter()
+            .chain(statements.iter().map(|statement| statement.sql.as_str()))
+            .chain(["COMMIT"])
+            .collect();
+        self.end(&sql.join("; ")).await
+    }
+
     async fn send(&mut self, sql: &str) -> Result<Vec<Reply>> {
+        let replies = self.exchange(sql).await?;
+        if self.phase == Phase::Open && self.in_transaction() == Some(false) {
+            return Err(Error::TransactionRolledBack);
+        }
+        Ok(replies)
+    }
+
+    async fn exchange(&mut self, sql: &str) -> Result<Vec<Reply>> {
         let result = match &mut self.link {
             Link::Callers(wire) => wire.send(sql).await.map_err(Error::from_driver),
             Link::Own { connection: Some(Connection { conn, .. }), tag, limit, is_sound: is_sound @ true, .. } => {
@@ -187,13 +224,7 @@ impl<'a> Session<'a> {
             }
             Link::Own { .. } => return Err(Error::Unavailable("the connection was lost".into())),
         };
-        match result {
-            Ok(_) if self.phase == Phase::Open && self.in_transaction() == Some(false) => {
-                Err(Error::TransactionRolledBack)
-            }
-            Ok(replies) => Ok(replies),
-            Err(error) => Err(self.failed(error)),
-        }
+        result.map_err(|error| self.failed(error))
     }
 
     fn failed(&mut self, error: Error) -> Error {

@@ -76,36 +76,26 @@ impl Script {
     }
 
     /// Deletes one row for each value of the primary key `key`, and fails if one is missing.
-    ///
-    /// On a small table the optimizer would sooner scan, and a scan waits for other transactions' rows. A hint holds
-    /// MySQL to the keys. MariaDB has no such hint, and is held to them by a join.
     pub(crate) fn delete(
         session: &Session<'_>,
         table: &Table,
         key: &str,
         keys: impl IntoIterator<Item: Display>,
     ) -> Self {
-        let (head, tail) = match session.flavor() {
-            Flavor::Mysql => {
-                (format!("DELETE /*+ INDEX(`{}` PRIMARY) */ FROM {table} WHERE ({key}) IN (", table.bare), ")".into())
-            }
-            Flavor::Mariadb => {
-                // A caller's safe-update mode would take the list of keys for a scanned table.
-                let prefix = if session.is_callers() { "SET STATEMENT sql_safe_updates = 0 FOR " } else { "" };
-                let names = key.replace(", ", ", NULL AS ");
-                (
-                    format!("{prefix}DELETE {table} FROM (SELECT NULL AS {names} UNION ALL VALUES "),
-                    format!(") AS doomed STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) USING ({key})"),
-                )
-            }
-        };
+        let (head, tail) = around_doomed_keys(session, table, key, "TRUE");
         Self::listing(&head, keys, ",", &tail, KEYS_PER_STATEMENT, true)
     }
 
-    /// Lets deletes find their rows gone.
-    pub(crate) fn if_present(mut self) -> Self {
-        self.0.iter_mut().for_each(|statement| statement.must_affect = None);
-        self
+    /// Deletes those of the rows that exist and meet `condition`.
+    pub(crate) fn delete_if(
+        session: &Session<'_>,
+        table: &Table,
+        key: &str,
+        keys: impl IntoIterator<Item: Display>,
+        condition: &str,
+    ) -> Self {
+        let (head, tail) = around_doomed_keys(session, table, key, condition);
+        Self::listing(&head, keys, ",", &tail, KEYS_PER_STATEMENT, false)
     }
 
     fn listing(
@@ -133,6 +123,26 @@ impl Script {
             statements.push(Statement { sql, must_affect: one_row_each.then_some(count as u64) });
         }
         Self(statements)
+    }
+}
+
+/// On a small table the optimizer would sooner scan, and a scan waits for other transactions' rows. A hint holds MySQL
+/// to the keys. MariaDB has no such hint, and is held to them by a join.
+fn around_doomed_keys(session: &Session<'_>, table: &Table, key: &str, condition: &str) -> (String, String) {
+    match session.flavor() {
+        Flavor::Mysql => (
+            format!("DELETE /*+ INDEX(`{}` PRIMARY) */ FROM {table} WHERE ({key}) IN (", table.bare),
+            format!(") AND {condition}"),
+        ),
+        Flavor::Mariadb => {
+            // A caller's safe-update mode would take the list of keys for a scanned table.
+            let prefix = if session.is_callers() { "SET STATEMENT sql_safe_updates = 0 FOR " } else { "" };
+            let names = key.replace(", ", ", NULL AS ");
+            (
+                format!("{prefix}DELETE {table} FROM (SELECT NULL AS {names} UNION ALL VALUES "),
+                format!(") AS doomed STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) USING ({key}) WHERE {condition}"),
+            )
+        }
     }
 }
 

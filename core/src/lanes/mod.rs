@@ -80,14 +80,30 @@ impl<R: Batched> Lanes<R> {
 
     pub(crate) async fn submit(self: &Arc<Self>, shop: ShopId, request: R) -> Result<R::Outcome> {
         let room = Arc::clone(&self.room).try_acquire_owned().map_err(|_| Error::Overloaded)?;
-        let (reply, answer) = oneshot::channel();
-        let ticket = Ticket { reply, rounds: 0, retries: Retries::default(), _room: room, slow_room: None };
-        self.enqueue(LaneId { shop, waits_for: None }, request, ticket);
-        match timeout(self.database.config.timeout, answer).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(Error::Unavailable("the task that ran the request has stopped".into())),
-            Err(_) => Err(Error::Timeout),
+        let served = async {
+            let id = LaneId { shop, waits_for: None };
+            if let Some(outcome) = self.shortcut(shop, &request).await {
+                return Ok(outcome);
+            }
+            let (reply, answer) = oneshot::channel();
+            self.enqueue(
+                id,
+                request,
+                Ticket { reply, rounds: 0, retries: Retries::default(), _room: room, slow_room: None },
+            );
+            answer.await.map_err(|_| Error::Unavailable("the task that ran the request has stopped".into()))?
+        };
+        timeout(self.database.config.timeout, served).await.map_err(|_| Error::Timeout)?
+    }
+
+    /// Runs beside the lanes, so that a lock that it meets holds up nobody else.
+    async fn shortcut(&self, shop: ShopId, request: &R) -> Option<R::Outcome> {
+        if self.queued() > 1 {
+            return None;
         }
+        let outcome = request.shortcut(&self.database, shop).await?;
+        self.database.stats.batched(R::OPERATION, 1);
+        Some(outcome)
     }
 
     fn enqueue(self: &Arc<Self>, id: LaneId, request: R, mut ticket: Ticket<R>) {
@@ -114,6 +130,10 @@ impl<R: Batched> Lanes<R> {
             drop(lanes);
             tokio::spawn(worker::Worker::new(Arc::clone(self), id).run());
         }
+    }
+
+    fn waiting(&self, id: &LaneId) -> usize {
+        self.lanes.lock().get(id).map_or(0, |lane| lane.queue.len())
     }
 
     fn take_batch(&self, id: &LaneId) -> (Vec<R>, Vec<Ticket<R>>) {

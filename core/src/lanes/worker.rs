@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{LaneId, Lanes, Ticket};
+use super::{LaneId, Lanes, REQUESTS_PER_BATCH, Ticket};
 use crate::book::{Blocker, Patience, wait_until_free};
 use crate::db::{Class, Session};
 use crate::ops::{Batched, Verdict};
@@ -31,13 +31,28 @@ impl<R: Batched> Worker<R> {
     }
 
     pub(super) async fn run(mut self) {
-        while !self.lanes.retire(&self.lane, false) {
+        loop {
+            self.gather().await;
+            if self.lanes.retire(&self.lane, false) {
+                break;
+            }
             let pause = self.round().await;
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
         }
         self.is_retired = true;
+    }
+
+    /// Callers who were just answered are often about to ask again. This lets them run first, and sets no timer.
+    async fn gather(&self) {
+        let mut seen = 0;
+        while let waiting = self.lanes.waiting(&self.lane)
+            && (seen + 1..REQUESTS_PER_BATCH).contains(&waiting)
+        {
+            seen = waiting;
+            tokio::task::yield_now().await;
+        }
     }
 
     /// Returns how long to pause before the next round.

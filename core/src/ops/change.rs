@@ -79,6 +79,7 @@ pub(super) async fn set_on_hand(
     book.lock_units(session, &surplus).await?;
     book.now = session.query_on_primary(Script::default()).await?.1;
     for (key, count) in counts {
+        session.memory().forget_pool(session.shop, &key.item);
         let shelf = book.shelf(key)?;
         if let Some(ledger) = shelf.ledger.filter(|ledger| ledger.on_hand != *count || ledger.movement_count == 0) {
             shelf.change_on_hand(count - ledger.on_hand, cause, id.as_str())?;

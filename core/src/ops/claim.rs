@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::late_claim::LateClaims;
-use super::{Batched, Verdict};
+use super::{Batched, Verdict, shortcut};
 use crate::book::{Book, Patience};
-use crate::db::{Session, Tag};
+use crate::db::{Database, Session, Tag};
 use crate::reservation::{Placed, Record, public_lines, totals};
-use crate::{ClaimOutcome, Error, Item, Operation, Quantities, ReservationId, Result, Shortage, State};
+use crate::{ClaimOutcome, Error, Item, Operation, Quantities, ReservationId, Result, ShopId, Shortage, State};
 
 #[derive(Debug)]
 pub(crate) struct Claim {
@@ -25,6 +25,10 @@ impl Batched for Claim {
 
     fn id(&self) -> &ReservationId {
         &self.id
+    }
+
+    async fn shortcut(&self, database: &Database, shop: ShopId) -> Option<ClaimOutcome> {
+        shortcut::claim(database, shop, self).await
     }
 
     async fn run(
@@ -57,16 +61,19 @@ async fn decide(
     book.lock_reservations(session, batch.iter().map(Claim::id).collect()).await?;
 
     let mut keys = BTreeSet::new();
-    let mut late = LateClaims::default();
+    let (mut plain, mut late) = (Vec::new(), LateClaims::default());
     for claim in batch {
         if let Ok((record, wanted)) = claim.examine(&book) {
             keys.extend(record.allotted_keys().cloned());
             if record.state_at(book.now) == State::Expired {
                 late.add(&claim.id, record, &wanted);
+            } else if claim.part.is_none() {
+                plain.push(&claim.id);
             }
         }
     }
     if late.is_empty() {
+        book.write_ahead(session, &plain).await?;
         book.lock_ledger(session, &keys).await?;
     } else {
         late.lock(session, &mut book, keys).await?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::book::{Blocker, Book, Patience};
 use crate::db::{NOW, Script, Session, Tag, columns, unreadable};
-use crate::names::StockId;
+use crate::names::GroupId;
 use crate::{ReservationId, Result, State};
 
 /// A crowd follows the first buyer who needs lapsed stock, so a few more are expired than that buyer needs.
@@ -19,21 +19,21 @@ pub(super) const MOST: i64 = 1_000;
 /// Returns the stock on which none could be expired, with a row that is in the way.
 pub(super) async fn free_up(
     session: &mut Session<'_>,
-    units: &BTreeMap<StockId, i64>,
+    units: &BTreeMap<GroupId, i64>,
     patience: &Patience,
-) -> Result<HashMap<StockId, Blocker>> {
+) -> Result<HashMap<GroupId, Blocker>> {
     let mut blocked = HashMap::new();
     if units.is_empty() {
         return Ok(blocked);
     }
     session.retag(Tag::Expire);
     let share = (MOST / units.len() as i64).max(1);
-    let limits = units.iter().map(|(stock_id, units)| (*stock_id, (*units).max(FEWEST).min(share)));
+    let limits = units.iter().map(|(group_id, units)| (*group_id, (*units).max(FEWEST).min(share)));
     let lapsed = find_lapsed(session, limits.collect()).await?;
     let Expiry { busy, .. } = expire(session, lapsed.values().flatten().collect(), patience).await?;
-    for (stock_id, ids) in lapsed {
+    for (group_id, ids) in lapsed {
         if ids.iter().all(|id| busy.contains_key(id)) {
-            blocked.extend(ids.first().map(|id| (stock_id, busy[id].clone())));
+            blocked.extend(ids.first().map(|id| (group_id, busy[id].clone())));
         }
     }
     Ok(blocked)
@@ -42,20 +42,21 @@ pub(super) async fn free_up(
 /// Up to that many lapsed holds on each stock, oldest first.
 pub(super) async fn find_lapsed(
     session: &mut Session<'_>,
-    limits: BTreeMap<StockId, i64>,
-) -> Result<BTreeMap<StockId, Vec<ReservationId>>> {
+    limits: BTreeMap<GroupId, i64>,
+) -> Result<BTreeMap<GroupId, Vec<ReservationId>>> {
     let (table, shop) = (&session.tables().quantities, session.shop);
-    let lock = if session.is_callers() { "LOCK IN SHARE MODE" } else { "" };
-    let script = Script::union(limits.iter().map(|(stock_id, limit)| {
+    // A locked line belongs to a claim or an extend that began before the deadline, and may be waiting for the caller.
+    let lock = if session.is_callers() { "FOR UPDATE SKIP LOCKED" } else { "" };
+    let script = Script::union(limits.iter().map(|(group_id, limit)| {
         format!(
-            "SELECT stock_id, reservation_id FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} \
-             AND stock_id = {stock_id} AND expires_at_us <= {NOW} ORDER BY expires_at_us LIMIT {limit} {lock}"
+            "SELECT inventory_group_id, reservation_id FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} \
+             AND inventory_group_id = {group_id} AND expires_at_us <= {NOW} ORDER BY expires_at_us LIMIT {limit} {lock}"
         )
     }));
     let mut lapsed = BTreeMap::<_, Vec<_>>::new();
     for row in session.query(script).await? {
-        let (stock_id, id): (u64, String) = columns(row)?;
-        lapsed.entry(StockId(stock_id)).or_default().push(id.parse().map_err(unreadable)?);
+        let (group_id, id): (u64, String) = columns(row)?;
+        lapsed.entry(GroupId(group_id)).or_default().push(id.parse().map_err(unreadable)?);
     }
     Ok(lapsed)
 }

@@ -45,7 +45,7 @@ fn extend(book: &mut Book, Extend { id, ttl }: &Extend) -> Verdict<ExtendOutcome
         State::Expired => ExtendOutcome::Expired,
         State::Held => {
             // A delayed retry of a short extend must not undo a longer one.
-            let expires_at = record.expires_at.max(book.now.after(*ttl));
+            let expires_at = record.expires_at.max(book.now.after(ttl.duration()));
             book.set_record(id, Some(Record { expires_at, ..record.clone() }));
             ExtendOutcome::Extended { expires_at }
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::change::{Earlier, Receipt, set_on_hand};
 use crate::book::{Book, Ledger, Patience};
 use crate::db::{NOW, Script, Session, Text, columns};
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, StockKey};
 use crate::stock::checked_on_hand;
 use crate::{Basis, Cause, Import, ImportOutcome, Progress, Result, StaleCount, StockCount};
 
@@ -87,15 +87,19 @@ fn needing_holds<'a>(chunk: &'a Chunk, ledger: &'a LedgerRows) -> impl Iterator<
     rows.filter_map(|(_, count)| ledger.get_key_value(&count.key())).filter(|(_, row)| row.allotted > 0)
 }
 
-async fn live_holds(session: &mut Session<'_>, chunk: &Chunk, ledger: &LedgerRows) -> Result<HashMap<StockId, i64>> {
+async fn live_holds(session: &mut Session<'_>, chunk: &Chunk, ledger: &LedgerRows) -> Result<HashMap<GroupId, i64>> {
     let (table, shop) = (&session.tables().quantities, session.shop);
     let head = format!(
-        "SELECT stock_id, SUM(quantity) FROM {table} WHERE shop_id = {shop} AND expires_at_us > {NOW} AND stock_id IN"
+        "SELECT inventory_group_id, SUM(quantity) FROM {table} \
+         WHERE shop_id = {shop} AND expires_at_us > {NOW} AND inventory_group_id IN"
     );
-    let script =
-        Script::for_keys(&head, needing_holds(chunk, ledger).map(|(_, row)| row.stock_id), "GROUP BY stock_id");
+    let script = Script::for_keys(
+        &head,
+        needing_holds(chunk, ledger).map(|(_, row)| row.pool.group_id),
+        "GROUP BY inventory_group_id",
+    );
     let rows = session.query(script).await?.into_iter();
-    rows.map(|row| columns(row).map(|(stock_id, held)| (StockId(stock_id), held))).collect()
+    rows.map(|row| columns(row).map(|(group_id, held)| (GroupId(group_id), held))).collect()
 }
 
 fn receipt(import: &Import) -> Result<Receipt<'_>> {
@@ -125,12 +129,12 @@ impl Tally {
         &mut self,
         chunk: &Chunk,
         ledger: &LedgerRows,
-        holds: &HashMap<StockId, i64>,
+        holds: &HashMap<GroupId, i64>,
     ) -> Result<Vec<(StockKey, i64)>> {
         let mut counts = Vec::new();
         for (index, count) in chunk {
             let key = count.key();
-            let Some(&Ledger { on_hand, stock_id, .. }) = ledger.get(&key).filter(|row| row.movement_count > 0) else {
+            let Some(&Ledger { on_hand, pool, .. }) = ledger.get(&key).filter(|row| row.movement_count > 0) else {
                 self.created += 1;
                 counts.push((key, count.on_hand));
                 continue;
@@ -138,7 +142,7 @@ impl Tally {
             let wanted = match count.basis {
                 Basis::OnHand => count.on_hand,
                 Basis::Available => {
-                    checked_on_hand(&key.item, count.on_hand.checked_add(*holds.get(&stock_id).unwrap_or(&0)))?
+                    checked_on_hand(&key.item, count.on_hand.checked_add(*holds.get(&pool.group_id).unwrap_or(&0)))?
                 }
                 Basis::IfNew => on_hand,
             };

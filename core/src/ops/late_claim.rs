@@ -8,7 +8,7 @@ use super::expire::find_lapsed;
 use super::survey::select_items;
 use crate::book::{Blocker, Book, Ledger};
 use crate::db::Session;
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, StockKey};
 use crate::reservation::{Placed, Record};
 use crate::{Item, Location, ReservationId, Result, Shortage, State};
 
@@ -18,7 +18,7 @@ pub(super) struct LateClaims {
     demand: BTreeMap<Item, i64>,
     /// What the same claims held in each location.
     once_held: BTreeMap<StockKey, i64>,
-    locations: BTreeMap<Item, BTreeMap<Location, StockId>>,
+    locations: BTreeMap<Item, BTreeMap<Location, GroupId>>,
     /// Items that may have more free stock than was found, behind this row.
     doubts: BTreeMap<Item, Blocker>,
 }
@@ -57,7 +57,7 @@ impl LateClaims {
             }
         }
         for (key, shelf) in book.shelves.iter().filter(|(key, _)| self.demand.contains_key(&key.item)) {
-            self.locations.entry(key.item.clone()).or_default().insert(key.location.clone(), shelf.stock_id);
+            self.locations.entry(key.item.clone()).or_default().insert(key.location.clone(), shelf.pool.group_id);
         }
         for id in &self.ids {
             expire_if_lapsed(book, id)?;
@@ -94,7 +94,7 @@ impl LateClaims {
         }
         // The claims' own lines are still in the table, and free nothing more.
         let own = self.ids.len() as i64;
-        let limits = short.iter().map(|(key, missing)| (book.shelves[key].stock_id, missing + own)).collect();
+        let limits = short.iter().map(|(key, missing)| (book.shelves[key].pool.group_id, missing + own)).collect();
         let lapsed = find_lapsed(session, limits).await?;
         book.grab_reservations(session, &lapsed.values().flatten().collect::<Vec<_>>()).await?;
         let rivals = lapsed.values().flatten().filter_map(|id| book.record(id));
@@ -102,7 +102,7 @@ impl LateClaims {
         book.grab_ledger(session, &keys.iter().collect::<Vec<_>>()).await?;
 
         for (key, _) in short {
-            for id in lapsed.get(&book.shelves[&key].stock_id).into_iter().flatten() {
+            for id in lapsed.get(&book.shelves[&key].pool.group_id).into_iter().flatten() {
                 expire_if_lapsed(book, id)?;
                 // It may also have lapsed since this transaction read the clock, or have been extended.
                 let is_held = book.record(id).is_some_and(|record| record.state == State::Held);
@@ -122,16 +122,16 @@ impl LateClaims {
             in_place.remove(&item);
             let routing = &record.detail.routing;
             let candidates = self.locations.get(&item).map(|all| routing.candidates(all)).unwrap_or_default();
-            let candidates = candidates.into_iter().map(|(location, stock_id)| {
+            let candidates = candidates.into_iter().map(|(location, group_id)| {
                 let key = StockKey::new(&item, location);
                 let free = book.takeable(&key);
-                ((key, *stock_id), free)
+                ((key, *group_id), free)
             });
             match routing.place(wanted, &candidates.collect::<Vec<_>>()) {
                 Ok(parts) => {
-                    moved.extend(parts.into_iter().map(|((key, stock_id), quantity)| Placed {
+                    moved.extend(parts.into_iter().map(|((key, group_id), quantity)| Placed {
                         key,
-                        stock_id,
+                        group_id,
                         quantity,
                     }));
                 }

@@ -10,13 +10,14 @@ mod plan;
 pub(crate) mod read;
 pub(crate) mod release;
 pub(crate) mod reserve;
+pub(crate) mod shortcut;
 mod survey;
 pub(crate) mod sweep;
 
 use crate::book::{Blocker, Patience};
-use crate::db::{Session, Tag};
+use crate::db::{Database, Session, Tag};
 use crate::outcome::Outcome;
-use crate::{Operation, ReservationId, Result};
+use crate::{Operation, ReservationId, Result, ShopId};
 
 /// What one transaction did for one request.
 #[derive(Debug)]
@@ -38,6 +39,11 @@ pub(crate) trait Batched: Send + Sync + Sized + 'static {
     /// Its share of a batch's work.
     fn lines(&self) -> usize {
         1
+    }
+
+    /// Serves a request that has no company without a batch, if it can.
+    fn shortcut(&self, _database: &Database, _shop: ShopId) -> impl Future<Output = Option<Self::Outcome>> + Send {
+        std::future::ready(None)
     }
 
     /// Commits, and then gives one verdict for each request.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::reserve::Reserve;
 use super::survey::{Level, Survey};
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, StockKey};
 use crate::reservation::{Placed, Record, public_lines};
 use crate::{Cart, ReserveOutcome, Shortage, State};
 
@@ -15,7 +15,7 @@ pub(super) enum Step {
     /// The answer depends on whether earlier requests of the batch commit.
     Defer,
     /// It fits once lapsed holds on this stock are marked expired.
-    Expire(Vec<StockId>),
+    Expire(Vec<GroupId>),
     Hold(Record),
 }
 
@@ -23,13 +23,13 @@ pub(super) enum Step {
 pub(super) struct Plan {
     pub(super) steps: Vec<Step>,
     /// Units of lapsed holds that the batch needs.
-    pub(super) to_expire: BTreeMap<StockId, i64>,
+    pub(super) to_expire: BTreeMap<GroupId, i64>,
 }
 
-type Units = HashMap<StockId, i64>;
+type Units = HashMap<GroupId, i64>;
 
-fn of(units: &Units, stock_id: StockId) -> i64 {
-    units.get(&stock_id).copied().unwrap_or(0)
+fn of(units: &Units, group_id: GroupId) -> i64 {
+    units.get(&group_id).copied().unwrap_or(0)
 }
 
 pub(super) fn plan(survey: &Survey, batch: &[Reserve]) -> Plan {
@@ -45,26 +45,30 @@ pub(super) fn plan(survey: &Survey, batch: &[Reserve]) -> Plan {
         } else {
             // A buyer is not blocked by the hold that they replace. If it has lapsed, it is counted already.
             let own = existing.filter(|record| !record.is_lapsed(survey.now)).map_or(&[][..], Record::allotted_lines);
-            let own: Units = own.iter().map(|line| (line.stock_id, line.quantity.into())).collect();
-            let alone = |level: &Level| level.free + of(&own, level.ledger.stock_id);
-            let after_others = |level: &Level| alone(level) - of(&taken, level.ledger.stock_id);
+            let own: Units = own.iter().map(|line| (line.group_id, line.quantity.into())).collect();
+            let alone = |level: &Level| level.free + of(&own, level.ledger.pool.group_id);
+            let after_others = |level: &Level| alone(level) - of(&taken, level.ledger.pool.group_id);
             match place(survey, &request.cart, after_others) {
                 Ok(lines) if ids.insert(&request.id) => {
                     let mut lapsed = Vec::new();
                     for (line, level) in &lines {
                         let missing = i64::from(line.quantity) - after_others(level);
                         if missing > 0 {
-                            plan.to_expire.insert(line.stock_id, missing);
-                            lapsed.push(line.stock_id);
+                            plan.to_expire.insert(line.group_id, missing);
+                            lapsed.push(line.group_id);
                         }
                     }
                     let lines: Vec<_> = lines.into_iter().map(|(line, _)| line).collect();
                     for line in &lines {
-                        *taken.entry(line.stock_id).or_default() +=
-                            (i64::from(line.quantity) - of(&own, line.stock_id)).max(0);
+                        *taken.entry(line.group_id).or_default() +=
+                            (i64::from(line.quantity) - of(&own, line.group_id)).max(0);
                     }
                     if lapsed.is_empty() {
-                        Step::Hold(Record::held(lines, request.cart.routing.clone(), survey.now.after(request.ttl)))
+                        Step::Hold(Record::held(
+                            lines,
+                            request.cart.routing.clone(),
+                            survey.now.after(request.ttl.duration()),
+                        ))
                     } else {
                         Step::Expire(lapsed)
                     }
@@ -105,7 +109,7 @@ fn place<'a>(
         let candidates: Vec<_> = candidates.into_iter().map(|found| (found, free(found.1) + found.1.lapsed)).collect();
         match cart.routing.place(wanted, &candidates) {
             Ok(parts) => lines.extend(parts.into_iter().map(|((location, level), quantity)| {
-                (Placed { key: StockKey::new(item, location), stock_id: level.ledger.stock_id, quantity }, level)
+                (Placed { key: StockKey::new(item, location), group_id: level.ledger.pool.group_id, quantity }, level)
             })),
             Err(available) => short.push(Shortage { item: item.clone(), wanted, available }),
         }

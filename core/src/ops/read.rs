@@ -27,7 +27,8 @@ async fn levels(session: &mut Session<'_>, condition: &str, limit: &str) -> Resu
     let sql = format!(
         "SELECT item, location, on_hand, IF(allotted = 0, 0, (\
              SELECT COALESCE(SUM(quantity), 0) FROM {quantities} AS line \
-             WHERE line.shop_id = {shop} AND line.stock_id = ledger.stock_id AND expires_at_us > {NOW})) \
+             WHERE line.shop_id = {shop} AND line.inventory_group_id = ledger.inventory_group_id \
+             AND expires_at_us > {NOW})) \
          FROM {ledger} AS ledger FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND {condition} \
          ORDER BY item, location {limit}"
     );
@@ -55,21 +56,32 @@ pub(crate) async fn movements(
     before: Option<u64>,
     limit: usize,
 ) -> Result<Vec<Movement>> {
-    let (ledger, movements, shop) = (&session.tables().ledger, &session.tables().movements, session.shop);
-    let (item, location, before) = (Text(item), Text(location), before.unwrap_or(u64::MAX));
-    let sql =
-        format!("SELECT stock_id FROM {ledger} WHERE shop_id = {shop} AND item = {item} AND location = {location}");
-    let Some(stock_id) = session.query(sql).await?.pop().map(columns::<u64>).transpose()? else {
-        return Ok(Vec::new());
-    };
-    let sql = format!(
-        "SELECT number, at_us, cause, reference, delta, on_hand FROM {movements} \
-         WHERE shop_id = {shop} AND stock_id = {stock_id} AND number < {before} ORDER BY number DESC LIMIT {limit}"
+    let (ledger, table, shop) = (&session.tables().ledger, &session.tables().movements, session.shop);
+    let stock = format!("shop_id = {shop} AND item = {} AND location = {}", Text(item), Text(location));
+    let row =
+        session.query(format!("SELECT inventory_group_id, movement_count FROM {ledger} WHERE {stock}")).await?.pop();
+    let Some((group_id, count)) = row.map(columns::<(u64, u64)>).transpose()? else { return Ok(Vec::new()) };
+    let end = before.unwrap_or(u64::MAX).min(count.saturating_add(1));
+    let wanted = end.saturating_sub(limit as u64)..end;
+
+    // A row has the number of its last change, so the first row past the range may reach into it.
+    let select = format!(
+        "SELECT number, at_us, cause, on_hand, parts FROM {table} \
+         WHERE shop_id = {shop} AND inventory_group_id = {group_id}"
     );
-    let movement = |row| {
-        let (number, at, cause, reference, delta, on_hand) = columns::<(_, _, String, _, _, _)>(row)?;
+    let mut script = Script::from(format!("{select} AND number >= {end} ORDER BY number LIMIT 1"));
+    script.append(format!("{select} AND number >= {} AND number < {end} ORDER BY number DESC", wanted.start));
+    let mut movements = Vec::new();
+    for row in session.query(script).await? {
+        let (last, at, cause, mut on_hand, parts): (u64, u64, String, i64, Vec<u8>) = columns(row)?;
         let cause = Cause::ALL.into_iter().find(|known| known.word() == cause).ok_or_else(|| unreadable("a cause"))?;
-        Ok(Movement { number, at: Timestamp::from_micros(at), cause, reference, delta, on_hand })
-    };
-    session.query(sql).await?.into_iter().map(movement).collect()
+        let parts: Vec<(String, i64)> = serde_json::from_slice(&parts).map_err(unreadable)?;
+        for (number, (reference, delta)) in (1..=last).rev().zip(parts.into_iter().rev()) {
+            if wanted.contains(&number) {
+                movements.push(Movement { number, at: Timestamp::from_micros(at), cause, reference, delta, on_hand });
+            }
+            on_hand = on_hand.saturating_sub(delta);
+        }
+    }
+    Ok(movements)
 }

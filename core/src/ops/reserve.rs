@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::{Plan, Step, plan, reserved};
 use super::survey::Survey;
-use super::{Batched, Verdict, expire};
+use super::{Batched, Verdict, expire, shortcut};
 use crate::book::{Book, Ledger, Patience, count_pools};
-use crate::db::{Session, Tag};
+use crate::db::{Database, Session, Tag};
 use crate::names::StockKey;
 use crate::reservation::Record;
-use crate::{Cart, Operation, ReservationId, ReserveOutcome, Result, Ttl};
+use crate::{Cart, Operation, ReservationId, ReserveOutcome, Result, ShopId, Ttl};
 
 /// From this many units of one item in a batch, one update of the ledger is cheaper than their unit rows.
-const BULK_UNITS: i64 = 16;
+pub(super) const BULK_UNITS: i64 = 16;
 
 #[derive(Debug)]
 pub(crate) struct Reserve {
@@ -44,6 +44,10 @@ impl Batched for Reserve {
         self.cart.quantities.iter().len()
     }
 
+    async fn shortcut(&self, database: &Database, shop: ShopId) -> Option<ReserveOutcome> {
+        shortcut::reserve(database, shop, self).await
+    }
+
     async fn run(
         session: &mut Session<'_>,
         batch: &mut [Self],
@@ -67,6 +71,7 @@ impl Batched for Reserve {
         let new = new.into_iter().map(|(request, record)| (request.id.clone(), record.clone()));
         book.insert_reservations(session, new.collect()).await?;
         book.grab_reservations(session, &reused.iter().map(|(request, _)| &request.id).collect::<Vec<_>>()).await?;
+        book.write_ahead(session, &[]).await?;
 
         let mut needs = Needs::default();
         for (request, record) in holds().filter(|(request, _)| is_as_surveyed(&book, &survey, &request.id)) {
@@ -86,6 +91,7 @@ impl Batched for Reserve {
             });
         }
         refill(session, &mut book, &to_refill).await?;
+        session.memory().note(session.shop, &book, &survey, batch);
         book.commit(session).await?;
         Ok(verdicts)
     }
@@ -179,7 +185,7 @@ pub(super) async fn refill(session: &mut Session<'_>, book: &mut Book, pools: &[
     let counted = count_pools(session, &ledgers).await?;
     for (key, demand) in pools {
         if let Some(shelf) = book.shelves.get_mut(key) {
-            shelf.refill(counted.get(&shelf.stock_id).copied(), demand.unsigned_abs());
+            shelf.refill(counted.get(&shelf.pool.group_id).copied(), demand.unsigned_abs());
         }
     }
     Ok(())

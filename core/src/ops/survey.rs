@@ -1,13 +1,14 @@
 //! What a batch of reserves can learn from committed rows, without a lock.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Instant;
 
 use mysql_async::Row;
 
 use super::reserve::Reserve;
 use crate::book::Ledger;
 use crate::db::{NOW, Script, Session, Text, columns};
-use crate::names::{StockId, StockKey};
+use crate::names::{GroupId, StockKey};
 use crate::reservation::Record;
 use crate::{Item, Location, ReservationId, Result, Timestamp};
 
@@ -23,9 +24,10 @@ pub(super) struct Level {
     pub(super) lapsed: i64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Survey {
     pub(super) now: Timestamp,
+    pub(super) taken: Instant,
     pub(super) stock: HashMap<Item, BTreeMap<Location, Level>>,
     pub(super) records: HashMap<ReservationId, Record>,
     /// What changed between two reads, and so cannot be judged.
@@ -43,7 +45,14 @@ impl Survey {
         let mut script = select_items(session, demand.keys().copied());
         script.append(select_records(session, batch));
         let (rows, now) = session.query_on_primary(script).await?;
-        let mut survey = Self { now, ..Self::default() };
+        let mut survey = Self {
+            now,
+            taken: Instant::now(),
+            stock: HashMap::new(),
+            records: HashMap::new(),
+            unsettled_items: BTreeSet::new(),
+            unsettled_ids: BTreeSet::new(),
+        };
         for row in rows {
             if is_record(&row) {
                 survey.records.extend([Record::from_row(row)?]);
@@ -85,7 +94,7 @@ impl Survey {
             for (location, level) in self.stock.get_mut(item).into_iter().flatten() {
                 level.free = 0;
                 group.push((*item, level.ledger));
-                keys.insert(level.ledger.stock_id, StockKey::new(item, location));
+                keys.insert(level.ledger.pool.group_id, StockKey::new(item, location));
             }
             if group.len() >= COUNTS_PER_STATEMENT || index + 1 == items.len() {
                 script.append(select_counts(session, &std::mem::take(&mut group)));
@@ -100,8 +109,8 @@ impl Survey {
                 records.extend([Record::from_row(row)?]);
                 continue;
             }
-            let (stock_id, item, free, lapsed): (u64, Option<String>, i64, i64) = columns(row)?;
-            let key = keys.get(&StockId(stock_id));
+            let (group_id, item, free, lapsed): (u64, Option<String>, i64, i64) = columns(row)?;
+            let key = keys.get(&GroupId(group_id));
             match key.and_then(|key| self.stock.get_mut(&key.item)?.get_mut(&key.location)) {
                 Some(level) => (level.free, level.lapsed) = (level.free + free, level.lapsed + lapsed),
                 None => self.unsettled_items.extend(item.and_then(|item| item.parse().ok())),
@@ -144,15 +153,16 @@ fn select_counts(session: &Session<'_>, group: &[(&Item, Ledger)]) -> String {
         group.iter().map(|(item, ledger)| part(item, ledger)).collect::<Vec<_>>().join(separator)
     };
     let items = list(",", &|item, _| Text(item).to_string());
-    let pools = list(" OR ", &|_, row| format!("(stock_id = {} AND id >= {})", row.stock_id, row.first_unit_id));
-    let stock_ids = list(",", &|_, row| row.stock_id.to_string());
+    let pools = list(" OR ", &|_, row| format!("({} AND id >= {})", row.pool, row.first_unit_id));
+    let group_ids = list(",", &|_, row| row.pool.group_id.to_string());
     format!(
-        "SELECT stock_id, item, on_hand - allotted, 0 FROM {ledger} FORCE INDEX (PRIMARY) \
+        "SELECT inventory_group_id, item, on_hand - allotted, 0 FROM {ledger} FORCE INDEX (PRIMARY) \
          WHERE shop_id = {shop} AND item IN ({items}) \
-         UNION ALL SELECT stock_id, NULL, COUNT(*), 0 FROM {units} \
-         WHERE shop_id = {shop} AND ({pools}) GROUP BY stock_id \
-         UNION ALL SELECT stock_id, NULL, 0, SUM(quantity) FROM {quantities} FORCE INDEX (PRIMARY) \
-         WHERE shop_id = {shop} AND stock_id IN ({stock_ids}) AND expires_at_us <= {NOW} GROUP BY stock_id",
+         UNION ALL SELECT inventory_group_id, NULL, COUNT(*), 0 FROM {units} \
+         WHERE shop_id = {shop} AND ({pools}) GROUP BY inventory_item_id, inventory_group_id \
+         UNION ALL SELECT inventory_group_id, NULL, 0, SUM(quantity) FROM {quantities} FORCE INDEX (PRIMARY) \
+         WHERE shop_id = {shop} AND inventory_group_id IN ({group_ids}) AND expires_at_us <= {NOW} \
+         GROUP BY inventory_group_id",
         ledger = tables.ledger,
         units = tables.units,
         quantities = tables.quantities,

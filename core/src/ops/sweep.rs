@@ -9,7 +9,7 @@ use super::expire::{self, expire, find_lapsed};
 use super::reserve::refill;
 use crate::book::{Book, Ledger, Patience, count_pools};
 use crate::db::{NOW, Script, Session, Tag, Text, columns, unreadable};
-use crate::names::StockId;
+use crate::names::GroupId;
 use crate::{ReservationId, Result, ShopId, Timestamp};
 
 const PATIENCE: Patience = Patience { limit: Some(Duration::from_millis(50)), stuck: Vec::new() };
@@ -45,7 +45,7 @@ pub struct Swept {
 
 /// Stock that has holds on it.
 struct Busy {
-    stock_id: StockId,
+    group_id: GroupId,
     holds: i64,
     has_lapsed: bool,
 }
@@ -55,14 +55,15 @@ pub(crate) async fn sweep(session: &mut Session<'_>, options: &SweepOptions, swe
     let tables = session.tables();
     session.retag(Tag::Expire);
     let sql = format!(
-        "SELECT shop_id, stock_id, COUNT(*), MIN(expires_at_us) <= {NOW} FROM {} GROUP BY shop_id, stock_id",
+        "SELECT shop_id, inventory_group_id, COUNT(*), MIN(expires_at_us) <= {NOW} FROM {} \
+         GROUP BY shop_id, inventory_group_id",
         tables.quantities
     );
     let (rows, now) = session.query_on_primary(sql).await?;
     let mut shops = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
-        let (shop, stock_id, holds, has_lapsed) = columns(row)?;
-        shops.entry(ShopId(shop)).or_default().push(Busy { stock_id: StockId(stock_id), holds, has_lapsed });
+        let (shop, group_id, holds, has_lapsed) = columns(row)?;
+        shops.entry(ShopId(shop)).or_default().push(Busy { group_id: GroupId(group_id), holds, has_lapsed });
     }
     for (shop, stock) in shops {
         session.shop = shop;
@@ -85,10 +86,10 @@ pub(crate) async fn sweep(session: &mut Session<'_>, options: &SweepOptions, swe
 
 async fn expire_lapsed(session: &mut Session<'_>, stock: &[Busy], swept: &mut Swept) -> Result<()> {
     session.retag(Tag::Expire);
-    let mut pending: Vec<_> = stock.iter().filter(|busy| busy.has_lapsed).map(|busy| busy.stock_id).collect();
+    let mut pending: Vec<_> = stock.iter().filter(|busy| busy.has_lapsed).map(|busy| busy.group_id).collect();
     while !pending.is_empty() {
         let share = expire::MOST / pending.len() as i64;
-        let lapsed = find_lapsed(session, pending.iter().map(|stock_id| (*stock_id, share)).collect()).await?;
+        let lapsed = find_lapsed(session, pending.iter().map(|group_id| (*group_id, share)).collect()).await?;
         let expired = expire(session, lapsed.values().flatten().collect(), &PATIENCE).await?.expired;
         swept.expired += expired;
         pending.retain(|id| expired > 0 && lapsed.get(id).is_some_and(|ids| ids.len() as i64 == share));
@@ -100,14 +101,18 @@ async fn expire_lapsed(session: &mut Session<'_>, stock: &[Busy], swept: &mut Sw
 async fn top_up(session: &mut Session<'_>, stock: &[Busy], swept: &mut Swept) -> Result<()> {
     session.retag(Tag::Replenish);
     let (table, shop, columns) = (&session.tables().ledger, session.shop, Ledger::COLUMNS);
-    let head = format!("SELECT {columns} FROM {table} FORCE INDEX (stock_id) WHERE shop_id = {shop} AND stock_id IN");
-    let holds: BTreeMap<_, _> = stock.iter().map(|busy| (busy.stock_id, busy.holds)).collect();
+    let head = format!(
+        "SELECT {columns} FROM {table} FORCE INDEX (inventory_group_id) \
+         WHERE shop_id = {shop} AND inventory_group_id IN"
+    );
+    let holds: BTreeMap<_, _> = stock.iter().map(|busy| (busy.group_id, busy.holds)).collect();
     let rows = session.query(Script::for_keys(&head, holds.keys(), "")).await?;
     let mut found = rows.into_iter().map(Ledger::from_row).collect::<Result<Vec<_>>>()?;
     found.retain(|(_, ledger)| ledger.spare() > 0);
     let pools = count_pools(session, &found.iter().map(|(_, ledger)| *ledger).collect::<Vec<_>>()).await?;
     let low = found.into_iter().filter_map(|(key, ledger)| {
-        let (units, demand) = (pools.get(&ledger.stock_id).map_or(0, |pool| pool.units), holds[&ledger.stock_id]);
+        let (units, demand) =
+            (pools.get(&ledger.pool.group_id).map_or(0, |pool| pool.units), holds[&ledger.pool.group_id]);
         ledger.wants_refill(units).then_some((key, demand))
     });
     let low: Vec<_> = low.collect();
@@ -150,7 +155,7 @@ async fn prune(session: &mut Session<'_>, cutoff: Timestamp, swept: &mut Swept) 
     }
     // Another sweeper may have deleted some of these while this one waited.
     let keys = endings.iter().map(|(at, id)| format!("({shop},{at},{})", Text(id)));
-    let script = Script::delete(session, table, "shop_id, ended_at_us, reservation_id", keys).if_present();
+    let script = Script::delete_if(session, table, "shop_id, ended_at_us, reservation_id", keys, "TRUE");
     session.write(script).await?;
     book.commit(session).await?;
     swept.pruned += pruned;

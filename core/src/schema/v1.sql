@@ -3,25 +3,27 @@
 -- The source of truth. `allotted` is the unit rows plus the reserved quantities of this item and location.
 -- Its unit rows have ids from `first_unit_id` up to but not including `next_unit_id`.
 CREATE TABLE IF NOT EXISTS {prefix}inventory_ledger (
-    shop_id        BIGINT UNSIGNED NOT NULL,
-    item           VARBINARY(255)  NOT NULL,
-    location       VARBINARY(255)  NOT NULL,
-    stock_id       BIGINT UNSIGNED NOT NULL AUTO_INCREMENT,
-    on_hand        BIGINT          NOT NULL DEFAULT 0,
-    allotted       BIGINT          NOT NULL DEFAULT 0,
-    first_unit_id  BIGINT UNSIGNED NOT NULL DEFAULT 0,
-    next_unit_id   BIGINT UNSIGNED NOT NULL DEFAULT 0,
-    movement_count BIGINT UNSIGNED NOT NULL DEFAULT 0,
+    shop_id            BIGINT UNSIGNED NOT NULL,
+    item               VARBINARY(255)  NOT NULL,
+    location           VARBINARY(255)  NOT NULL,
+    inventory_group_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT,
+    on_hand            BIGINT          NOT NULL DEFAULT 0,
+    allotted           BIGINT          NOT NULL DEFAULT 0,
+    first_unit_id      BIGINT UNSIGNED NOT NULL DEFAULT 0,
+    next_unit_id       BIGINT UNSIGNED NOT NULL DEFAULT 0,
+    movement_count     BIGINT UNSIGNED NOT NULL DEFAULT 0,
     PRIMARY KEY (shop_id, item, location),
-    KEY stock_id (stock_id)
+    KEY inventory_group_id (inventory_group_id)
 ) {options};
 
 -- Free units that buyers take without the ledger's lock. With no other index, a unit costs one lock.
+-- `inventory_item_id` is CRC32(item), and `inventory_group_id` names the ledger row.
 CREATE TABLE IF NOT EXISTS {prefix}reservation_units (
-    shop_id  BIGINT UNSIGNED NOT NULL,
-    stock_id BIGINT UNSIGNED NOT NULL,
-    id       BIGINT UNSIGNED NOT NULL,
-    PRIMARY KEY (shop_id, stock_id, id)
+    shop_id            BIGINT UNSIGNED NOT NULL,
+    inventory_item_id  INT UNSIGNED    NOT NULL,
+    inventory_group_id BIGINT UNSIGNED NOT NULL,
+    id                 BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (shop_id, inventory_item_id, inventory_group_id, id)
 ) {options};
 
 -- `detail` is JSON: the lines, where they may ship from, and what a claim took if that differs.
@@ -37,12 +39,12 @@ CREATE TABLE IF NOT EXISTS {prefix}reservations (
 
 -- The lines of reservations in the state 'held', by stock and deadline.
 CREATE TABLE IF NOT EXISTS {prefix}reserved_quantities (
-    shop_id        BIGINT UNSIGNED NOT NULL,
-    stock_id       BIGINT UNSIGNED NOT NULL,
-    expires_at_us  BIGINT UNSIGNED NOT NULL,
-    reservation_id VARBINARY(255)  NOT NULL,
-    quantity       INT UNSIGNED    NOT NULL,
-    PRIMARY KEY (shop_id, stock_id, expires_at_us, reservation_id)
+    shop_id            BIGINT UNSIGNED NOT NULL,
+    inventory_group_id BIGINT UNSIGNED NOT NULL,
+    expires_at_us      BIGINT UNSIGNED NOT NULL,
+    reservation_id     VARBINARY(255)  NOT NULL,
+    quantity           INT UNSIGNED    NOT NULL,
+    PRIMARY KEY (shop_id, inventory_group_id, expires_at_us, reservation_id)
 ) {options};
 
 -- Releases and expiries, oldest first, for pruning. An index on `reservations` would tax every checkout.
@@ -53,16 +55,18 @@ CREATE TABLE IF NOT EXISTS {prefix}reservation_endings (
     PRIMARY KEY (shop_id, ended_at_us, reservation_id)
 ) {options};
 
+-- One row for each transaction that changed a ledger row's stock. `parts` is JSON: [reference, delta] for each
+-- change in it. Changes are numbered from 1, and `number` and `on_hand` are as of the last.
 CREATE TABLE IF NOT EXISTS {prefix}inventory_movements (
-    shop_id   BIGINT UNSIGNED NOT NULL,
-    stock_id  BIGINT UNSIGNED NOT NULL,
-    number    BIGINT UNSIGNED NOT NULL,
-    at_us     BIGINT UNSIGNED NOT NULL,
-    cause     ENUM('set', 'add', 'import', 'claim', 'repair') NOT NULL,
-    reference VARBINARY(255)  NOT NULL,
-    delta     BIGINT          NOT NULL,
-    on_hand   BIGINT          NOT NULL,
-    PRIMARY KEY (shop_id, stock_id, number)
+    shop_id            BIGINT UNSIGNED NOT NULL,
+    inventory_group_id BIGINT UNSIGNED NOT NULL,
+    number             BIGINT UNSIGNED NOT NULL,
+    at_us              BIGINT UNSIGNED NOT NULL,
+    cause              ENUM('set', 'add', 'import', 'claim', 'repair') NOT NULL,
+    delta              BIGINT          NOT NULL,
+    on_hand            BIGINT          NOT NULL,
+    parts              MEDIUMBLOB      NOT NULL,
+    PRIMARY KEY (shop_id, inventory_group_id, number)
 ) {options};
 
 -- Idempotency keys of stock changes: the SHA-256 of what was asked, and the answer as JSON.

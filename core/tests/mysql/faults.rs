@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use holdup_core::*;
 use holdup_servers::Mysql;
 
@@ -10,7 +10,11 @@ use crate::relay::{Fault, Relay};
 use crate::rig::*;
 
 /// Each kind of write, on 10 hats of which `live` holds 3 and `lapsed` once held 2: its outcome, and the counts after.
-const WRITES: [(&str, &str, &str); 10] = [
+const WRITES: [(&str, &str, &str); 14] = [
+    ("reserve alone", "reserved", "10/4/6"),
+    ("claim alone", "claimed", "7/0/7"),
+    ("reserve in a batch", "reserved", "10/7/3"),
+    ("claim in a batch", "claimed", "6/3/3"),
     ("reserve from the pool", "reserved", "10/4/6"),
     ("reserve the last units", "reserved", "10/10/0"),
     ("replace", "reserved", "10/5/5"),
@@ -23,16 +27,25 @@ const WRITES: [(&str, &str, &str); 10] = [
     ("import", "ok", "6/3/3"),
 ];
 
+const BATCH: [&str; 4] = ["a", "b", "c", "d"];
+
+fn unanimous(words: Vec<&'static str>) -> &'static str {
+    assert!(words.iter().all(|word| *word == words[0]), "{words:?}");
+    words[0]
+}
+
 async fn write(rig: &Rig, kind: &str) -> &'static str {
     let (shop, key) = (&rig.shop, ChangeId::new("key").unwrap());
     let stock = async |amount, expect| {
         shop.change_stock(&StockChange { id: key.clone(), expect, ..change("hat", amount) }).await.unwrap().word()
     };
     match kind {
-        "reserve from the pool" => rig.reserve("new", "hat=1").await,
+        "reserve in a batch" => unanimous(join_all(BATCH.map(|name| rig.reserve(name, "hat=1"))).await),
+        "claim in a batch" => unanimous(join_all(BATCH.map(|name| rig.claim(name))).await),
+        "reserve alone" | "reserve from the pool" => rig.reserve("new", "hat=1").await,
         "reserve the last units" => rig.reserve("new", "hat=7").await,
         "replace" => rig.replace("live", "hat=5").await,
-        "claim" => rig.claim("live").await,
+        "claim alone" | "claim" => rig.claim("live").await,
         "claim late" => rig.claim("lapsed").await,
         "release" => rig.release("live").await,
         "extend" => shop.extend(&id("live"), "2h".parse().unwrap()).await.unwrap().word(),
@@ -42,20 +55,30 @@ async fn write(rig: &Rig, kind: &str) -> &'static str {
     }
 }
 
-/// Repeats each write in a fresh shop, with the fault one round trip later each time, until the write outruns it.
-async fn at_every_round_trip(fault: Fault) {
-    let database = empty_database().await;
-    let relay = Relay::start(database.port()).await;
-    let mut rig = Rig::on(database.via(relay.port)).await;
-    let mut shops = 1..;
+/// Repeats each write in a fresh shop, with the fault one step later each time, until the write outruns it.
+async fn at_every_step(fault: Fault) {
+    let mut other = Rig::new().await;
+    let relay = Relay::start(other.database.port()).await;
+    let mut rig = Rig::on(other.database.via(relay.port)).await;
+    let mut shops = (1..).map(ShopId);
     for (kind, outcome, counts) in WRITES {
-        for round_trip in 0.. {
-            rig.shop = rig.inventory.shop(ShopId(shops.next().unwrap()));
-            rig.set("hat", 10).await;
-            rig.reserve("live", "hat=3").await;
-            rig.lapse("lapsed", &cart("hat=2")).await;
+        for step in 0.. {
+            // A process that has made the holds itself, and has never guessed wrong, takes the shortcut.
+            let is_alone = kind.ends_with("alone");
+            if is_alone {
+                rig.inventory = Inventory::connect(config(&rig.database)).await.unwrap();
+            }
+            let shop = shops.next().unwrap();
+            (rig.shop, other.shop) = (rig.inventory.shop(shop), other.inventory.shop(shop));
+            let maker = if is_alone { &rig } else { &other };
+            maker.set("hat", 10).await;
+            maker.reserve("live", "hat=3").await;
+            maker.lapse("lapsed", &cart("hat=2")).await;
+            if kind == "claim in a batch" {
+                write(maker, "reserve in a batch").await;
+            }
 
-            relay.arm(fault, round_trip);
+            relay.arm(fault, step);
             if fault == Fault::Announce {
                 tokio::select! {
                     biased;
@@ -63,14 +86,14 @@ async fn at_every_round_trip(fault: Fault) {
                     _ = write(&rig, kind) => {}
                 }
             } else {
-                assert_eq!(write(&rig, kind).await, outcome, "{kind}, round trip {round_trip}");
+                assert_eq!(write(&rig, kind).await, outcome, "{kind}, step {step}");
             }
             let has_happened = relay.disarm();
-            assert_eq!(write(&rig, kind).await, outcome, "{kind} again, round trip {round_trip}");
-            assert_eq!(rig.counts("hat").await, counts, "{kind}, round trip {round_trip}");
-            rig.assert_consistent().await;
+            assert_eq!(write(&rig, kind).await, outcome, "{kind} again, step {step}");
+            assert_eq!(other.counts("hat").await, counts, "{kind}, step {step}");
+            other.assert_consistent().await;
             if !has_happened {
-                assert!(round_trip >= 3, "{kind} was never cut at its commit");
+                assert_ne!(relay.faults_at_commit.swap(0, Ordering::SeqCst), 0, "{kind} was never cut at its commit");
                 break;
             }
         }
@@ -79,22 +102,22 @@ async fn at_every_round_trip(fault: Fault) {
 
 #[tokio::test]
 async fn the_connection_is_cut_before_each_round_trip() {
-    at_every_round_trip(Fault::CutBefore).await;
+    at_every_step(Fault::CutBefore).await;
 }
 
 #[tokio::test]
-async fn the_connection_is_cut_after_each_round_trip() {
-    at_every_round_trip(Fault::CutAfter).await;
+async fn the_connection_is_cut_after_each_statement() {
+    at_every_step(Fault::CutAfter).await;
 }
 
 #[tokio::test]
 async fn a_cut_connection_delivers_its_statements_during_the_retry() {
-    at_every_round_trip(Fault::DeliverLate).await;
+    at_every_step(Fault::DeliverLate).await;
 }
 
 #[tokio::test]
 async fn the_callers_future_is_dropped_at_each_round_trip() {
-    at_every_round_trip(Fault::Announce).await;
+    at_every_step(Fault::Announce).await;
 }
 
 async fn persist<T>(mut call: impl AsyncFnMut() -> Result<T>) -> T {

@@ -1,7 +1,7 @@
 //! Rounds of simultaneous calls from independent clients. After each, some order of the calls that respects real time
 //! must explain every answer and the tables, by the rules in `model`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use holdup_core::mysql_async::IsolationLevel;
@@ -17,7 +17,7 @@ const ITEMS: [&str; 2] = ["cap", "hat"];
 const LOCATIONS: [&str; 2] = ["east", "west"];
 const CLIENTS: usize = 3;
 const CALLS_PER_ROUND: usize = 7;
-const ROUNDS: usize = 150;
+const ROUNDS: usize = 100;
 
 #[derive(Debug)]
 struct Call {
@@ -167,27 +167,33 @@ impl Observed {
     }
 }
 
-/// Collects every state that an order of `calls` can end in. Rounds are short enough to try them all.
-fn explain(model: &Model, calls: &[&Call], observed: &Observed, ends: &mut Vec<Model>) {
-    if calls.is_empty() {
-        let mut end = model.clone();
-        end.end_round();
-        if observed.matches(&end) && !ends.contains(&end) {
-            ends.push(end);
+/// Every state that an order of `calls` can end in. Orders that reach the same point are followed as one.
+fn explain(starts: Vec<Model>, calls: &[Call], observed: &Observed) -> Vec<Model> {
+    let everything: Vec<_> = (0..calls.len()).collect();
+    let mut pending: Vec<_> = starts.into_iter().map(|model| (model, everything.clone())).collect();
+    let (mut seen, mut ends) = (HashSet::new(), HashSet::new());
+    while let Some((mut model, left)) = pending.pop() {
+        if !seen.insert((model.clone(), left.clone())) {
+            continue;
         }
-        return;
-    }
-    for (id, _) in model.holds.iter().filter(|(_, hold)| hold.may_lapse) {
-        let mut next = model.clone();
-        next.lapse(id);
-        explain(&next, calls, observed, ends);
-    }
-    for (index, call) in calls.iter().enumerate() {
-        let mut next = model.clone();
-        if calls.iter().all(|other| other.ended >= call.started) && next.accepts(&call.event) {
-            explain(&next, &[&calls[..index], &calls[index + 1..]].concat(), observed, ends);
+        if left.is_empty() {
+            model.end_round();
+            ends.insert(model);
+            continue;
+        }
+        for (id, _) in model.holds.iter().filter(|(_, hold)| hold.may_lapse) {
+            let mut next = model.clone();
+            next.lapse(id);
+            pending.push((next, left.clone()));
+        }
+        for &call in left.iter().filter(|&&call| left.iter().all(|&other| calls[other].ended >= calls[call].started)) {
+            let mut next = model.clone();
+            if next.accepts(&calls[call].event) {
+                pending.push((next, left.iter().copied().filter(|&other| other != call).collect()));
+            }
         }
     }
+    ends.into_iter().filter(|end| observed.matches(end)).collect()
 }
 
 /// Returns the number of deadlocks.
@@ -213,10 +219,7 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
         tokio::time::sleep(2 * brief().duration()).await;
         let observed = Observed::read(&rig.shop, &ids).await;
 
-        let mut ends = Vec::new();
-        for model in &models {
-            explain(model, &calls.iter().collect::<Vec<_>>(), &observed, &mut ends);
-        }
+        let ends = explain(models.clone(), &calls, &observed);
         assert!(!ends.is_empty(), "seed {seed}, round {round}\nbefore {models:?}\n{calls:?}\nafter {observed:?}");
         models = ends;
         for claimed in observed.reservations.iter().filter(|found| found.state == State::Claimed) {

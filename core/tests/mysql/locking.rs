@@ -12,6 +12,8 @@ use holdup_core::*;
 use crate::relay::Relay;
 use crate::rig::*;
 
+const HATS: &str = "inventory_item_id = CRC32('hat') AND inventory_group_id = 1";
+
 /// A connection whose open transaction has run `sql`.
 async fn holding(rig: &Rig, sql: &str) -> Conn {
     let mut connection = rig.connection().await;
@@ -61,12 +63,12 @@ async fn the_composite_key_takes_one_lock_per_unit() {
     popular(&rig, "hat", 2_000).await;
     rig.reserve("first", "hat=1").await;
     rig.sql::<Row>(
-        "CREATE TABLE by_surrogate (id SERIAL, shop_id INT, stock_id INT, note INT, KEY by_item (shop_id, stock_id)); \
-         INSERT INTO by_surrogate (shop_id, stock_id) SELECT shop_id, stock_id FROM reservation_units",
+        "CREATE TABLE by_surrogate (id SERIAL, note INT, KEY by_item (shop_id, inventory_item_id, inventory_group_id)) \
+         SELECT shop_id, inventory_item_id, inventory_group_id FROM reservation_units",
     )
     .await;
     for (table, locks) in [("reservation_units", 5), ("by_surrogate FORCE INDEX (by_item)", 10)] {
-        let pick = format!("SELECT * FROM {table} WHERE shop_id = 1 AND stock_id = 1 LIMIT 5 FOR UPDATE SKIP LOCKED");
+        let pick = format!("SELECT * FROM {table} WHERE shop_id = 1 AND {HATS} LIMIT 5 FOR UPDATE SKIP LOCKED");
         let holder = holding(&rig, &pick).await;
         let sql = format!(
             "SELECT trx_rows_locked FROM information_schema.innodb_trx WHERE trx_mysql_thread_id = {}",
@@ -89,11 +91,11 @@ async fn an_empty_pick_blocks_the_refill_only_under_repeatable_read() {
     let mut buyer = rig.connection().await;
     for (shop, level, blocks) in [(1, ReadCommitted, false), (2, RepeatableRead, true)] {
         let mut transaction = begin(&mut buyer, level).await;
-        let pick = format!(
-            "SELECT * FROM reservation_units WHERE shop_id = {shop} AND stock_id = 1 LIMIT 1 FOR UPDATE SKIP LOCKED"
-        );
+        let pick =
+            format!("SELECT * FROM reservation_units WHERE shop_id = {shop} AND {HATS} LIMIT 1 FOR UPDATE SKIP LOCKED");
         assert!(transaction.query::<Row, _>(pick).await.unwrap().is_empty());
-        let refill = format!("SET innodb_lock_wait_timeout = 1; INSERT INTO reservation_units VALUES ({shop}, 1, 1)");
+        let insert = format!("INSERT INTO reservation_units VALUES ({shop}, CRC32('hat'), 1, 1)");
+        let refill = format!("SET innodb_lock_wait_timeout = 1; {insert}");
         let result = rig.connection().await.query_drop(refill).await;
         assert_eq!(
             matches!(result, Err(mysql_async::Error::Server(ref error)) if error.code == 1205),
@@ -216,7 +218,8 @@ async fn deleting_most_of_a_small_table_does_not_wait_for_the_rest() {
     let _holder = holding(
         &rig,
         "SELECT * FROM reservations WHERE shop_id = 1 AND id = 'other' FOR UPDATE; \
-         SELECT * FROM reserved_quantities ORDER BY shop_id DESC, stock_id DESC, expires_at_us DESC LIMIT 1 FOR UPDATE; \
+         SELECT * FROM reserved_quantities ORDER BY shop_id DESC, inventory_group_id DESC, expires_at_us DESC \
+         LIMIT 1 FOR UPDATE; \
          SELECT * FROM reservation_units LIMIT 1 FOR UPDATE",
     )
     .await;
@@ -267,7 +270,9 @@ async fn a_crowd_shares_transactions_that_are_tagged_and_leave_no_session_state(
 
     let mut sent = relay.queries.lock().unwrap().clone();
     sent.retain(|sql| !sql.contains("inventory_connect") && !sql.starts_with("SELECT @@"));
-    let commits = |tag| sent.iter().filter(|sql| **sql == format!("/* conn_tag:inventory_{tag} */ COMMIT")).count();
+    let commits = |tag| {
+        sent.iter().filter(|sql| sql.contains(&format!("conn_tag:inventory_{tag} ")) && sql.ends_with("COMMIT")).count()
+    };
     assert!((1..10).contains(&commits("reserve")) && (1..10).contains(&commits("claim")));
     for sql in &sent {
         assert!(sql.starts_with("/* conn_tag:inventory_"), "{sql}");

@@ -8,6 +8,7 @@ mod faults;
 mod histories;
 mod lifecycle;
 mod locking;
+mod lone_buyer;
 mod model;
 mod recipe;
 mod relay;

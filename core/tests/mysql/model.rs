@@ -8,7 +8,7 @@ pub(crate) type Place = (Item, Location);
 pub(crate) type Lines = BTreeMap<Place, i64>;
 pub(crate) type Totals = BTreeMap<Item, i64>;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Wish {
     pub(crate) totals: Totals,
     pub(crate) from: Vec<Location>,
@@ -27,7 +27,7 @@ pub(crate) enum Event {
     Sweep,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Hold {
     pub(crate) state: State,
     wish: Wish,
@@ -39,7 +39,7 @@ pub(crate) struct Hold {
     was_saved: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Model {
     pub(crate) on_hand: Lines,
     pub(crate) holds: BTreeMap<ReservationId, Hold>,

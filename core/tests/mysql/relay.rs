@@ -1,6 +1,6 @@
-//! A relay between the core and its server, which can fail at a chosen round trip.
+//! A relay between the core and its server, which can fail at a chosen point.
 
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 pub(crate) enum Fault {
     /// The server never gets the statements.
     CutBefore,
-    /// The server runs them, and the client never hears.
+    /// The server runs them only up to a chosen statement, and the client never hears.
     CutAfter,
     /// The client is cut off at once, and the server gets them only after the client has had time to try again.
     DeliverLate,
@@ -25,9 +25,10 @@ pub(crate) struct Relay {
     pub(crate) port: u16,
     /// Where new connections go.
     pub(crate) backend: AtomicU16,
-    /// The fault, and how many of the core's round trips to let through first.
+    /// The fault, and how many of the core's round trips to let through first, or statements for `CutAfter`.
     plan: Mutex<Option<(Fault, usize)>>,
     pub(crate) reached: Notify,
+    pub(crate) faults_at_commit: AtomicUsize,
     pub(crate) queries: Mutex<Vec<String>>,
 }
 
@@ -45,8 +46,8 @@ impl Relay {
         relay
     }
 
-    pub(crate) fn arm(&self, fault: Fault, round_trip: usize) {
-        *self.plan.lock().unwrap() = Some((fault, round_trip));
+    pub(crate) fn arm(&self, fault: Fault, step: usize) {
+        *self.plan.lock().unwrap() = Some((fault, step));
     }
 
     /// Says whether the fault happened.
@@ -54,19 +55,23 @@ impl Relay {
         self.plan.lock().unwrap().take().is_none()
     }
 
-    fn fault_for(&self, packet: &[u8]) -> Option<Fault> {
-        let text = String::from_utf8_lossy(packet.strip_prefix(b"\x03")?).into_owned();
+    /// Also drops the statements that `CutAfter` keeps from the server.
+    fn fault_for(&self, packet: &mut Vec<u8>) -> Option<Fault> {
+        let text = String::from_utf8_lossy(packet[4..].strip_prefix(b"\x03")?).into_owned();
         let is_work = text.contains("conn_tag:") && !text.contains("inventory_connect");
-        self.queries.lock().unwrap().push(text);
+        self.queries.lock().unwrap().push(text.clone());
         let mut plan = self.plan.lock().unwrap();
         let (fault, left) = plan.as_mut().filter(|_| is_work)?;
-        if *left > 0 {
-            *left -= 1;
+        let steps: Vec<_> = if *fault == Fault::CutAfter { text.split("; ").collect() } else { vec![&text] };
+        if *left >= steps.len() {
+            *left -= steps.len();
             return None;
         }
-        let fault = *fault;
-        *plan = None;
-        Some(fault)
+        let sent = steps[..=*left].join("; ");
+        self.faults_at_commit.fetch_add(sent.ends_with("COMMIT").into(), Ordering::SeqCst);
+        packet.truncate(5 + sent.len());
+        packet[..3].copy_from_slice(&(1 + sent.len()).to_le_bytes()[..3]);
+        plan.take().map(|(fault, _)| fault)
     }
 
     async fn serve(self: Arc<Self>, mut client: TcpStream) -> std::io::Result<()> {
@@ -86,7 +91,7 @@ impl Relay {
             client.read_exact(&mut packet).await?;
             packet.resize(4 + u32::from_le_bytes([packet[0], packet[1], packet[2], 0]) as usize, 0);
             client.read_exact(&mut packet[4..]).await?;
-            match self.fault_for(&packet[4..]) {
+            match self.fault_for(&mut packet) {
                 None => server.write_all(&packet).await?,
                 Some(Fault::Announce) => {
                     server.write_all(&packet).await?;

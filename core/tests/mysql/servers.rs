@@ -77,9 +77,9 @@ async fn odd_server_defaults_are_overridden_and_unsafe_ones_refused() {
     let server = Mysql::builder().arg("--log-bin=binlog").start().unwrap();
     let database = server.database();
     let mut admin = Conn::new(database.opts()).await.unwrap();
-    let odd = "SET GLOBAL autocommit = 0, GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES', GLOBAL completion_type = 'CHAIN', \
-               GLOBAL sql_select_limit = 1, GLOBAL time_zone = '-11:00', GLOBAL sql_safe_updates = 1; \
-               SET GLOBAL TRANSACTION ISOLATION LEVEL SERIALIZABLE";
+    let odd = "SET GLOBAL autocommit = 0, GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES', \
+               GLOBAL completion_type = 'CHAIN', GLOBAL sql_select_limit = 1, GLOBAL time_zone = '-11:00', \
+               GLOBAL sql_safe_updates = 1; SET GLOBAL TRANSACTION ISOLATION LEVEL SERIALIZABLE";
     admin.query_drop(odd).await.unwrap();
     let rig = Rig::on(database.clone()).await;
     rig.set("hat@east", 2).await;

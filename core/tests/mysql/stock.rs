@@ -147,12 +147,17 @@ async fn the_audit_finds_damage_and_repair_rebuilds_what_is_derived() {
     rig.reserve("held", "hat=2").await;
     for (round, (damage, kind)) in [
         ("DELETE FROM reservation_units LIMIT 1", "Allotment"),
-        ("INSERT INTO reservation_units SELECT 1, stock_id, next_unit_id + 5 FROM inventory_ledger", "Pool"),
-        ("INSERT INTO reservation_units VALUES (1, 999, 1)", "MissingLedgerRow"),
+        (
+            "INSERT INTO reservation_units SELECT 1, CRC32(item), inventory_group_id, next_unit_id + 5 \
+             FROM inventory_ledger",
+            "Pool",
+        ),
+        ("INSERT INTO reservation_units VALUES (1, CRC32('hat'), 999, 1)", "StrayUnits"),
+        ("UPDATE reservation_units SET inventory_item_id = 7", "StrayUnits"),
         ("UPDATE inventory_ledger SET allotted = 0", "Allotment"),
         ("DELETE FROM reserved_quantities", "Lines"),
         ("UPDATE reserved_quantities SET quantity = 9", "Lines"),
-        ("INSERT INTO reserved_quantities SELECT 1, stock_id, 5, 'ghost', 3 FROM inventory_ledger", "Lines"),
+        ("INSERT INTO reserved_quantities SELECT 1, inventory_group_id, 5, 'ghost', 3 FROM inventory_ledger", "Lines"),
         ("UPDATE inventory_ledger SET on_hand = 40", "History"),
     ]
     .into_iter()

@@ -1,0 +1,102 @@
+//! What this process last saw of the pools and of its own holds.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crate::book::Book;
+use crate::cart::Routing;
+use crate::ops::reserve::{BULK_UNITS, Reserve};
+use crate::ops::survey::Survey;
+use crate::reservation::{Placed, Record};
+use crate::{Cart, Item, ReservationId, ShopId, Timestamp};
+
+const MOST_REMEMBERED: usize = 4_096;
+/// After this long, another process has probably taken from the pool.
+const POOL_MEMORY: Duration = Duration::from_secs(5);
+/// A wrong guess means that other processes are at work, and further guesses would only get in their way.
+const REST_AFTER_MISS: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    pools: HashMap<(ShopId, Item), Sighting>,
+    holds: HashMap<(ShopId, ReservationId), Record>,
+    missed: Option<Instant>,
+}
+
+/// An item's first-choice pool, as a lone reserve left it.
+#[derive(Debug)]
+struct Sighting {
+    line: Placed,
+    routing: Routing,
+    units: Range<u64>,
+    /// The database's clock, and this process's just after.
+    clocks: (Timestamp, Instant),
+}
+
+impl Memory {
+    /// Keeps what a lone reserve leaves behind, and forgets the pools that a crowd has touched.
+    pub(in crate::ops) fn note(&mut self, shop: ShopId, book: &Book, survey: &Survey, batch: &[Reserve]) {
+        for key in book.shelves.keys() {
+            self.forget_pool(shop, &key.item);
+        }
+        let [Reserve { id, cart: Cart { routing, .. }, .. }] = batch else { return };
+        let Some(record) = book.record(id).filter(|_| book.is_new(id)) else { return };
+        let [line] = &record.detail.lines[..] else { return };
+        self.saw_hold(shop, id, record.clone());
+
+        let first_choice = routing.first_listed().or_else(|| survey.stock.get(&line.key.item)?.keys().next());
+        if first_choice == Some(&line.key.location)
+            && let Some((shelf, level)) = book.shelves.get(&line.key).zip(survey.level(&line.key))
+            && let Some(units) = shelf.likely_units(&level.ledger)
+        {
+            if self.pools.len() >= MOST_REMEMBERED {
+                self.pools.clear();
+            }
+            let clocks = (survey.now, survey.taken);
+            let sighting = Sighting { line: line.clone(), routing: routing.clone(), units, clocks };
+            self.pools.insert((shop, line.key.item.clone()), sighting);
+        }
+    }
+
+    pub(in crate::ops) fn forget_pool(&mut self, shop: ShopId, item: &Item) {
+        self.pools.remove(&(shop, item.clone()));
+    }
+
+    pub(super) fn saw_hold(&mut self, shop: ShopId, id: &ReservationId, record: Record) {
+        if self.holds.len() >= MOST_REMEMBERED {
+            self.holds.clear();
+        }
+        self.holds.insert((shop, id.clone()), record);
+    }
+
+    pub(super) fn take_hold(&mut self, shop: ShopId, id: &ReservationId) -> Option<Record> {
+        self.holds.remove(&(shop, id.clone())).filter(|_| !self.is_resting())
+    }
+
+    /// The hold to write, the ids of its unit rows, and the database's time.
+    pub(super) fn guess_hold(&mut self, shop: ShopId, request: &Reserve) -> Option<(Record, Range<u64>, Timestamp)> {
+        let mut lines = request.cart.quantities.iter();
+        let (item, quantity) = lines.next().filter(|_| lines.len() == 0 && !self.is_resting())?;
+        let pool = self.pools.get_mut(&(shop, item.clone()))?;
+        let units = pool.units.start..pool.units.start + u64::from(quantity);
+        let age = pool.clocks.1.elapsed();
+        let is_known_id = self.holds.contains_key(&(shop, request.id.clone()));
+        let fits = units.end <= pool.units.end && i64::from(quantity) < BULK_UNITS;
+        if is_known_id || !fits || pool.routing != request.cart.routing || age > POOL_MEMORY {
+            return None;
+        }
+        pool.units.start = units.end;
+        let now = pool.clocks.0.after(age);
+        let lines = vec![Placed { quantity, ..pool.line.clone() }];
+        Some((Record::held(lines, pool.routing.clone(), now.after(request.ttl.duration())), units, now))
+    }
+
+    pub(super) fn rest(&mut self) {
+        self.missed = Some(Instant::now());
+    }
+
+    fn is_resting(&self) -> bool {
+        self.missed.is_some_and(|at| at.elapsed() < REST_AFTER_MISS)
+    }
+}
