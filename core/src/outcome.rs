@@ -48,6 +48,8 @@ macro_rules! outcome {
         }
 
         impl $name {
+            pub(crate) const WORDS: &[&str] = &[$done_word, $($word),*];
+
             /// The outcome's name in JSON and in metrics.
             pub fn word(&self) -> &'static str {
                 match self {

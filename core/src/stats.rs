@@ -4,7 +4,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::outcome::Outcome;
-use crate::{Error, Result};
+use crate::{ClaimOutcome, Error, ExtendOutcome, ImportOutcome, ReleaseOutcome, ReserveOutcome, Result, StockOutcome};
 
 const LATENCY_BOUNDS: &[f64] =
     &[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -52,6 +52,23 @@ impl Operation {
             Self::ChangeStock => "change_stock",
             Self::Import => "import",
         }
+    }
+
+    /// Every key that its [`OperationStats::outcomes`] can have.
+    pub(crate) fn answers(self) -> impl Iterator<Item = &'static str> {
+        let outcomes = match self {
+            Self::Reserve => ReserveOutcome::WORDS,
+            Self::Claim | Self::ClaimInTransaction => ClaimOutcome::WORDS,
+            Self::Release => ReleaseOutcome::WORDS,
+            Self::Extend => ExtendOutcome::WORDS,
+            Self::ChangeStock => StockOutcome::WORDS,
+            Self::Import => ImportOutcome::WORDS,
+        };
+        outcomes.iter().copied().chain(["overloaded", "timeout", "error"])
+    }
+
+    pub(crate) fn shares_transactions(self) -> bool {
+        matches!(self, Self::Reserve | Self::Claim | Self::Release | Self::Extend)
     }
 }
 

@@ -9,6 +9,7 @@ mod histories;
 mod lifecycle;
 mod locking;
 mod lone_buyer;
+mod metrics;
 mod model;
 mod recipe;
 mod relay;
