@@ -156,14 +156,19 @@ impl Login {
         Ok((Self { user, proof, schema, plugin: fields.terminated().to_vec() }, collation))
     }
 
-    /// The whole login packet. It sets the flags in `head` that describe its own layout.
-    pub fn to_payload(&self, mut head: LoginHead) -> Vec<u8> {
+    /// `head` with the flags that describe this login. A request for TLS needs them too: the server keeps its flags.
+    pub fn fit(&self, mut head: LoginHead) -> LoginHead {
         head.capabilities |= Capabilities::CLIENT_PROTOCOL_41
             | Capabilities::CLIENT_SECURE_CONNECTION
             | Capabilities::CLIENT_PLUGIN_AUTH
             | Capabilities::CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA;
         head.capabilities.remove(Capabilities::CLIENT_CONNECT_ATTRS);
         head.capabilities.set(Capabilities::CLIENT_CONNECT_WITH_DB, self.schema.is_some());
+        head
+    }
+
+    /// The whole handshake response.
+    pub fn to_payload(&self, head: LoginHead) -> Vec<u8> {
         let mut rest = Vec::new();
         put_terminated(&mut rest, &self.user);
         put_string(&mut rest, &self.proof);
@@ -171,7 +176,7 @@ impl Login {
             put_terminated(&mut rest, schema);
         }
         put_terminated(&mut rest, &self.plugin);
-        head.to_payload(&rest)
+        self.fit(head).to_payload(&rest)
     }
 }
 

@@ -21,7 +21,9 @@ pub use handshake::{AuthReply, Greeting, Login, LoginHead, MariadbCapabilities};
 pub use mysql_common::constants::{CapabilityFlags as Capabilities, StatusFlags as Status};
 pub use outcome::{Completion, ServerError};
 pub use reply::{Part, Reply};
-pub use rewrite::{ParameterTypes, Reframer, Substitutions, column_count_payload, row_values, set_statement_id};
+pub use rewrite::{
+    ParameterTypes, Reframer, Substitutions, column_collation, column_count_payload, row_values, set_statement_id,
+};
 pub use tracking::{Change, OkPacket, schema_report};
 
 /// Bytes that do not follow the MySQL protocol. The connection cannot be used after one.

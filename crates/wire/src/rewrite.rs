@@ -5,6 +5,8 @@ use std::ops::Range;
 use crate::fields::{Fields, put_number, put_string};
 use crate::{Capabilities, Header, MAX_PAYLOAD_BYTES, ProtocolError, StatementId};
 
+const NAMES_IN_A_DEFINITION: usize = 6;
+
 /// Puts another id in a prepared statement's command, or in the answer to a prepare. Both have it at the same place.
 pub fn set_statement_id(payload: &mut [u8], id: StatementId) {
     if let Some(field) = payload.get_mut(1..5) {
@@ -92,7 +94,6 @@ impl Substitutions {
 
     /// A column's definition with the names that the original query would have given it.
     pub fn restore_names(&self, definition: &[u8]) -> Result<Vec<u8>, ProtocolError> {
-        const NAMES_IN_A_DEFINITION: usize = 6;
         let (mut fields, mut restored) = (Fields(definition), Vec::new());
         for _ in 0..NAMES_IN_A_DEFINITION {
             let mut name = fields.string()?.to_vec();
@@ -106,6 +107,14 @@ impl Substitutions {
         restored.extend_from_slice(fields.0);
         Ok(restored)
     }
+}
+
+/// The id of the collation in a column's definition.
+pub fn column_collation(definition: &[u8]) -> Result<u16, ProtocolError> {
+    let mut fields = Fields(definition);
+    (0..NAMES_IN_A_DEFINITION).try_for_each(|_| fields.string().map(drop))?;
+    fields.number()?;
+    fields.u16()
 }
 
 /// The values of a row of a text result. `None` is NULL.

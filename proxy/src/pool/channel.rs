@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use holdup_wire::{
     Capabilities, Change, Command, MAX_PAYLOAD_BYTES, OkPacket, Part, ProtocolError, Reply, ServerError, Status, code,
-    query_payload, row_values, write_message,
+    column_collation, query_payload, row_values, write_message,
 };
 
-use super::variables::Variables;
+use super::variables::{RESULTS, Variables};
 use crate::fault::{Fault, INTERRUPTED};
 use crate::net::Link;
 
@@ -78,6 +78,11 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
+    /// The id that the first column was sent in.
+    pub(crate) fn collation(&self) -> Result<String, ProtocolError> {
+        Ok(column_collation(self.definitions.first().ok_or(ProtocolError::Expected("a column"))?)?.to_string())
+    }
+
     /// NULL is empty.
     pub(crate) fn texts(&self) -> Result<Vec<Vec<String>>, ProtocolError> {
         let text = |value: Option<&[u8]>| String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
@@ -185,8 +190,11 @@ impl Channel {
     }
 
     pub(super) async fn read_variables(&mut self) -> Result<Arc<Variables>, Fault> {
-        let rows = self.ask(Variables::query()).await?.texts()?;
-        Ok(Variables::new(&rows, self.is_mariadb).ok_or(ProtocolError::Expected("all the session's variables"))?)
+        let answer = self.ask(Variables::query()).await?;
+        let variables = Variables::new(&answer.texts()?, self.is_mariadb);
+        let variables = variables.ok_or(ProtocolError::Expected("all the session's variables"))?;
+        let collation = answer.collation()?;
+        Ok(variables.with((!variables.get(RESULTS).is_empty()).then_some((RESULTS, &*collation))))
     }
 
     /// Waits for the server to let go of the connection, so that the one that replaces it is not one too many.

@@ -62,7 +62,6 @@ impl<'a> Credentials<'a> {
             max_packet_bytes: 1 << 30,
             collation: self.collation,
         };
-        let mut link = greeted.secure(settings, &head).await?;
         let mut plugin = if greeting.plugin == NATIVE { NATIVE } else { CACHING_SHA2 }.to_vec();
         let mut nonce = greeting.nonce.clone();
         let login = Login {
@@ -71,6 +70,7 @@ impl<'a> Credentials<'a> {
             schema: self.schema.map(Vec::from),
             plugin: plugin.clone(),
         };
+        let mut link = greeted.secure(settings, &login.fit(head)).await?;
         let mut answer = Some(login.to_payload(head));
         loop {
             if let Some(answer) = answer {

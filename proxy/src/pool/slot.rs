@@ -13,6 +13,7 @@ use super::{Connection, Credentials, Kind, Pool, Variables, wake};
 use crate::clients::ClientId;
 use crate::fault::{Congestion, Fault};
 use crate::settings::Settings;
+use crate::shared::Shared;
 
 /// A connection that has been idle for longer is pinged before use, as its server may have vanished without a word.
 const TRUSTED_IDLE_TIME: Duration = Duration::from_secs(2);
@@ -23,7 +24,8 @@ const MAX_CANDIDATES: usize = 32;
 /// What a client needs of a connection, and what would save it work.
 pub(crate) struct Wish<'a> {
     pub(crate) kind: &'a Kind,
-    pub(crate) password: &'a str,
+    /// For a user that is no longer listed.
+    pub(crate) old_password: &'a str,
     pub(crate) variables: &'a Variables,
     pub(crate) schema: Option<&'a str>,
     pub(crate) client: ClientId,
@@ -103,13 +105,13 @@ impl Slot {
     pub(crate) async fn connection(
         &mut self,
         wish: &Wish<'_>,
-        settings: &Settings,
+        shared: &Shared,
         now: Instant,
     ) -> Result<Box<Connection>, Fault> {
         loop {
             let mut connection = match self.take_idle(wish, now) {
                 Ok(connection) => connection,
-                Err(in_the_way) => return Box::pin(self.open(wish, settings, in_the_way)).await,
+                Err(in_the_way) => return Box::pin(self.open(wish, shared, in_the_way)).await,
             };
             if connection.worker != wish.worker {
                 connection.worker = wish.worker;
@@ -117,7 +119,7 @@ impl Slot {
                 let _ = connection.channel.link.move_to_this_thread();
             }
             if now < connection.idle_since + TRUSTED_IDLE_TIME
-                || Box::pin(self.answers_ping(&mut connection, settings)).await
+                || Box::pin(self.answers_ping(&mut connection, &shared.settings())).await
             {
                 return Ok(connection);
             }
@@ -158,15 +160,18 @@ impl Slot {
     async fn open(
         &self,
         wish: &Wish<'_>,
-        settings: &Settings,
+        shared: &Shared,
         in_the_way: Option<Box<Connection>>,
     ) -> Result<Box<Connection>, Fault> {
         if let Some(connection) = in_the_way {
             connection.channel.close().await;
         }
         let generation = self.pool.state.lock().generation;
-        let credentials = Credentials::new(&wish.kind.user, wish.password, wish.kind.flags);
-        let mut channel = self.pool.connect(settings, &credentials, None).await?;
+        // Read second, and not the client's own: a reload may have named another backend while it waited.
+        let settings = shared.settings();
+        let password = settings.passwords.get(&wish.kind.user).map_or(wish.old_password, |password| password);
+        let credentials = Credentials::new(&wish.kind.user, password, wish.kind.flags);
+        let mut channel = self.pool.connect(&settings, &credentials, None).await?;
         let limit = settings.config.login_timeout;
         let variables = timeout(limit, Connection::start_tracking(&mut channel))
             .await

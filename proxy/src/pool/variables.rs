@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use holdup_wire::Change;
 use holdup_wire::sql::Dialect;
+use mysql_common::collations::{Collation, CollationId};
 
 /// Anyone may set these, in any order, and each is all of its own state. Setting any other variable pins.
 ///
@@ -36,6 +37,10 @@ pub(crate) const TRACKING: [(&str, &str); 4] = [
     ("session_track_system_variables", "*"),
     ("session_track_transaction_info", "CHARACTERISTICS"),
 ];
+
+/// It shows only a character set, but has a collation that every column's definition tells. So it is carried as that
+/// collation's id, which `SET` also takes.
+pub(crate) const RESULTS: &str = "character_set_results";
 
 /// A prepared statement keeps the meaning that these gave its text.
 const FIXED_AT_PREPARE: [&str; 5] =
@@ -122,6 +127,11 @@ impl Variables {
         index(name).is_some_and(|index| self.values[index].is_some())
     }
 
+    /// The character set in which the server sends messages.
+    pub(crate) fn results_charset(&self) -> &'static str {
+        self.get(RESULTS).parse::<u16>().map_or("utf8mb4", |id| Collation::from(CollationId::from(id)).charset)
+    }
+
     pub(crate) fn is_on(&self, name: &str) -> bool {
         matches!(self.get(name), "ON" | "1")
     }
@@ -183,7 +193,7 @@ pub(crate) fn assignment<'a>(values: impl IntoIterator<Item = (&'a str, &'a str)
         sql.push_str(if sql.is_empty() { "SET" } else { "," });
         let is_number = !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
         let _ = match value {
-            "" if name == "character_set_results" => write!(sql, " SESSION {name} = NULL"),
+            "" if name == RESULTS => write!(sql, " SESSION {name} = NULL"),
             _ if is_number => write!(sql, " SESSION {name} = {value}"),
             _ => write!(sql, " SESSION {name} = '{}'", value.replace('\'', "''")),
         };

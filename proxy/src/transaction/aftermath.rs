@@ -11,7 +11,7 @@ use super::pins::{self, Outcome, is_insert_id};
 use super::statement::Work;
 use super::translator::{Seen, Treatment};
 use crate::fault::Fault;
-use crate::pool::variables::{TRACKING, assignment};
+use crate::pool::variables::{RESULTS, TRACKING, assignment};
 use crate::pool::{Risk, SetOutcome, Variables};
 use crate::stats::PinReason;
 
@@ -119,8 +119,12 @@ impl Session<'_> {
         }
         lease.has_savepoint &= !lease.connection.channel.progress.autocommits();
         // The server's mark of a change is the same for a plain `SET` as for a temporary table.
+        // It also marks the visit that a prepared statement or a function pays to its own schema. A write's triggers
+        // may be hidden from the catalogue, and then the mark is all that shows them.
+        let visited_schema = seen.schema.is_some() && (work.summary.writes == 0 || treatment.visits_schema);
         let is_explained = work.calls().next().is_none()
-            && (effects.iter().any(|effect| *effect == Effect::ExplainsChange || pins::reason(effect).is_some())
+            && (visited_schema
+                || effects.iter().any(|effect| *effect == Effect::ExplainsChange || pins::reason(effect).is_some())
                 || (!seen.variables.is_empty() && contains(work.sql, b"set_var")));
         // Under the client's own tracking only a `SET` or a read can be followed.
         let went_unseen = treatment.has_own_tracking
@@ -222,6 +226,9 @@ impl Session<'_> {
                 _ => (name.to_owned(), value),
             };
             seen.variables.extend(names.into_iter().zip(values).map(spelled_as_shown));
+        }
+        if seen.variables.iter().rfind(|(name, _)| name == RESULTS).is_some_and(|(_, value)| !value.is_empty()) {
+            seen.variables.push((RESULTS.into(), lease.connection.channel.ask("SELECT ''").await?.collation()?));
         }
         if treatment.has_own_tracking {
             lease.connection.channel.ask(assignment(TRACKING)).await?;

@@ -69,7 +69,8 @@ impl Diagnostics {
         match value {
             SessionValue::ConnectionId => format!("CAST({connection_id} AS UNSIGNED)"),
             SessionValue::RowCount => format!("CAST({} AS SIGNED)", self.row_count),
-            SessionValue::FoundRows => format!("CAST({} AS SIGNED)", self.found_rows),
+            // The call stays for the warning that it raises.
+            SessionValue::FoundRows => format!("CAST(IF(1, {}, FOUND_ROWS()) AS SIGNED)", self.found_rows),
             SessionValue::WarningCount => nullable(self.conditions.as_ref().map_or(0, |conditions| conditions.count)),
             SessionValue::ErrorCount => nullable(self.rows(true).count() as u64),
         }
@@ -86,7 +87,7 @@ impl Diagnostics {
         let field = |number, index| row_values(row(number)?).ok()?.get(index).copied()?;
         let text = |bytes: &[u8]| {
             let hex: String = bytes.iter().map(|byte| format!("{byte:02X}")).collect();
-            format!("CONVERT(_{character_set} X'{hex}' USING utf8mb3)")
+            format!("CONVERT(_{character_set} X'{hex}' USING utf8mb4)")
         };
         let assignment = |(variable, item): &(Range<usize>, Diagnostic)| {
             let value = match *item {

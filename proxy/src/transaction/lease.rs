@@ -87,13 +87,13 @@ impl Session<'_> {
         let (settings, identity) = (&*self.client.settings, &self.identity);
         let wish = Wish {
             kind: &identity.kind,
-            password: settings.passwords.get(&identity.kind.user).unwrap_or(&identity.password),
+            old_password: &identity.password,
             variables: &self.state.variables,
             schema: self.state.schema.as_deref(),
             client: self.client.id,
             worker: self.client.worker,
         };
-        let mut connection = slot.connection(&wish, settings, now).await?;
+        let mut connection = slot.connection(&wish, &self.client.shared, now).await?;
         let last_client = connection.last_client.replace(self.client.id);
         connection.is_shared |= last_client.is_some_and(|last| last != self.client.id);
         self.client.handle.activity.lock().thread = Some(connection.channel.thread);

@@ -153,7 +153,8 @@ impl Session<'_> {
         let (sql, dialect) = (&source.sql[..], source.variables.dialect);
         let work =
             Work { sql, dialect, summary, effects, opens_cursor: cursor, is_cut: false, keeps_conditions: false };
-        let (source, treatment) = self.personalise(&text);
+        let (source, mut treatment) = self.personalise(&text);
+        treatment.visits_schema = source.schema != self.state.schema;
 
         let risk = self.ready(&work, request.arrived).await?;
         let prepared = match self.take_in_use(id) {

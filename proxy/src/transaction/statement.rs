@@ -83,8 +83,7 @@ impl Session<'_> {
                 Ok(Some(format!("SELECT {} AS `@@session.{name}_count`", diagnostics.expression(value, 0)).into()))
             }
             Some(Control::GetDiagnostics(items)) => {
-                let results = Some(self.state.variables.get("character_set_results")).filter(|name| !name.is_empty());
-                let sql = diagnostics.assignments(work.sql, items, results.unwrap_or("utf8mb4"));
+                let sql = diagnostics.assignments(work.sql, items, self.state.variables.results_charset());
                 sql.map(Some).ok_or_else(|| Fault::Unsupported("this item of GET DIAGNOSTICS".into()))
             }
             _ => Ok(None),

@@ -19,6 +19,8 @@ pub(super) struct Treatment {
     pub(super) has_own_tracking: bool,
     pub(super) keeps_report: bool,
     pub(super) administers: bool,
+    /// It was prepared in another schema than the current one.
+    pub(super) visits_schema: bool,
 }
 
 /// What a reply showed.
@@ -90,6 +92,8 @@ pub(super) struct Translator<'a> {
     status: Status,
     /// A classic client is owed an EOF after the columns, unless a cursor's end takes its place.
     owes_eof: bool,
+    /// Where that EOF's flags are in the output, while it has not been sent.
+    eof_status_at: Option<usize>,
     scratch: Vec<u8>,
     pub(super) seen: Seen,
 }
@@ -111,6 +115,7 @@ impl<'a> Translator<'a> {
             framer,
             status,
             owes_eof: false,
+            eof_status_at: None,
             scratch: Vec::new(),
             seen,
         }
@@ -119,6 +124,7 @@ impl<'a> Translator<'a> {
     /// Returns how many of the backend's bytes it used. The rest must be offered again.
     pub(super) fn translate(&mut self, bytes: &[u8], sink: &mut Sink<'_>) -> Result<(usize, Pause), ProtocolError> {
         let mut used = 0;
+        self.eof_status_at = None;
         while let Some(piece) = self.framer.next(&bytes[used..], COMMAND_HEAD_BYTES) {
             used += piece.size();
             let part =
@@ -150,6 +156,11 @@ impl<'a> Translator<'a> {
                 let has_cursor = completion.status.contains(Status::SERVER_STATUS_CURSOR_EXISTS);
                 self.owes_eof &= !(has_cursor && matches!(self.command, Command::Execute { cursor: true, .. }));
                 self.pay_eof(sink);
+                // Drivers look there for the flag that marks a procedure's OUT parameters.
+                if let Some(field) = self.eof_status_at.take().and_then(|at| sink.out.get_mut(at..at + 2)) {
+                    let status = completion.status - Status::SERVER_SESSION_STATE_CHANGED;
+                    field.copy_from_slice(&status.bits().to_le_bytes());
+                }
                 self.end_result(whole(piece)?.payload, true, sink)?;
             }
             Part::Error => {
@@ -193,6 +204,7 @@ impl<'a> Translator<'a> {
             let warnings = if self.command == Command::Prepare { self.seen.warnings } else { 0 };
             let completion = Completion { warnings, ..Completion::with_status(self.status) };
             self.write(OkPacket { completion, info: &[], report: &[] }, true, sink);
+            self.eof_status_at = Some(sink.out.len() - 2);
         }
     }
 

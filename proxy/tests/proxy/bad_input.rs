@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::client::{Target, read_until_closed};
-use crate::rig::{Rig, config, eventually, loopback, new_schema};
+use crate::rig::{Rig, config, eventually, loopback, new_account, new_schema};
 
 fn refusal_from(backend: &TcpListener, toml: &str) -> (Rig, ServerError) {
     let direct = Target { address: backend.local_addr().unwrap(), ..new_schema(Mysql::shared().unwrap()) };
@@ -54,62 +54,69 @@ fn a_backend_that_is_not_mysql_is_named() {
 
 #[test]
 fn garbage_or_silence_in_place_of_a_login_is_disconnected() {
-    let rig = Rig::session("login_timeout = '2s'");
-    let mut bystander = rig.connect();
-    let ssl_request = [&b"\x20\0\0\x01\0\x0a\0\0"[..], &[0; 28]].concat();
-    let openings: [&[u8]; 7] = [
-        b"",
-        b"GET / HTTP/1.1\r\n\r\n",
-        b"\xff\xff\xff\x01 announces 16 MB",
-        b"\x40\0\0\x01 half a packet",
-        b"\x02\0\0\x01\0\x02",
-        &ssl_request,
-        &[&ssl_request[..], b"and then no TLS"].concat(),
-    ];
-    let sockets = openings.map(|opening| {
-        let mut socket = TcpStream::connect(rig.proxy.address()).unwrap();
-        socket.write_all(opening).unwrap();
-        socket
-    });
-    for mut socket in sockets {
-        read_until_closed(&mut socket);
+    for rig in Rig::in_each_mode("login_timeout = '2s'") {
+        let mut bystander = rig.connect();
+        let ssl_request = [&b"\x20\0\0\x01\0\x0a\0\0"[..], &[0; 28]].concat();
+        let openings: [&[u8]; 7] = [
+            b"",
+            b"GET / HTTP/1.1\r\n\r\n",
+            b"\xff\xff\xff\x01 announces 16 MB",
+            b"\x40\0\0\x01 half a packet",
+            b"\x02\0\0\x01\0\x02",
+            &ssl_request,
+            &[&ssl_request[..], b"and then no TLS"].concat(),
+        ];
+        let sockets = openings.map(|opening| {
+            let mut socket = TcpStream::connect(rig.proxy.address()).unwrap();
+            socket.write_all(opening).unwrap();
+            socket
+        });
+        for mut socket in sockets {
+            read_until_closed(&mut socket);
+        }
+        eventually("only the bystander is left", || rig.proxy.stats().clients == 1);
+        assert_eq!(bystander.error("SELECT nothing").code, 1054);
     }
-    eventually("only the bystander is left", || rig.proxy.stats().clients == 1);
-    assert_eq!(bystander.error("SELECT nothing").code, 1054);
 }
 
 #[test]
 fn half_a_packet_is_disconnected_and_an_idle_client_is_not() {
-    let rig = Rig::session("packet_timeout = '200ms'");
-    let mut idle = rig.connect();
-    let long = [&b"\0\0\x20\0\x03SELECT '"[..], &vec![b'x'; 1_500_000]].concat();
-    for half in [&b"\x09\0"[..], b"\x09\0\0\0\x03SEL", &long] {
-        let mut client = rig.connect();
-        client.run("BEGIN; /* conn_tag:half */ DO 1");
-        client.socket.write_all(half).unwrap();
-        client.expect_close();
+    for rig in Rig::in_each_mode("packet_timeout = '200ms'") {
+        let mut idle = rig.connect();
+        let long = [&b"\0\0\x20\0\x03SELECT '"[..], &vec![b'x'; 1_500_000]].concat();
+        for half in [&b"\x09\0"[..], b"\x09\0\0\0\x03SEL", &long] {
+            let mut client = rig.connect();
+            client.run("BEGIN; /* conn_tag:half */ DO 1");
+            client.socket.write_all(half).unwrap();
+            client.expect_close();
+        }
+        rig.settled("half", 3);
+        assert_eq!(idle.value("SELECT 1"), "1");
     }
-    rig.settled("half", 3);
-    assert_eq!(idle.value("SELECT 1"), "1");
 }
 
 #[test]
 fn random_bytes_after_a_login_harm_nobody_else() {
-    let rig = Rig::session("packet_timeout = '200ms'");
-    let account = rig.via(&crate::rig::new_account(&rig.direct, "", ""));
-    let mut random = StdRng::seed_from_u64(2);
-    for _ in 0..40 {
-        let mut client = account.connect();
-        for _ in 0..random.random_range(1..6) {
-            let length = random.random_range(0..24);
-            let mut payload: Vec<u8> = (0..length).map(|_| random.random_range(0..34)).collect();
-            payload.splice(..0, [length + random.random_range(0..2), 0, 0, random.random_range(0..20) / 19]);
-            let _ = client.socket.write_all(&payload);
+    for rig in Rig::in_each_mode("packet_timeout = '200ms'") {
+        let account = rig.via(&if rig.direct.user == Mysql::USER {
+            new_account(&rig.direct, "", "")
+        } else {
+            rig.direct.clone()
+        });
+        let mut random = StdRng::seed_from_u64(2);
+        for _ in 0..40 {
+            let mut client = account.connect();
+            for _ in 0..random.random_range(1..6) {
+                let length = random.random_range(0..24);
+                let mut payload: Vec<u8> = (0..length).map(|_| random.random_range(0..34)).collect();
+                payload.splice(..0, [length + random.random_range(0..2), 0, 0, random.random_range(0..20) / 19]);
+                let _ = client.socket.write_all(&payload);
+            }
         }
+        eventually("every client is gone", || rig.proxy.stats().clients == 0);
+        assert!(rig.proxy.stats().tags.iter().all(|tag| tag.open_holds == 0));
+        assert_eq!(rig.connect().value("SELECT 1"), "1");
     }
-    eventually("every client is gone", || rig.proxy.stats().clients == 0);
-    assert!(rig.proxy.stats().tags.iter().all(|tag| tag.open_holds == 0));
-    assert_eq!(rig.connect().value("SELECT 1"), "1");
 }
 
 #[test]
@@ -132,11 +139,26 @@ fn a_bad_setting_is_named() {
         ("tls_cert = 'cert.pem'", "`tls_key`: is needed"),
         ("backend_ca = '/nowhere/ca.pem'", "`backend_ca`: cannot read /nowhere/ca.pem"),
         ("backend_verify = 'ca'", "`backend_verify`: \"ca\" needs `backend_ca`"),
+        ("budget = [{ tag = 'a', max = 1 }]", "`budget`: has no effect in session mode"),
+        ("pool.mode = 'transaction'", "`user`: transaction mode needs at least one"),
+        ("pool = { mode = 'transaction', size = 0 }", "`pool.size`: must be between"),
     ] {
         let error = Proxy::start(config(loopback(1), toml)).unwrap_err().to_string();
         assert!(error.starts_with(expected), "{error}");
     }
     assert!(toml::from_str::<Config>("lisen = '127.0.0.1:1'").unwrap_err().message().contains("`lisen`"));
+
+    for (toml, expected) in [
+        ("", "`user.password_env`: NO_SUCH_VARIABLE is not set"),
+        ("budget = [{ tag = 'a*b' }]", "`budget.tag`"),
+        ("budget = [{ tag = 'a' }, { tag = 'a' }]", "`budget`: \"a\" is listed twice"),
+        ("budget = [{ tag = 'a', reserved = 2, max = 1 }]", "`budget.max`"),
+        ("budget = [{ tag = 'a', reserved = 30 }, { tag = 'b', reserved = 20 }]", "`budget.reserved`: 50 in all"),
+    ] {
+        let pooled = "pool.mode = 'transaction'\nuser = [{ name = 'app', password_env = 'NO_SUCH_VARIABLE' }]";
+        let error = Proxy::start(config(loopback(1), &format!("{pooled}\n{toml}"))).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
 
     let taken = TcpListener::bind(loopback(0)).unwrap();
     let error = Proxy::start(Config { http: taken.local_addr().unwrap(), ..config(loopback(1), "") }).unwrap_err();

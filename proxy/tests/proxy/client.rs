@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use holdup_wire::{
     AuthReply, Capabilities, Command, Greeting, Header, Login, LoginHead, MAX_PAYLOAD_BYTES, MariadbCapabilities, Part,
-    Reply, ServerError, code, query_payload, write_message,
+    Reply, ServerError, Status, code, query_payload, write_message,
 };
 use mysql_common::crypto::encrypt;
 use mysql_common::scramble::{scramble_native, scramble_sha256};
@@ -97,10 +97,20 @@ impl Answer {
         self.0.last().filter(|(part, _)| *part == Part::Error).and_then(|(_, payload)| ServerError::parse(payload))
     }
 
-    /// The first value of each row of a text result. They must be short.
+    pub(crate) fn status(&self) -> Status {
+        match self.0.last() {
+            Some((Part::Done(end) | Part::RowsEnd(end), _)) => end.status,
+            _ => panic!("{self:?} has no status"),
+        }
+    }
+
+    /// The first value of each row of a text result. They must be below 64 KiB.
     pub(crate) fn column(&self) -> Vec<String> {
         let value = |row: &[u8]| match row[0] {
             0xFB => "NULL".to_owned(),
+            0xFC => {
+                String::from_utf8_lossy(&row[3..][..usize::from(u16::from_le_bytes([row[1], row[2]]))]).into_owned()
+            }
             length => String::from_utf8_lossy(&row[1..=usize::from(length)]).into_owned(),
         };
         self.0.iter().filter(|(part, _)| *part == Part::Row).map(|(_, row)| value(row)).collect()

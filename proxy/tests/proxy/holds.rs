@@ -14,12 +14,13 @@ use crate::rig::{Rig, eventually};
 const PAUSE: Duration = Duration::from_millis(60);
 
 fn each_mode(toml: &str, test: impl Fn(&Rig)) {
-    let rig = Rig::session(toml);
-    rig.direct.connect().run(
-        "CREATE TABLE t (id INT PRIMARY KEY) SELECT 1 AS id;
+    for rig in Rig::in_each_mode(toml) {
+        rig.direct.connect().run(
+            "CREATE TABLE t (id INT PRIMARY KEY) SELECT 1 AS id;
          CREATE PROCEDURE begins_then_fails() BEGIN START TRANSACTION; INSERT INTO t VALUES (1); END",
-    );
-    test(&rig);
+        );
+        test(&rig);
+    }
 }
 
 #[test]

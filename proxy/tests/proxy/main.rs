@@ -6,5 +6,7 @@ mod client;
 mod holds;
 mod login;
 mod operation;
+mod pool;
+mod replay;
 mod rig;
 mod transparency;

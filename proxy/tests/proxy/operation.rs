@@ -15,29 +15,31 @@ pub(crate) fn shut_down(proxy: Proxy) -> thread::JoinHandle<usize> {
 
 #[test]
 fn shutting_down_lets_an_open_transaction_finish() {
-    let rig = Rig::session("");
-    assert_eq!(rig.get("/readyz").0, 200);
-    let (mut idle, mut working) = (rig.connect(), rig.connect());
-    working.run("CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)");
+    for rig in Rig::in_each_mode("") {
+        assert_eq!(rig.get("/readyz").0, 200);
+        let (mut idle, mut working) = (rig.connect(), rig.connect());
+        working.run("CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)");
 
-    let Rig { proxy, direct } = rig;
-    let stopping = shut_down(proxy);
-    idle.expect_close();
-    working.run("INSERT INTO t VALUES (2)");
-    working.run("COMMIT");
-    working.expect_close();
-    assert_eq!(stopping.join().unwrap(), 0);
-    assert_eq!(direct.connect().value("SELECT COUNT(*) FROM t"), "2");
+        let Rig { proxy, direct } = rig;
+        let stopping = shut_down(proxy);
+        idle.expect_close();
+        working.run("INSERT INTO t VALUES (2)");
+        working.run("COMMIT");
+        working.expect_close();
+        assert_eq!(stopping.join().unwrap(), 0);
+        assert_eq!(direct.connect().value("SELECT COUNT(*) FROM t"), "2");
+    }
 }
 
 #[test]
 fn shutting_down_does_not_wait_for_ever() {
-    let rig = Rig::session("shutdown_timeout = '100ms'");
-    let mut stuck = rig.connect();
-    stuck.run("CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)");
-    assert_eq!(shut_down(rig.proxy).join().unwrap(), 1);
-    stuck.expect_close();
-    assert_eq!(rig.direct.connect().value("SELECT COUNT(*) FROM t FOR UPDATE"), "0");
+    for rig in Rig::in_each_mode("shutdown_timeout = '100ms'") {
+        let mut stuck = rig.connect();
+        stuck.run("CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)");
+        assert_eq!(shut_down(rig.proxy).join().unwrap(), 1);
+        stuck.expect_close();
+        assert_eq!(rig.direct.connect().value("SELECT COUNT(*) FROM t FOR UPDATE"), "0");
+    }
 }
 
 #[test]

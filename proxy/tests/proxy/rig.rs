@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use holdup_proxy::stats::TagStats;
-use holdup_proxy::{Config, Proxy};
+use holdup_proxy::stats::{PoolStats, TagStats};
+use holdup_proxy::{Config, Mode, Password, Proxy, User};
 use holdup_servers::Mysql;
 
 use crate::client::{CLASSIC, Client, PATIENCE, Target};
@@ -40,6 +40,15 @@ pub(crate) fn config(backend: SocketAddr, toml: &str) -> Config {
     Config { listen: loopback(0), http: loopback(0), backend, threads: 2.try_into().ok(), ..config }
 }
 
+/// The same in transaction mode, for these accounts.
+pub(crate) fn pool_config(accounts: &[&Target], size: usize, toml: &str) -> Config {
+    let user =
+        |account: &&Target| User { name: account.user.clone(), password: Password::Given(account.password.clone()) };
+    let mut config = Config { users: accounts.iter().map(user).collect(), ..config(accounts[0].address, toml) };
+    (config.pool.mode, config.pool.size) = (Mode::Transaction, size);
+    config
+}
+
 /// The server's all-rights account, in a new schema.
 pub(crate) fn new_schema(server: &Mysql) -> Target {
     let mut target = Target {
@@ -52,7 +61,9 @@ pub(crate) fn new_schema(server: &Mysql) -> Target {
         plugin: "caching_sha2_password",
     };
     let schema = unique("proxy");
-    target.connect().run(format!("CREATE DATABASE {schema}; SET GLOBAL local_infile = 1"));
+    target
+        .connect()
+        .run(format!("CREATE DATABASE {schema}; SET GLOBAL local_infile = 1, log_bin_trust_function_creators = 1"));
     target.schema = Some(schema);
     target
 }
@@ -79,6 +90,39 @@ impl Rig {
 
     pub(crate) fn on(direct: Target, toml: &str) -> Self {
         Self { proxy: Proxy::start(config(direct.address, toml)).unwrap(), direct }
+    }
+
+    /// Its account sees only its own schema, and so none of the stored programs of other tests.
+    pub(crate) fn pooled(size: usize, toml: &str) -> Self {
+        Self::pool_for(&[&new_account(&new_schema(Mysql::shared().unwrap()), "", "")], size, toml)
+    }
+
+    pub(crate) fn pool_for(accounts: &[&Target], size: usize, toml: &str) -> Self {
+        Self { proxy: Proxy::start(pool_config(accounts, size, toml)).unwrap(), direct: accounts[0].clone() }
+    }
+
+    pub(crate) fn in_each_mode(toml: &str) -> [Self; 2] {
+        [Self::session(toml), Self::pooled(3, toml)]
+    }
+
+    /// The all-rights account, if the server is the shared one.
+    pub(crate) fn admin(&self) -> Target {
+        Target { user: Mysql::USER.into(), password: Mysql::shared().unwrap().password().into(), ..self.direct.clone() }
+    }
+
+    pub(crate) fn pool(&self) -> PoolStats {
+        self.proxy.stats().pool.unwrap()
+    }
+
+    /// A connection goes back just after its client has the reply.
+    #[track_caller]
+    pub(crate) fn await_lent(&self, count: u64) {
+        eventually(&format!("{count} connections are lent"), || self.pool().lent == count);
+    }
+
+    #[track_caller]
+    pub(crate) fn await_waiting(&self, count: u64) {
+        eventually(&format!("{count} statements wait"), || self.pool().waiting == count);
     }
 
     pub(crate) fn via(&self, target: &Target) -> Target {
@@ -117,7 +161,7 @@ impl Rig {
     pub(crate) fn metric(&self, series: &str) -> f64 {
         let (_, text) = self.get("/metrics");
         let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("no {series} in\n{text}")).parse().unwrap()
+        value.unwrap_or_else(|| panic!("no {series} at /metrics")).parse().unwrap()
     }
 }
 

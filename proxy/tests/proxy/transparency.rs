@@ -1,94 +1,10 @@
 //! Each case runs directly and through the proxy, and every packet must be the same.
 
-use holdup_wire::{Capabilities, Change, Command, MAX_PAYLOAD_BYTES, OkPacket, Part, Status, code, query_payload};
+use holdup_wire::{Capabilities, Command, MAX_PAYLOAD_BYTES, Part, code, query_payload};
 
-use crate::client::{Answer, CLASSIC, Client, Execution, MODERN, Target};
+use crate::client::{CLASSIC, Execution, MODERN, Target};
+use crate::replay::{compare, compare_with};
 use crate::rig::{Rig, shell_text};
-
-const SCHEMA: &str = "
-    CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT, b LONGBLOB);
-    INSERT INTO t (v) VALUES (10), (20), (30);
-    CREATE PROCEDURE two_results(n INT) BEGIN SELECT n; SELECT id FROM t ORDER BY id; END;
-    CREATE PROCEDURE reads_a_cursor() BEGIN
-        DECLARE n INT; DECLARE c CURSOR FOR SELECT v FROM t; OPEN c; FETCH c INTO n; SELECT n; CLOSE c; END;
-    CREATE PROCEDURE begins_then_fails() BEGIN START TRANSACTION; INSERT INTO t (id) VALUES (1); END";
-
-/// One client's run of a case.
-pub(crate) struct Run {
-    pub(crate) client: Client,
-    pub(crate) target: Target,
-    seen: Vec<(String, Answer)>,
-}
-
-impl Run {
-    pub(crate) fn saw(&mut self, what: impl Into<String>, mut answer: Answer) {
-        // The number of a statement is the server's to choose.
-        if let Some((Part::Prepared { id, .. }, payload)) = answer.0.first_mut() {
-            id.0 = 0;
-            payload[1..5].fill(0);
-        }
-        for (part, payload) in &mut answer.0 {
-            drop_transaction_reports(part, payload, self.client.capabilities);
-        }
-        self.seen.push((what.into(), answer));
-    }
-
-    pub(crate) fn queries(&mut self, queries: &[&str]) {
-        for sql in queries {
-            let answer = self.client.query(sql);
-            self.saw(sql.chars().take(200).collect::<String>(), answer);
-        }
-    }
-
-    pub(crate) fn command(&mut self, command: &[u8]) {
-        let answer = self.client.command(command);
-        self.saw(format!("{:?}", Command::parse(command)), answer);
-    }
-
-    pub(crate) fn prepare(&mut self, sql: &str) -> crate::client::Statement {
-        let (statement, answer) = self.client.prepare(sql);
-        self.saw(format!("prepare {sql}"), answer);
-        statement
-    }
-}
-
-/// MySQL 8.4 now and then reports a transaction's state although nobody asked, and when depends on what ran before.
-fn drop_transaction_reports(part: &mut Part, payload: &mut Vec<u8>, capabilities: Capabilities) {
-    let ends_rows = matches!(part, Part::RowsEnd(_));
-    if let (Part::Done(completion) | Part::RowsEnd(completion), true) = (part, capabilities.contains(MODERN)) {
-        completion.status -= Status::SERVER_SESSION_STATE_CHANGED;
-        let original = std::mem::take(payload);
-        let ok = OkPacket::parse(&original).unwrap();
-        let kept = ok.changes().map(Result::unwrap).filter(|(change, _)| !matches!(change, Change::Transaction(_)));
-        let report: Vec<u8> = kept.flat_map(|(_, encoded)| encoded.to_vec()).collect();
-        OkPacket { report: &report, ..ok }.write(payload, ends_rows, capabilities);
-    }
-}
-
-fn play(rig: &Rig, target: Target, case: &impl Fn(&mut Run)) -> Vec<(String, Answer)> {
-    let schema = rig.direct.schema.as_ref().unwrap();
-    rig.direct.connect().run(format!("DROP DATABASE {schema}; CREATE DATABASE {schema}; USE {schema}; {SCHEMA}"));
-    let mut run = Run { client: target.connect(), target, seen: Vec::new() };
-    case(&mut run);
-    run.queries(&["SELECT 'still in step'"]);
-    run.seen
-}
-
-fn compare_with(rig: &Rig, capabilities: Capabilities, case: &impl Fn(&mut Run)) {
-    let direct = Target { capabilities, ..rig.direct.clone() };
-    let (expected, found) = (play(rig, direct.clone(), case), play(rig, rig.via(&direct), case));
-    assert_eq!(expected.len(), found.len());
-    for ((what, expected), (_, found)) in expected.iter().zip(&found) {
-        assert!(expected == found, "{what}, with {capabilities:?}\ndirect: {expected:?}\nproxy:  {found:?}");
-    }
-}
-
-fn compare(case: impl Fn(&mut Run)) {
-    let rig = Rig::session("");
-    for capabilities in [CLASSIC, MODERN] {
-        compare_with(&rig, capabilities, &case);
-    }
-}
 
 #[test]
 fn text_results() {
@@ -256,7 +172,7 @@ fn other_commands() {
         run.command(&[code::SET_OPTION, 0, 0]);
         run.queries(&["SELECT 1; SELECT 2"]);
         run.command(b"\x02nowhere");
-        run.command(b"\x02mysql");
+        run.command(b"\x02information_schema");
         run.queries(&["SELECT DATABASE()"]);
         run.command(&[0x7F]);
         run.command(&[]);
@@ -298,19 +214,21 @@ fn results_without_metadata() {
 
 #[test]
 fn a_client_that_has_stopped_sending_still_gets_its_answer() {
-    let rig = Rig::session("");
-    let mut client = rig.connect();
-    client.send_query("SELECT SLEEP(0.1) + 7");
-    client.stop_sending();
-    assert_eq!(client.receive().unwrap().column(), ["7"]);
-    client.expect_close();
+    for rig in Rig::in_each_mode("") {
+        let mut client = rig.connect();
+        client.send_query("SELECT SLEEP(0.1) + 7");
+        client.stop_sending();
+        assert_eq!(client.receive().unwrap().column(), ["7"]);
+        client.expect_close();
+    }
 }
 
 #[test]
 fn the_shell_works_with_query_attributes_and_without_the_compression_that_it_asks_for() {
-    let rig = Rig::session("");
-    let script = "query_attributes a \"it's\" b 2\nSELECT 5 /* conn_tag:shell */";
-    let options = ["--named-commands", "--compression-algorithms=zlib,zstd,uncompressed"];
-    assert_eq!(shell_text(&rig.proxied(), &options, script).unwrap(), "5");
-    assert_eq!(rig.settled("shell", 1).reads, 1);
+    for rig in Rig::in_each_mode("") {
+        let script = "query_attributes a \"it's\" b 2\nSELECT 5 /* conn_tag:shell */";
+        let options = ["--named-commands", "--compression-algorithms=zlib,zstd,uncompressed"];
+        assert_eq!(shell_text(&rig.proxied(), &options, script).unwrap(), "5");
+        assert_eq!(rig.settled("shell", 1).reads, 1);
+    }
 }

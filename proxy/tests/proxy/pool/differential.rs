@@ -1,0 +1,179 @@
+//! Random interleaved clients, played directly and through a small pool.
+
+use std::collections::VecDeque;
+use std::thread;
+
+use holdup_wire::code;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::client::{Answer, CLASSIC, Client, Execution, MODERN, Statement, Target};
+use crate::replay::{assert_same, comparable, drop_early_hints, drop_stale_warning_count};
+use crate::rig::{Rig, unique};
+
+const CLIENTS: usize = 5;
+const POOL_SIZE: usize = 3;
+const STEPS: usize = 1200;
+
+/// In a recipe `{c}` is the client, `{o}` any client, `{n}` a digit and `{lock}` a lock's name. A client writes only
+/// its own tables, so that one thread can play them all and never wait for a row.
+type Recipe = &'static [&'static str];
+
+/// These leave the client without a connection.
+const PASSING: &[Recipe] = &[
+    &["SELECT COUNT(*), SUM(v), GROUP_CONCAT(v ORDER BY id) FROM t{o}"],
+    &["INSERT INTO t{c} (v) VALUES ({n}), ({n})"],
+    &["INSERT INTO t{c} (v) VALUES ({n})", "SELECT LAST_INSERT_ID(), ROW_COUNT()"],
+    &["INSERT INTO t{c} (id, v) VALUES ({n}, LAST_INSERT_ID())", "SHOW WARNINGS"],
+    &["INSERT IGNORE INTO t{c} (id) VALUES ({n})", "SHOW COUNT(*) WARNINGS", "SHOW WARNINGS"],
+    &["UPDATE t{c} SET v = {n} WHERE id % 3 = 0", "SELECT ROW_COUNT()"],
+    &["DELETE FROM t{c} WHERE v = {n}"],
+    &["SELECT SQL_CALC_FOUND_ROWS id FROM t{o} ORDER BY id LIMIT 2", "SELECT FOUND_ROWS()"],
+    &["SELECT {n} + 'x'", "SELECT @@warning_count"],
+    &["SELECT nothing", "SHOW ERRORS"],
+    &["SELECT LAST_INSERT_ID(), @x IS NULL, DATABASE(), 'a' || 'b', FROM_UNIXTIME(0), 1 / 3, 'a' = 'A'"],
+    &["SELECT @@sql_mode, @@collation_connection, @@foreign_key_checks, @@transaction_isolation, @@autocommit"],
+    &["SELECT * FROM scratch"],
+    &["SELECT IS_FREE_LOCK('{lock}')"],
+    &["SET time_zone = '+0{n}:00'"],
+    &["SET sql_mode = 'PIPES_AS_CONCAT', foreign_key_checks = {n}"],
+    &["SET sql_mode = DEFAULT, group_concat_max_len = 1{n}"],
+    &["SET NAMES latin1"],
+    &["SET NAMES utf8mb4 COLLATE utf8mb4_bin"],
+    &["SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"],
+    &["SET div_precision_increment = {n}; SELECT 2 / 3; SELECT nothing; SET time_zone = '-01:00'"],
+    &["USE information_schema", "SELECT DATABASE()", "USE {schema}"],
+    &["DO LAST_INSERT_ID({n})"],
+    &["COMMIT"],
+    &["BEGIN", "ROLLBACK"],
+    &["!prepare"],
+    &["!execute"],
+    &["!execute"],
+    &["!ping"],
+];
+
+/// These hold a connection, and end by giving it back. Passing recipes come between their statements.
+const HOLDING: &[Recipe] = &[
+    &["BEGIN", "COMMIT"],
+    &["START TRANSACTION", "SAVEPOINT s", "ROLLBACK TO s", "ROLLBACK"],
+    &["SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", "BEGIN", "COMMIT"],
+    &["SET TRANSACTION READ ONLY; BEGIN", "ROLLBACK"],
+    &["START TRANSACTION WITH CONSISTENT SNAPSHOT", "CREATE TABLE IF NOT EXISTS other{c} (a INT)", "ROLLBACK"],
+    &["SET autocommit = 0", "SAVEPOINT s", "ROLLBACK TO s", "COMMIT", "ROLLBACK", "SET autocommit = 1"],
+    &["SELECT GET_LOCK('{lock}', 0)", "SELECT RELEASE_LOCK('{lock}')"],
+    &["CREATE TEMPORARY TABLE scratch (a INT)", "INSERT INTO scratch VALUES ({n})", "DROP TABLE scratch"],
+    &["SET @x = {n}", "SELECT @x", "!reset"],
+    &["SELECT counts({n})", "BEGIN", "SELECT @x", "!reconnect"],
+    &["CALL sets_zone({n})", "!reset"],
+    &["BEGIN", "!reset"],
+];
+
+/// Which client sends what. One connection is always left for those that only pass.
+fn script(seed: u64, schema: &str, lock: &str) -> Vec<(usize, String)> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let [mut passing, mut holding]: [[VecDeque<&str>; CLIENTS]; 2] = Default::default();
+    let step = |_| {
+        let client = random.random_range(0..CLIENTS);
+        let holders = holding.iter().filter(|rest| !rest.is_empty()).count();
+        if passing[client].is_empty() {
+            if holding[client].is_empty() && holders < POOL_SIZE - 1 && random.random_bool(0.2) {
+                holding[client].extend(*HOLDING.choose(&mut random).unwrap());
+                passing[client].extend(holding[client].pop_front());
+            } else if !holding[client].is_empty() && random.random_bool(0.4) {
+                passing[client].extend(holding[client].pop_front());
+            } else {
+                passing[client].extend(*PASSING.choose(&mut random).unwrap());
+            }
+        }
+        let text = passing[client].pop_front().unwrap();
+        let (other, digit) = (random.random_range(0..CLIENTS), random.random_range(0..10));
+        let numbers = [("{c}", client), ("{o}", other), ("{n}", digit)];
+        let text = text.replace("{schema}", schema).replace("{lock}", lock);
+        (client, numbers.iter().fold(text, |text, (name, number)| text.replace(name, &number.to_string())))
+    };
+    (0..STEPS).map(step).collect()
+}
+
+struct Player {
+    client: Client,
+    statements: Vec<Statement>,
+}
+
+impl Player {
+    fn play(&mut self, target: &Target, number: usize, step: &str) -> Answer {
+        match (step, self.statements.get(number % self.statements.len().max(1))) {
+            ("!execute", Some(statement)) => {
+                self.client.command(&statement.execute(Execution::Plain, &[Some(number.to_string().as_bytes())]))
+            }
+            ("!prepare" | "!execute", _) => {
+                let sql =
+                    ["SELECT ? || 'x', LAST_INSERT_ID(), FROM_UNIXTIME(0)", "SELECT COUNT(*) FROM t0 WHERE id < ?"];
+                let (statement, answer) = self.client.prepare(sql[number % sql.len()]);
+                self.statements.push(statement);
+                answer
+            }
+            ("!ping", _) => {
+                let mut answer = self.client.command(&[code::PING]);
+                drop_stale_warning_count(&mut answer);
+                answer
+            }
+            ("!reset" | "!reconnect", _) => {
+                self.statements.clear();
+                // A reset is answered once the locks are gone, and a hang-up is not.
+                let answer = self.client.command(&[code::RESET]);
+                if step == "!reconnect" {
+                    self.client = target.connect();
+                }
+                answer
+            }
+            _ => self.client.query(step),
+        }
+    }
+}
+
+fn play(rig: &Rig, target: &Target, script: &[(usize, String)]) -> Vec<(String, Answer)> {
+    let mut setup = rig.direct.connect();
+    for client in 0..CLIENTS {
+        setup.run(format!(
+            "DROP TABLE IF EXISTS t{client}, other{client};
+             CREATE TABLE t{client} (id INT AUTO_INCREMENT PRIMARY KEY, v INT) AUTO_INCREMENT = {client}00"
+        ));
+    }
+    let mut players: Vec<_> =
+        (0..CLIENTS).map(|_| Player { client: target.connect(), statements: Vec::new() }).collect();
+    let play_step = |(number, (client, step)): (usize, &(usize, String))| {
+        let mut answer = players[*client].play(target, number, step);
+        drop_early_hints(&mut answer);
+        (format!("{client}: {step}"), comparable(answer, target.capabilities))
+    };
+    let seen = script.iter().enumerate().map(play_step).collect();
+    players.iter_mut().for_each(|player| drop(player.client.command(&[code::RESET])));
+    seen
+}
+
+#[test]
+fn random_interleaved_clients_see_no_difference() {
+    let seeds = std::env::var("HOLDUP_TEST_SEEDS").map_or(4, |count| count.parse().unwrap());
+    let check = |first: u64, capabilities| {
+        let (rig, lock) = (Rig::pooled(POOL_SIZE, ""), unique("lock"));
+        rig.direct.connect().run(
+            "CREATE PROCEDURE sets_zone(n INT) BEGIN SET time_zone = CONCAT('-0', n + 1, ':30'); SELECT n; END;
+             CREATE FUNCTION counts(n INT) RETURNS INT RETURN @x := n",
+        );
+        let direct = Target { capabilities, ..rig.direct.clone() };
+        for seed in (first..seeds).step_by(2) {
+            let script = script(seed, direct.schema.as_ref().unwrap(), &lock);
+            assert_same(
+                &play(&rig, &direct, &script),
+                &play(&rig, &rig.via(&direct), &script),
+                &format!("seed {seed}"),
+            );
+        }
+        rig.await_lent(0);
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| check(0, CLASSIC));
+        check(1, MODERN);
+    });
+}
