@@ -2,7 +2,9 @@
 #![cfg(test)]
 
 mod conversation;
+mod effects;
 mod handshake;
+mod rewrite;
 mod scanner;
 
 use std::sync::Arc;
