@@ -67,6 +67,8 @@ pub(crate) enum Fault {
     NotAllowed(IpAddr),
     #[error("too many clients: `max_clients` is {0}")]
     TooManyClients(usize),
+    #[error("too many clients for the proxy's limit on open files: {0}")]
+    NoDescriptors(io::Error),
     #[error("bad handshake: {0}")]
     BadHandshake(LinkError),
     #[error("the login did not finish within {} (`login_timeout`)", format_duration(*.0))]
@@ -113,7 +115,7 @@ impl Fault {
             Self::Unreachable { .. } | Self::BackendHasNoTls | Self::BackendTls { .. } => (1429, b"HY000"),
             Self::BackendLost(_) | Self::ClientLost(_) => (1158, b"08S01"),
             Self::NotAllowed(_) => (1130, b"HY000"),
-            Self::TooManyClients(_) => (1040, b"08004"),
+            Self::TooManyClients(_) | Self::NoDescriptors(_) => (1040, b"08004"),
             Self::BadHandshake(_) => (1043, b"08S01"),
             Self::LoginTimeout(_) | Self::PacketTimeout(_) => (1159, b"08S01"),
             Self::WrongPasswordKey => (ACCESS_DENIED, b"28000"),

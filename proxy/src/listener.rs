@@ -1,5 +1,6 @@
 //! Accepts clients and deals them out to the worker threads.
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,24 +17,36 @@ use crate::shared::Shared;
 use crate::{session, transaction};
 
 /// Accepting fails at once while descriptors have run out, and only closing connections help.
-const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(250);
 
 pub(crate) async fn accept_clients(listener: TcpListener, shared: &Arc<Shared>, workers: &[Handle]) {
-    let mut failing = false;
+    // When descriptors run out, giving this one up lets the proxy tell a client so. It would otherwise wait unanswered.
+    let open_spare = || File::open("/dev/null");
+    let mut spare = open_spare().ok();
     loop {
         match listener.accept().await {
-            Ok((socket, address)) => {
-                failing = false;
-                dispatch(socket, address, shared, workers);
-            }
-            Err(error) => {
-                if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!("cannot accept a client: {error}");
+            Ok((socket, address)) => match spare.take().map_or_else(open_spare, Ok) {
+                Ok(kept) => {
+                    spare = Some(kept);
+                    dispatch(socket, address, shared, workers);
                 }
+                Err(cause) => {
+                    refuse(socket, address, shared, Fault::NoDescriptors(cause)).await;
+                    spare = open_spare().ok();
+                }
+            },
+            Err(_) if spare.take().is_some() => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a client: {error}");
                 tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
             }
         }
     }
+}
+
+fn refuse(socket: TcpStream, address: SocketAddr, shared: &Shared, fault: Fault) -> impl Future<Output = ()> + use<> {
+    shared.report(address, &fault);
+    async move { turn_away(Link::new(socket), &fault).await }
 }
 
 /// A client stays on one thread with its backend connection, so that relaying wakes no other thread.
@@ -47,11 +60,7 @@ fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, worker
     };
     let mut client = match admitted {
         Ok(client) => client,
-        Err(fault) => {
-            shared.report(address, &fault);
-            tokio::spawn(async move { turn_away(Link::new(socket), &fault).await });
-            return;
-        }
+        Err(fault) => return drop(tokio::spawn(refuse(socket, address, shared, fault))),
     };
     shared.clients_accepted.fetch_add(1, Ordering::Relaxed);
     // These fail only if the client has gone already.
