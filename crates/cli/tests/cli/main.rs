@@ -3,9 +3,11 @@
 
 mod bench;
 mod demo;
+mod proxy;
 mod reservations;
 mod rig;
 mod sheets;
+mod soak;
 mod stock;
 mod tls;
 mod upkeep;

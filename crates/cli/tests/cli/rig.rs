@@ -3,6 +3,7 @@
 use std::env;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Output, Stdio};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use holdup_servers::{Database, Mysql};
@@ -118,7 +119,7 @@ impl Rig {
     }
 }
 
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
@@ -152,12 +153,35 @@ impl Running {
         seen
     }
 
-    pub(crate) fn stop(mut self, signal: &str) -> Ran {
-        let kill = format!("kill -s {signal} {}", self.0.id());
+    /// All of standard error, read on another thread so that the pipe never fills.
+    pub(crate) fn collect_notes(&mut self) -> JoinHandle<String> {
+        let stderr = self.0.stderr.take().unwrap();
+        std::thread::spawn(|| std::io::read_to_string(stderr).unwrap())
+    }
+
+    /// The object that a command prints as it starts.
+    pub(crate) fn first_json(&mut self) -> Value {
+        serde_json::Deserializer::from_reader(self.0.stdout.as_mut().unwrap()).into_iter().next().unwrap().unwrap()
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub(crate) fn signal(&self, signal: &str) {
+        let kill = format!("kill -s {signal} {}", self.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub(crate) fn stop(self, signal: &str) -> Ran {
+        self.signal(signal);
+        self.wait()
+    }
+
+    pub(crate) fn wait(mut self) -> Ran {
         let (mut stdout, mut stderr) = (String::new(), String::new());
         self.0.stdout.take().unwrap().read_to_string(&mut stdout).unwrap();
-        self.0.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
+        self.0.stderr.take().map(|mut pipe| pipe.read_to_string(&mut stderr).unwrap());
         Ran { status: self.0.wait().unwrap().code(), stdout, stderr }
     }
 }

@@ -1,0 +1,126 @@
+//! What the proxy costs, beside HAProxy relaying the same bytes unread. `scripts/bench-proxy` runs it.
+
+mod load;
+mod memory;
+mod peer;
+
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use holdup_servers::{Database, Mysql, PrivateDir};
+use mysql_async::prelude::Queryable;
+
+use self::load::Workload;
+use self::peer::Peer;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const CLIENTS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Cpu,
+    Latency,
+    Idle,
+    Stream,
+}
+
+#[derive(Parser)]
+struct Args {
+    /// What to measure [default: all]
+    parts: Vec<Part>,
+    /// The workloads of the `cpu` part [default: all]
+    #[arg(long, value_delimiter = ',')]
+    workload: Vec<Workload>,
+    /// The peers take turns this often, and the median counts
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// The length of one turn
+    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    turn: Duration,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    let open_files = rlimit::increase_nofile_limit(u64::MAX)?;
+    let (server, home) = (Mysql::builder().arg("--max-connections=10100").start()?, PrivateDir::new()?);
+    mysql_async::Conn::new(server.opts()).await?.query_drop(load::TABLE).await?;
+    let wants = |part| args.parts.is_empty() || args.parts.contains(&part);
+
+    let peers = [Peer::haproxy(&server, &home)?, Peer::session(&server)?, Peer::pooled(&server, &home, CLIENTS)?];
+    if wants(Part::Cpu) {
+        compare_cpu(&peers, &args).await?;
+    }
+    if wants(Part::Latency) {
+        compare_latency(server.database(), &peers, &args).await?;
+    }
+    // Fresh processes, which have no freed memory to use again.
+    let fresh = || Result::Ok([Peer::session(&server)?, Peer::pooled(&server, &home, CLIENTS)?]);
+    if wants(Part::Idle) {
+        // In session mode a client takes two descriptors.
+        let clients = usize::try_from(open_files.saturating_sub(100) / 2)?.min(10_000);
+        println!("\nMemory for each of {clients} idle clients");
+        for tls in [false, true] {
+            for peer in fresh()? {
+                let kib = memory::per_idle_client(&peer, clients, tls).await? / 1024.0;
+                println!("{:12} {:6} {kib:5.1} KiB", peer.name, if tls { "TLS" } else { "plain" });
+            }
+        }
+    }
+    if wants(Part::Stream) {
+        println!("\nGrowth in memory while a slow reader takes a result of 1 GB");
+        for peer in fresh()? {
+            println!("{:12} {:5} KiB", peer.name, memory::growth_while_streaming(&peer).await? / 1024);
+        }
+    }
+    Ok(())
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+async fn compare_cpu(peers: &[Peer], args: &Args) -> Result<()> {
+    println!("\nProxy CPU per operation, with {CLIENTS} clients and one relay thread");
+    for &workload in if args.workload.is_empty() { Workload::value_variants() } else { &args.workload } {
+        // For each peer and round: operations a second, and microseconds of CPU for each.
+        let mut figures = vec![Vec::new(); peers.len()];
+        for _ in 0..args.rounds {
+            for (peer, figures) in peers.iter().zip(&mut figures) {
+                let clients = load::connect(&peer.database, workload, CLIENTS).await?;
+                let before = peer.cpu()?;
+                let operations = load::run(clients, args.turn).await?.len() as f64;
+                let cpu = (peer.cpu()? - before).as_secs_f64();
+                figures.push((operations / args.turn.as_secs_f64(), 1e6 * cpu / operations));
+            }
+        }
+        for (peer, own) in peers.iter().zip(&figures) {
+            let (rate, cpu) = (median(own.iter().map(|own| own.0)), median(own.iter().map(|own| own.1)));
+            let ratio = median(own.iter().zip(&figures[0]).map(|(own, haproxy)| own.1 / haproxy.1));
+            println!("{:12} {:12} {rate:7.0}/s {cpu:7.1} µs {ratio:5.2}x", format!("{workload:?}"), peer.name);
+        }
+    }
+    Ok(())
+}
+
+async fn compare_latency(direct: &Database, peers: &[Peer], args: &Args) -> Result<()> {
+    println!("\nMedian time of a point query with one client");
+    let routes: Vec<_> = [("direct", direct)].into_iter().chain(peers.iter().map(|p| (p.name, &p.database))).collect();
+    let mut times = vec![Vec::new(); routes.len()];
+    for _ in 0..args.rounds {
+        for ((_, database), times) in routes.iter().zip(&mut times) {
+            times.extend(load::run(load::connect(database, Workload::Point, 1).await?, args.turn).await?);
+        }
+    }
+    let medians: Vec<_> = times.iter().map(|times| median(times.iter().map(|t| 1e6 * t.as_secs_f64()))).collect();
+    for ((name, _), time) in routes.iter().zip(&medians) {
+        println!("{name:12} {time:6.1} µs {:+6.1} µs", time - medians[0]);
+    }
+    Ok(())
+}
