@@ -36,8 +36,19 @@ pub(crate) struct Shared {
 impl Inventory {
     /// Connects, and checks that the server is fit and that the tables are at this release's version.
     pub async fn connect(config: Config) -> Result<Self> {
+        let inventory = Self::new(config)?;
+        inventory.check().await?;
+        Ok(inventory)
+    }
+
+    /// Makes the checks of [`connect`](Self::connect) now, unless a connection is open.
+    pub async fn check(&self) -> Result<()> {
+        self.0.database.session(Class::Fast, ShopId(0), Tag::Connect).await.map(drop)
+    }
+
+    /// Leaves connecting to the first call, for a process that must start while its database is down.
+    pub fn new(config: Config) -> Result<Self> {
         let database = Database::new(config)?;
-        database.session(Class::Fast, ShopId(0), Tag::Connect).await?;
         let stuck = Arc::default();
         Ok(Self(Arc::new(Shared {
             reserves: Lanes::new(&database, &stuck),

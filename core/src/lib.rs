@@ -46,6 +46,7 @@ mod metrics;
 mod names;
 mod ops;
 mod outcome;
+pub mod outside;
 mod reservation;
 mod schema;
 mod shop;

@@ -83,6 +83,8 @@ pub struct Import {
     pub(crate) id: ChangeId,
     /// In lock order, each with its place in the input.
     pub(crate) counts: Vec<(usize, StockCount)>,
+    /// The units held, while a store outside MySQL keeps the holds.
+    pub(crate) held_outside: Option<std::collections::BTreeMap<StockKey, i64>>,
 }
 
 impl Import {
@@ -99,7 +101,7 @@ impl Import {
         if let Some([(_, twice), _]) = counts.array_windows().find(|[(_, a), (_, b)]| a.key() == b.key()) {
             return Err(Invalid(format!("{:?} appears twice in {:?}", twice.item, twice.location)));
         }
-        Ok(Self { id, counts })
+        Ok(Self { id, counts, held_outside: None })
     }
 }
 

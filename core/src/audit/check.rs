@@ -24,6 +24,8 @@ struct Totals {
     moved: i64,
     claimed: i64,
     deducted: i64,
+    /// Units claimed by a store outside MySQL, which leaves the pool as it was.
+    unfiled: i64,
 }
 
 /// The unit rows of one pool.
@@ -51,6 +53,10 @@ pub(super) async fn examine(session: &mut Session<'_>) -> Result<Findings> {
     let mut findings = Findings::default();
     let pools = count_units(session).await?;
     let mut totals = sum_movements(session).await?;
+    for (group_id, units) in crate::outside::unfiled_units(session).await? {
+        let totals = totals.entry(group_id).or_default();
+        (totals.claimed, totals.unfiled) = (units, units);
+    }
     check_reservations(session, &mut totals, &mut findings).await?;
     check_ledger(session, pools, totals, &mut findings.audit).await?;
     session.commit().await?;
@@ -162,14 +168,14 @@ async fn check_ledger(
 
 fn compare(key: &StockKey, ledger: &Ledger, pool: Option<Units>, totals: &Totals, problems: &mut Vec<Problem>) {
     let Ledger { on_hand, allotted, first_unit_id, next_unit_id, .. } = *ledger;
-    let Totals { held, moved, claimed, deducted } = *totals;
+    let Totals { held, moved, claimed, deducted, unfiled } = *totals;
     let units = pool.as_ref().map_or(0, |pool| pool.count);
     let (item, location) = (|| key.item.clone(), || key.location.clone());
     if allotted != units + held {
         problems.push(Problem::Allotment { item: item(), location: location(), allotted, units, held });
     }
     if let Some(Units { lowest_id, highest_id, .. }) = pool
-        && (units + held > on_hand
+        && (units + held > on_hand + unfiled
             || units > limits::POOL_UNITS as i64
             || lowest_id < first_unit_id
             || highest_id >= next_unit_id)

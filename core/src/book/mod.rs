@@ -23,6 +23,8 @@ pub(crate) struct Book {
     pub(crate) shelves: BTreeMap<StockKey, Shelf>,
     /// Rows that were wanted, and that someone else holds.
     busy: BTreeSet<Blocker>,
+    /// The reservations that this transaction claims.
+    pub(crate) sold: Vec<ReservationId>,
 }
 
 /// A locked row of `reservations`.
@@ -46,6 +48,7 @@ impl Book {
             entries: BTreeMap::new(),
             shelves: BTreeMap::new(),
             busy: BTreeSet::new(),
+            sold: Vec::new(),
         }
     }
 
@@ -110,6 +113,7 @@ impl Book {
         for line in &lines {
             self.shelf(&line.key)?.change_on_hand(-i64::from(line.quantity), Cause::Claim, id.as_str())?;
         }
+        self.sold.push(id.clone());
         record.detail.claimed = Some(lines).filter(|lines| *lines != record.detail.lines);
         self.set_record(id, Some(Record { state: State::Claimed, ended_at: None, ..record }));
         Ok(())

@@ -62,6 +62,7 @@ impl Book {
         script.append(self.write_ledger(session));
         script.append(self.write_reservations(session)?);
         script.append(self.write_lines(session));
+        script.append(crate::outside::shared_claims(session, self)?);
         Ok(script)
     }
 

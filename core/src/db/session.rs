@@ -65,6 +65,10 @@ impl<'a> Session<'a> {
         &self.database.tables
     }
 
+    pub(crate) fn shares_claims(&self) -> bool {
+        self.database.config.shares_claims
+    }
+
     pub(super) fn flavor(&self) -> Flavor {
         *self.database.flavor.lock()
     }

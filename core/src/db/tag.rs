@@ -14,6 +14,7 @@ pub(crate) enum Tag {
     Audit,
     Connect,
     Migrate,
+    Rollout,
 }
 
 impl Tag {
@@ -32,6 +33,7 @@ impl Tag {
             Self::Audit => "/* conn_tag:inventory_audit */ ",
             Self::Connect => "/* conn_tag:inventory_connect */ ",
             Self::Migrate => "/* conn_tag:inventory_migrate */ ",
+            Self::Rollout => "/* conn_tag:inventory_rollout */ ",
         }
     }
 }

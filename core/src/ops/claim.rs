@@ -28,7 +28,7 @@ impl Batched for Claim {
     }
 
     async fn shortcut(&self, database: &Database, shop: ShopId) -> Option<ClaimOutcome> {
-        shortcut::claim(database, shop, self).await
+        if database.config.shares_claims { None } else { shortcut::claim(database, shop, self).await }
     }
 
     async fn run(

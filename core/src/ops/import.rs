@@ -34,7 +34,7 @@ pub(crate) async fn import(
         // With its whole pool locked, no hold on an item can appear between the sum and the new count.
         let pools = needing_holds(chunk, &ledger).filter(|(_, row)| row.may_have_units());
         book.lock_units(session, &pools.map(|(key, _)| (key.clone(), i64::MAX)).collect::<Vec<_>>()).await?;
-        let counts = tally.add(chunk, &ledger, &live_holds(session, chunk, &ledger).await?)?;
+        let counts = tally.add(chunk, &ledger, &live_holds(session, import, chunk, &ledger).await?)?;
         if !tally.stale.is_empty() {
             // The other stale rows can be listed without holding up buyers.
             session.rollback().await?;
@@ -75,7 +75,7 @@ pub(crate) async fn preview(
         let script = Script::for_keys(&head, keys, "");
         let rows = session.query(script).await?.into_iter().map(Ledger::from_row);
         let ledger = rows.collect::<Result<_>>()?;
-        tally.add(chunk, &ledger, &live_holds(session, chunk, &ledger).await?)?;
+        tally.add(chunk, &ledger, &live_holds(session, import, chunk, &ledger).await?)?;
         progress(Progress { done: tally.rows(), total: import.counts.len() });
     }
     // Last, since an earlier try that commits meanwhile makes its own rows look stale.
@@ -87,7 +87,15 @@ fn needing_holds<'a>(chunk: &'a Chunk, ledger: &'a LedgerRows) -> impl Iterator<
     rows.filter_map(|(_, count)| ledger.get_key_value(&count.key())).filter(|(_, row)| row.allotted > 0)
 }
 
-async fn live_holds(session: &mut Session<'_>, chunk: &Chunk, ledger: &LedgerRows) -> Result<HashMap<GroupId, i64>> {
+async fn live_holds(
+    session: &mut Session<'_>,
+    import: &Import,
+    chunk: &Chunk,
+    ledger: &LedgerRows,
+) -> Result<HashMap<GroupId, i64>> {
+    if let Some(held) = &import.held_outside {
+        return Ok(ledger.iter().filter_map(|(key, row)| Some((row.pool.group_id, *held.get(key)?))).collect());
+    }
     let (table, shop) = (&session.tables().quantities, session.shop);
     let head = format!(
         "SELECT inventory_group_id, SUM(quantity) FROM {table} \

@@ -30,6 +30,9 @@ pub(crate) struct Tables {
     pub(crate) movements: Table,
     pub(crate) changes: Table,
     pub(crate) migrations: Table,
+    pub(crate) claims: Table,
+    pub(crate) rollout: Table,
+    pub(crate) figures: Table,
 }
 
 impl Tables {
@@ -48,11 +51,26 @@ impl Tables {
             movements: table("inventory_movements"),
             changes: table("inventory_changes"),
             migrations: table("inventory_migrations"),
+            claims: table("inventory_claims"),
+            rollout: table("inventory_rollout"),
+            figures: table("inventory_rollout_figures"),
         }
     }
 
-    fn all(&self) -> [&Table; 8] {
-        let Self { ledger, units, reservations, quantities, endings, movements, changes, migrations } = self;
-        [migrations, ledger, units, reservations, quantities, endings, movements, changes]
+    fn all(&self) -> [&Table; 11] {
+        let Self {
+            ledger,
+            units,
+            reservations,
+            quantities,
+            endings,
+            movements,
+            changes,
+            migrations,
+            claims,
+            rollout,
+            figures,
+        } = self;
+        [migrations, ledger, units, reservations, quantities, endings, movements, changes, claims, rollout, figures]
     }
 }

@@ -78,3 +78,31 @@ CREATE TABLE IF NOT EXISTS {prefix}inventory_changes (
     at_us       BIGINT UNSIGNED NOT NULL,
     PRIMARY KEY (shop_id, id)
 ) {options};
+
+-- The last three are empty outside a rollout. This one has every claim made while Redis might decide.
+-- `is_filed` says that `reservations` shows the claim too.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_claims (
+    shop_id       BIGINT UNSIGNED NOT NULL,
+    id            VARBINARY(255)  NOT NULL,
+    expires_at_us BIGINT UNSIGNED NOT NULL,
+    detail        LONGBLOB        NOT NULL,
+    is_filed      BOOLEAN         NOT NULL,
+    PRIMARY KEY (shop_id, id),
+    KEY unfiled (shop_id, is_filed, id)
+) {options};
+
+-- At most one row: who decides on holds, as JSON.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_rollout (
+    id    TINYINT UNSIGNED NOT NULL PRIMARY KEY,
+    epoch BIGINT UNSIGNED  NOT NULL,
+    state VARBINARY(1024)  NOT NULL
+) {options};
+
+-- What all processes have counted in an epoch.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_rollout_figures (
+    epoch BIGINT UNSIGNED NOT NULL,
+    name  VARBINARY(255)  NOT NULL,
+    count BIGINT UNSIGNED NOT NULL,
+    note  BLOB            NOT NULL,
+    PRIMARY KEY (epoch, name)
+) {options};

@@ -11,6 +11,7 @@ mod locking;
 mod lone_buyer;
 mod metrics;
 mod model;
+mod outside;
 mod recipe;
 mod relay;
 mod rig;
