@@ -28,7 +28,17 @@ need_mysqld() {
     export MYSQLD
 }
 
-# need_mysqld_unless_url ARG...: the same, if a holdup command with these arguments will start a server.
+# Exports REDIS_SERVER, unless it names a server already.
+need_redis() {
+    local version=8.8.0
+    if [[ -z ${REDIS_SERVER:-} ]]; then
+        fetch "redis-$version" "redis-server==$version"
+        REDIS_SERVER=$(command -v redis-server)
+    fi
+    export REDIS_SERVER
+}
+
+# need_mysqld_unless_url ARG...: need_mysqld, if a holdup command with these arguments will start a server.
 need_mysqld_unless_url() {
     case " $* " in
         *" --url "* | *" --url="* | *" --help "* | *" -h "*) ;;

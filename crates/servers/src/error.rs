@@ -17,6 +17,11 @@ pub enum Error {
         /// What the operating system said.
         cause: Arc<io::Error>,
     },
+    /// No Redis could be run.
+    #[error(
+        "cannot run Redis: {0}; name its program in REDIS_SERVER, or run scripts/test or scripts/bench, which fetch one"
+    )]
+    NoRedis(Arc<io::Error>),
     /// The server exited, or was not ready in time.
     #[error("the server did not start: {log}")]
     DidNotStart {

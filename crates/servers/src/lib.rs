@@ -13,8 +13,10 @@
 
 mod error;
 mod mysql;
+mod redis;
 mod sandbox;
 
 pub use error::Error;
 pub use mysql::{Database, Flavor, Mysql, MysqlBuilder};
+pub use redis::Redis;
 pub use sandbox::PrivateDir;
