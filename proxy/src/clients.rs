@@ -139,10 +139,22 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn admit(shared: &Arc<Shared>, settings: Arc<Settings>, worker: usize) -> Result<Self, Fault> {
+    pub(crate) fn admit(
+        shared: &Arc<Shared>,
+        settings: Arc<Settings>,
+        worker: usize,
+        address: SocketAddr,
+    ) -> Result<Self, Fault> {
         let handle = Arc::<Handle>::default();
         let id = shared.clients.add(Arc::clone(&handle), settings.config.max_clients)?;
-        Ok(Self { id, shared: Arc::clone(shared), settings, worker, meter: shared.ledger.meter(worker), handle })
+        Ok(Self {
+            id,
+            shared: Arc::clone(shared),
+            settings,
+            worker,
+            meter: shared.ledger.meter(worker, address),
+            handle,
+        })
     }
 }
 

@@ -54,7 +54,7 @@ fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, worker
     let settings = shared.settings();
     let worker = shared.ledger.least_busy_shard();
     let admitted = if settings.allows(address.ip()) {
-        Client::admit(shared, settings, worker)
+        Client::admit(shared, settings, worker, address)
     } else {
         Err(Fault::NotAllowed(address.ip()))
     };

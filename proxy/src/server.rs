@@ -96,6 +96,12 @@ impl Proxy {
         self.shared.stats()
     }
 
+    /// A function that does what [`Proxy::stats`] does, for another thread to keep.
+    pub fn stats_reader(&self) -> impl Fn() -> Stats + Send + Sync + use<> {
+        let shared = Arc::clone(&self.shared);
+        move || shared.stats()
+    }
+
     /// Applies new settings, and reads the files that they name again. Nobody is disconnected.
     ///
     /// On an error the old settings stay in force. Addresses to listen on, threads and the mode change only with a restart.

@@ -10,6 +10,7 @@ use crate::Mode;
 use crate::backend::Greeted;
 use crate::clients::{Clients, Signal};
 use crate::fault::Fault;
+use crate::history::History;
 use crate::holds::Ledger;
 use crate::password_key::PasswordKey;
 use crate::pool::Pool;
@@ -19,6 +20,9 @@ use crate::stats::Stats;
 /// A broken backend fails every client alike, so the log gets a sample of the faults.
 const MAX_LOGGED_FAULTS_PER_SECOND: u32 = 10;
 
+/// MySQL's errors for `max_connections`, `max_user_connections` and an account's own limit.
+const TOO_MANY_CONNECTIONS: [u16; 3] = [1040, 1203, 1226];
+
 /// How long one look at the backend answers for readiness checks.
 const READINESS_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -26,6 +30,7 @@ pub(crate) struct Shared {
     settings: RwLock<Arc<Settings>>,
     pub(crate) clients: Clients,
     pub(crate) ledger: Arc<Ledger>,
+    pub(crate) history: Mutex<History>,
     /// In transaction mode.
     pub(crate) pool: Option<Arc<Pool>>,
     pub(crate) password_key: PasswordKey,
@@ -44,6 +49,7 @@ impl Shared {
             pool: (settings.config.pool.mode == Mode::Transaction).then(|| Arc::new(Pool::new(&settings.config))),
             settings: RwLock::new(Arc::new(settings)),
             clients: Clients::default(),
+            history: Mutex::default(),
             password_key: PasswordKey::default(),
             draining: AtomicBool::new(false),
             clients_accepted: AtomicU64::new(0),
@@ -80,9 +86,27 @@ impl Shared {
         if let Some(pool) = &self.pool {
             pool.upkeep(now, |tag| forgotten.contains(tag));
         }
+        self.ledger.tidy_evidence(now);
+        let capacity = self.pool.as_ref().map_or(self.clients.count(), |_| self.settings().config.pool.size);
+        let mut history = self.history.lock();
+        history.sample(now, self.ledger.held_times(now), capacity as u64);
+        history.keep_reading(self.started.1.elapsed(), || self.stats());
+    }
+
+    pub(crate) fn last_minute(&self) -> Stats {
+        let now = self.stats();
+        self.history.lock().last_minute(now)
     }
 
     pub(crate) fn stats(&self) -> Stats {
+        let (findings, longest_holds) = self.ledger.evidence(Instant::now);
+        let mut stats = Stats { findings, longest_holds, ..self.totals() };
+        stats.sort();
+        stats
+    }
+
+    /// Without findings and single holds.
+    pub(crate) fn totals(&self) -> Stats {
         let (pool, blocked) = self.pool.as_ref().map(|pool| pool.stats()).unzip();
         let mut stats = Stats {
             pool,
@@ -92,13 +116,28 @@ impl Shared {
             clients: self.clients.count() as u64,
             clients_accepted: self.clients_accepted.load(Ordering::Relaxed),
             client_faults: self.client_faults.load(Ordering::Relaxed),
+            turned_away: self.ledger.turned_away(),
             tags: self.ledger.read(Instant::now),
+            findings: Vec::new(),
+            longest_holds: Vec::new(),
         };
         stats.sort();
         stats
     }
 
+    /// Counts a refusal that idle clients may have caused. Those of a pool have no connection to MySQL.
+    pub(crate) fn notice_crowding(&self, fault: &Fault) {
+        let is_full = match fault {
+            Fault::Server(error) => self.pool.is_none() && TOO_MANY_CONNECTIONS.contains(&error.code),
+            fault => matches!(fault, Fault::TooManyClients(_)),
+        };
+        if is_full {
+            self.ledger.count_turned_away();
+        }
+    }
+
     pub(crate) fn report(&self, client: std::net::SocketAddr, fault: &Fault) {
+        self.notice_crowding(fault);
         if !fault.is_worth_logging() {
             return;
         }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use crate::sql::{Dialect, Scanner, Summary, TagKeys};
+use crate::sql::{Dialect, Fingerprint, QueryText, Scanner, Summary, TagKeys};
 use crate::{
     COMMAND_HEAD_BYTES, Capabilities, Command, Framer, HEADER_BYTES, OkPacket, Part, Piece, ProtocolError, Reply,
     StatementId, Status, query_payload, write_message,
@@ -25,6 +25,9 @@ pub trait Observer {
 
     /// The server has answered it.
     fn finished(&mut self, finished: Finished);
+
+    /// The text of a query, or of a statement to prepare, is passing.
+    fn saw(&mut self, _fingerprint: Fingerprint, _query: &QueryText<'_>) {}
 }
 
 /// How a command ended.
@@ -171,9 +174,18 @@ impl Conversation {
         if scanned {
             self.scanner.feed(text);
         }
+        let summary = match (scanned, piece.ends_message) {
+            (true, true) => self.scanner.finish(),
+            (true, false) => self.scanner.so_far(),
+            (false, _) => Summary::default(),
+        };
+        // The first piece has all the text that a fingerprint covers.
+        if let Some(fingerprint) = summary.fingerprint.filter(|_| piece.starts_message) {
+            let (is_prepared, dialect) = (command == Command::Prepare, self.dialect.with_status(self.status));
+            observer.saw(fingerprint, &QueryText { sql: text, is_whole: piece.ends_message, is_prepared, dialect });
+        }
         if piece.ends_message {
             self.arriving = None;
-            let summary = if scanned { self.scanner.finish() } else { Summary::default() };
             self.awaited.push_back(Awaited::Command(command, summary));
             if self.awaited.len() == 1 {
                 self.start_next(observer);

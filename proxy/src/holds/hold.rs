@@ -6,16 +6,17 @@ use holdup_wire::Finished;
 use holdup_wire::sql::Summary;
 
 use super::shard::TagSlot;
+use crate::findings::Stretch;
 use crate::stats::TagStats;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Counts {
-    busy: Duration,
-    idle: Duration,
-    reads: u64,
-    writes: u64,
-    transactions: u64,
-    errors: u64,
+    pub(super) busy: Duration,
+    pub(super) idle: Duration,
+    pub(super) reads: u64,
+    pub(super) writes: u64,
+    pub(super) transactions: u64,
+    pub(super) errors: u64,
 }
 
 impl Counts {
@@ -46,6 +47,8 @@ impl Counts {
 #[derive(Debug)]
 pub(super) struct Hold {
     pub(super) tag: Option<TagSlot>,
+    /// Of the connection that it borrowed, in transaction mode.
+    pub(super) thread_id: Option<u32>,
     counts: Counts,
     is_busy: bool,
     /// The time before this is in `counts`.
@@ -54,12 +57,7 @@ pub(super) struct Hold {
 
 impl Hold {
     pub(super) fn open(now: Instant) -> Self {
-        Self { tag: None, counts: Counts::default(), is_busy: true, since: now }
-    }
-
-    pub(super) fn start_command(&mut self, summary: &Summary, now: Instant) {
-        self.switch(true, now);
-        self.count_statements(summary);
+        Self { tag: None, thread_id: None, counts: Counts::default(), is_busy: true, since: now }
     }
 
     pub(super) fn count_statements(&mut self, summary: &Summary) {
@@ -67,14 +65,25 @@ impl Hold {
         self.counts.writes += u64::from(summary.writes);
     }
 
-    pub(super) fn finish_command(&mut self, finished: Finished, now: Instant) {
-        self.switch(false, now);
+    pub(super) fn count_outcome(&mut self, finished: Finished) {
         self.counts.transactions += u64::from(finished.transactions);
         self.counts.errors += u64::from(finished.failed);
     }
 
-    fn switch(&mut self, is_busy: bool, now: Instant) {
+    /// Returns the stretch that ends.
+    pub(super) fn switch(&mut self, is_busy: bool, now: Instant) -> Stretch {
+        let stretch = self.stretch_until(now);
         (self.counts, self.is_busy, self.since) = (self.counts_at(now), is_busy, now);
+        stretch
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
+    pub(super) fn stretch_until(&self, now: Instant) -> Stretch {
+        let time = now.saturating_duration_since(self.since);
+        if self.is_busy { Stretch::Busy(time) } else { Stretch::Idle(time) }
     }
 
     pub(super) fn counts_at(&self, now: Instant) -> Counts {

@@ -1,14 +1,17 @@
 //! The shards together, and the cap on tags that they share.
 
 use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
 use super::Meter;
+use super::evidence::Census;
 use super::shard::Shard;
+use crate::history::HeldTime;
 use crate::stats::{OTHER, TagStats, UNTAGGED};
 
 /// Keeps neighbouring shards out of each other's cache lines.
@@ -16,25 +19,42 @@ use crate::stats::{OTHER, TagStats, UNTAGGED};
 #[derive(Default)]
 pub(super) struct Padded(pub(super) Mutex<Shard>);
 
-/// Lock order: shards by index, then `live`.
+/// Lock order: `census`, shards by index, then `live`.
 pub(crate) struct Ledger {
     pub(super) shards: Box<[Padded]>,
     live: RwLock<HashSet<Box<str>>>,
     max_tags: AtomicUsize,
+    pub(super) census: Mutex<Census>,
+    turned_away: AtomicU64,
 }
 
 impl Ledger {
     pub(crate) fn new(shards: usize, max_tags: usize) -> Self {
         let shards = (0..shards).map(|_| Padded::default()).collect();
-        Self { shards, live: RwLock::default(), max_tags: max_tags.into() }
+        Self {
+            shards,
+            live: RwLock::default(),
+            max_tags: max_tags.into(),
+            census: Mutex::default(),
+            turned_away: 0.into(),
+        }
     }
 
     pub(crate) fn set_max_tags(&self, max_tags: usize) {
         self.max_tags.store(max_tags, Ordering::Relaxed);
     }
 
-    pub(crate) fn meter(self: &Arc<Self>, shard: usize) -> Meter {
-        Meter::new(Arc::clone(self), shard)
+    pub(crate) fn meter(self: &Arc<Self>, shard: usize, client: SocketAddr) -> Meter {
+        Meter::new(Arc::clone(self), shard, client)
+    }
+
+    /// Notes that a client was told "too many connections".
+    pub(crate) fn count_turned_away(&self) {
+        self.turned_away.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn turned_away(&self) -> u64 {
+        self.turned_away.load(Ordering::Relaxed)
     }
 
     pub(crate) fn least_busy_shard(&self) -> usize {
@@ -64,6 +84,13 @@ impl Ledger {
             shard.add_to(&mut tags, now());
         }
         tags.into_values().collect()
+    }
+
+    /// Far cheaper than [`Ledger::read`].
+    pub(crate) fn held_times(&self, now: Instant) -> HashMap<Arc<str>, HeldTime> {
+        let mut times = HashMap::new();
+        self.shards.iter().for_each(|shard| shard.0.lock().add_held_times(&mut times, now));
+        times
     }
 
     /// Returns their names. A tag is forgotten on all shards or on none, or its counters would fall.

@@ -1,14 +1,16 @@
 //! Turns one client's commands into holds.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use holdup_wire::sql::Summary;
+use holdup_wire::sql::{Fingerprint, QueryText, Summary};
 use holdup_wire::{Finished, Observer};
+use parking_lot::MutexGuard;
 
 use super::Ledger;
-use super::hold::Hold;
-use super::shard::{Seat, Totals};
+use super::shard::{Seat, Shard, Totals};
+use crate::findings::Origin;
 use crate::stats::{PinReason, Recorder};
 
 /// Dropping it ends the open hold.
@@ -20,44 +22,55 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(ledger: Arc<Ledger>, shard: usize) -> Self {
-        let seat = ledger.shards[shard].0.lock().take_seat();
+    pub(super) fn new(ledger: Arc<Ledger>, shard: usize, client: SocketAddr) -> Self {
+        let seat = ledger.shards[shard].0.lock().take_seat(client, Instant::now());
         Self { ledger, shard, seat, is_holding: false }
+    }
+
+    fn shard(&self) -> MutexGuard<'_, Shard> {
+        self.ledger.shards[self.shard].0.lock()
     }
 
     pub(crate) fn is_holding(&self) -> bool {
         self.is_holding
     }
 
+    /// Notes the account, after a login or a change of user.
+    pub(crate) fn log_in(&self, user: &[u8]) {
+        let mut shard = self.shard();
+        let identity = &mut shard.occupant(self.seat).identity;
+        identity.origin = Some(Arc::new(Origin::new(user, identity.address.ip())));
+    }
+
+    /// Notes MySQL's id for the backend connection: that of the open hold, or else of all that follow.
+    pub(crate) fn use_thread(&self, id: u32) {
+        let mut shard = self.shard();
+        let occupant = shard.occupant(self.seat);
+        *occupant.hold.as_mut().map_or(&mut occupant.identity.thread_id, |hold| &mut hold.thread_id) = Some(id);
+    }
+
     /// Opens a hold if none is open. The first tag that a hold sees owns it.
     pub(crate) fn start_command(&mut self, summary: &Summary, now: Instant) {
-        let mut shard = self.ledger.shards[self.shard].0.lock();
-        let owner =
-            shard.hold(self.seat).as_ref().and_then(|hold| hold.tag).or_else(|| {
-                summary.tag.as_ref().map(|tag| shard.slot(tag.as_str(), now, |name| self.ledger.admit(name)))
-            });
-        let hold = shard.hold(self.seat).get_or_insert_with(|| Hold::open(now));
-        hold.tag = owner;
-        hold.start_command(summary, now);
         self.is_holding = true;
+        let mut shard = self.shard();
+        let owner = shard.occupant(self.seat).hold.as_ref().and_then(|hold| hold.tag);
+        let owner = owner
+            .or_else(|| summary.tag.as_ref().map(|tag| shard.slot(tag.as_str(), now, |name| self.ledger.admit(name))));
+        shard.start_command(self.seat, owner, now);
+        shard.count_statements(self.seat, summary);
     }
 
     /// Ends the hold, unless the command left a transaction open.
     pub(crate) fn finish_command(&mut self, finished: Finished, now: Instant) {
-        let mut shard = self.ledger.shards[self.shard].0.lock();
-        let Some(hold) = shard.hold(self.seat) else { return };
-        hold.finish_command(finished, now);
-        if !finished.in_transaction {
-            shard.close(self.seat, now);
-            self.is_holding = false;
-        }
+        self.is_holding &= finished.in_transaction;
+        self.shard().finish_command(self.seat, finished, now);
     }
 }
 
 /// Transaction mode.
 impl Meter {
     fn with_totals<T>(&self, tag: &str, now: Instant, change: impl FnOnce(&mut Totals) -> T) -> T {
-        let mut shard = self.ledger.shards[self.shard].0.lock();
+        let mut shard = self.shard();
         let slot = shard.slot(tag, now, |name| self.ledger.admit(name));
         let totals = shard.totals(slot);
         totals.last_used = now;
@@ -78,17 +91,20 @@ impl Meter {
     }
 
     /// For a command that has borrowed its connection, and is now sure to run.
-    pub(crate) fn count_statements(&self, summary: &Summary) {
-        self.ledger.shards[self.shard]
-            .0
-            .lock()
-            .hold(self.seat)
-            .iter_mut()
-            .for_each(|hold| hold.count_statements(summary));
+    pub(crate) fn count_statements(&self, summary: &Summary, query: &QueryText<'_>) {
+        let mut shard = self.shard();
+        summary.fingerprint.inspect(|fingerprint| shard.glossary.learn(*fingerprint, query));
+        shard.count_statements(self.seat, summary);
     }
 
     pub(crate) fn count_pin(&self, label: &str, reason: PinReason) {
         self.with_totals(label, Instant::now(), |totals| *totals.pins.entry(reason).or_default() += 1);
+        self.shard().occupant(self.seat).trail.pin(reason);
+    }
+
+    /// After a command that left no transaction open: the hold goes on only because of this pin.
+    pub(crate) fn keep_for(&self, reason: PinReason) {
+        self.shard().occupant(self.seat).trail.keep_for(reason);
     }
 }
 
@@ -100,10 +116,14 @@ impl Observer for Meter {
     fn finished(&mut self, finished: Finished) {
         self.finish_command(finished, Instant::now());
     }
+
+    fn saw(&mut self, fingerprint: Fingerprint, query: &QueryText<'_>) {
+        self.shard().glossary.learn(fingerprint, query);
+    }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.ledger.shards[self.shard].0.lock().leave_seat(self.seat, Instant::now());
+        self.shard().leave_seat(self.seat, Instant::now());
     }
 }

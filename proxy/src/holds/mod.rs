@@ -2,9 +2,11 @@
 //!
 //! Each relay thread writes to a shard of its own, whose lock only a reading of the figures ever contends for.
 
+mod evidence;
 mod hold;
 mod ledger;
 mod meter;
+mod occupant;
 mod shard;
 #[cfg(test)]
 mod tests;

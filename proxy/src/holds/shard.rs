@@ -1,13 +1,19 @@
 //! One thread's share of the figures.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use holdup_wire::Finished;
+use holdup_wire::sql::Summary;
 use slab::Slab;
 
 use super::hold::{Counts, Hold};
-use crate::stats::{OTHER, PinReason, Recorder, TagStats, UNTAGGED};
+use super::occupant::{Longest, Occupant, Sighting};
+use crate::findings::{Casebook, Glossary};
+use crate::history::HeldTime;
+use crate::stats::{HoldState, OTHER, PinReason, Recorder, TagStats, UNTAGGED};
 
 /// A tag's place in one shard. It stays valid while a hold refers to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +28,7 @@ pub(super) struct Totals {
     pub(super) name: Arc<str>,
     counts: Counts,
     holds: Recorder,
+    pub(super) longest: Longest,
     /// Made on the first wait, so never in session mode.
     pub(super) waits: Option<Recorder>,
     pub(super) refusals: u64,
@@ -29,11 +36,21 @@ pub(super) struct Totals {
     pub(super) last_used: Instant,
 }
 
-#[derive(Default)]
 pub(super) struct Shard {
     slots: HashMap<Arc<str>, TagSlot>,
     totals: Slab<Totals>,
-    seats: Slab<Option<Hold>>,
+    seats: Slab<Occupant>,
+    pub(super) untagged: Arc<str>,
+    pub(super) glossary: Glossary,
+    /// Of the holds that have ended, and the early parts of long ones.
+    pub(super) cases: Casebook,
+}
+
+impl Default for Shard {
+    fn default() -> Self {
+        let (slots, totals, seats, glossary, cases) = Default::default();
+        Self { slots, totals, seats, untagged: UNTAGGED.into(), glossary, cases }
+    }
 }
 
 impl Shard {
@@ -41,16 +58,16 @@ impl Shard {
         self.seats.len()
     }
 
-    pub(super) fn take_seat(&mut self) -> Seat {
-        Seat(self.seats.insert(None))
+    pub(super) fn take_seat(&mut self, client: SocketAddr, now: Instant) -> Seat {
+        Seat(self.seats.insert(Occupant::new(client, now)))
     }
 
     pub(super) fn leave_seat(&mut self, seat: Seat, now: Instant) {
-        self.close(seat, now);
+        self.close(seat, false, now);
         self.seats.remove(seat.0);
     }
 
-    pub(super) fn hold(&mut self, seat: Seat) -> &mut Option<Hold> {
+    pub(super) fn occupant(&mut self, seat: Seat) -> &mut Occupant {
         &mut self.seats[seat.0]
     }
 
@@ -66,6 +83,7 @@ impl Shard {
                 name: Arc::clone(&name),
                 counts: Counts::default(),
                 holds: Recorder::new(),
+                longest: Longest::new(),
                 waits: None,
                 refusals: 0,
                 pins: BTreeMap::new(),
@@ -81,18 +99,88 @@ impl Shard {
         &mut self.totals[slot.0]
     }
 
-    pub(super) fn close(&mut self, seat: Seat, now: Instant) {
-        let Some(hold) = self.hold(seat).take() else { return };
+    pub(super) fn start_command(&mut self, seat: Seat, owner: Option<TagSlot>, now: Instant) {
+        let Occupant { hold, trail, .. } = &mut self.seats[seat.0];
+        let hold = hold.get_or_insert_with(|| Hold::open(now));
+        hold.tag = owner;
+        trail.spend(hold.switch(true, now));
+    }
+
+    pub(super) fn count_statements(&mut self, seat: Seat, summary: &Summary) {
+        let Occupant { hold: Some(hold), trail, identity, .. } = &mut self.seats[seat.0] else { return };
+        hold.count_statements(summary);
+        trail.run(summary, |lead| {
+            let tag = hold.tag.map_or(&self.untagged, |slot| &self.totals[slot.0].name);
+            self.cases.add(identity.party(tag), lead, &self.glossary);
+        });
+    }
+
+    pub(super) fn finish_command(&mut self, seat: Seat, finished: Finished, now: Instant) {
+        let Occupant { hold: Some(hold), trail, .. } = &mut self.seats[seat.0] else { return };
+        hold.count_outcome(finished);
+        if finished.in_transaction {
+            trail.spend(hold.switch(false, now));
+        } else {
+            self.close(seat, true, now);
+        }
+    }
+
+    fn close(&mut self, seat: Seat, is_complete: bool, now: Instant) {
+        let Some(hold) = self.seats[seat.0].hold.take() else { return };
         let slot = hold.tag.unwrap_or_else(|| self.slot(UNTAGGED, now, |_| true));
         let (totals, counts) = (&mut self.totals[slot.0], hold.counts_at(now));
         totals.counts.add(&counts);
         totals.holds.record(counts.held());
         totals.last_used = now;
+
+        let Occupant { identity, trail, last_tag, last_active, .. } = &mut self.seats[seat.0];
+        trail.spend(hold.stretch_until(now));
+        let was_one_transaction = is_complete && (counts.transactions, counts.errors) == (1, 0);
+        trail.judge(was_one_transaction, hold.tag.is_none().then(|| counts.held()), |lead| {
+            self.cases.add(identity.party(&totals.name), lead, &self.glossary);
+        });
+        totals.longest.offer(counts.held(), || {
+            let (tag, shape) = (Arc::clone(&totals.name), self.glossary.shape(trail.costliest_statement()));
+            Sighting { tag, identity: identity.during(&hold), state: HoldState::Ended, counts, shape, at: now }
+        });
+        trail.restart();
+        *last_active = now;
+        if hold.tag.is_some() && last_tag.as_ref().is_none_or(|last| !Arc::ptr_eq(last, &totals.name)) {
+            *last_tag = Some(Arc::clone(&totals.name));
+        }
     }
 
-    fn open_holds(&self) -> impl Iterator<Item = (&str, &Hold)> {
-        let holds = self.seats.iter().filter_map(|(_, hold)| hold.as_ref());
-        holds.map(|hold| (hold.tag.map_or(UNTAGGED, |slot| &self.totals[slot.0].name), hold))
+    pub(super) fn occupants(&self) -> impl Iterator<Item = &Occupant> {
+        self.seats.iter().map(|(_, occupant)| occupant)
+    }
+
+    pub(super) fn all_totals(&self) -> impl Iterator<Item = &Totals> {
+        self.totals.iter().map(|(_, totals)| totals)
+    }
+
+    pub(super) fn open_holds(&self) -> impl Iterator<Item = (&Arc<str>, &Occupant, &Hold)> {
+        self.occupants().filter_map(|occupant| {
+            let hold = occupant.hold.as_ref()?;
+            Some((hold.tag.map_or(&self.untagged, |slot| &self.totals[slot.0].name), occupant, hold))
+        })
+    }
+
+    pub(super) fn tidy(&mut self, now: Instant) {
+        // A stuck hold may have run its statement long ago.
+        let open = self.seats.iter().flat_map(|(_, occupant)| occupant.trail.statements());
+        open.for_each(|statement| self.glossary.keep(statement));
+        self.glossary.upkeep();
+        self.cases.upkeep();
+        self.totals.iter_mut().for_each(|(_, totals)| totals.longest.forget_old(now));
+    }
+
+    pub(super) fn add_held_times(&self, times: &mut HashMap<Arc<str>, HeldTime>, now: Instant) {
+        let ended = self.all_totals().map(|totals| (&totals.name, totals.counts));
+        for (name, counts) in ended.chain(self.open_holds().map(|(name, _, hold)| (name, hold.counts_at(now)))) {
+            let time = times.entry(Arc::clone(name)).or_default();
+            time.busy += counts.busy;
+            time.idle += counts.idle;
+        }
     }
 
     pub(super) fn add_to(&self, tags: &mut HashMap<String, TagStats>, now: Instant) {
@@ -107,7 +195,7 @@ impl Shard {
             stats.refusals += totals.refusals;
             totals.pins.iter().for_each(|(reason, count)| *stats.pins.entry(*reason).or_default() += count);
         }
-        for (name, hold) in self.open_holds() {
+        for (name, _, hold) in self.open_holds() {
             let (stats, counts) = (entry(tags, name), hold.counts_at(now));
             counts.add_to(stats);
             stats.open_holds += 1;
@@ -123,7 +211,7 @@ impl Shard {
     /// Takes out of `names` the tags that have been in use on this shard since `cutoff`.
     pub(super) fn spare_active(&self, names: &mut HashSet<Arc<str>>, cutoff: Instant) {
         names.retain(|name| self.slots.get(name).is_none_or(|slot| self.totals[slot.0].last_used < cutoff));
-        for (name, _) in self.open_holds() {
+        for (name, ..) in self.open_holds() {
             names.remove(name);
         }
     }

@@ -28,6 +28,10 @@ impl Books {
         Self { ledger: Arc::new(Ledger::new(2, max_tags)), start: Instant::now() }
     }
 
+    fn meter(&self, shard: usize) -> Meter {
+        self.ledger.meter(shard, ([10, 0, 0, 7], 4000).into())
+    }
+
     fn at(&self, millisecond: u64) -> Instant {
         self.start + Duration::from_millis(millisecond)
     }
@@ -45,7 +49,7 @@ impl Books {
 #[test]
 fn the_first_tag_owns_the_hold_back_to_its_untagged_begin() {
     let books = Books::new(10);
-    let mut meter = books.ledger.meter(0);
+    let mut meter = books.meter(0);
     books.run(&mut meter, "BEGIN", 0, 1, Finished { transactions: 1, ..IN_TRANSACTION });
     books.run(&mut meter, "SELECT 1 /* conn_tag:pay */", 10, 12, IN_TRANSACTION);
     books.run(&mut meter, "/* conn_tag:inner */ UPDATE t SET a = 1", 20, 24, IN_TRANSACTION);
@@ -61,7 +65,7 @@ fn the_first_tag_owns_the_hold_back_to_its_untagged_begin() {
 #[test]
 fn an_open_hold_is_counted_up_to_the_reading() {
     let books = Books::new(10);
-    let mut meter = books.ledger.meter(1);
+    let mut meter = books.meter(1);
     books.run(&mut meter, "/* conn_tag:stuck */ BEGIN", 0, 5, IN_TRANSACTION);
     let stuck = books.tag("stuck", 65).unwrap();
     assert_eq!((stuck.open_holds, stuck.holds.count()), (1, 0));
@@ -71,7 +75,7 @@ fn an_open_hold_is_counted_up_to_the_reading() {
 #[test]
 fn a_silent_tag_makes_room_only_once_every_shard_is_done_with_it() {
     let books = Books::new(2);
-    let (mut left, mut right, mut idler) = (books.ledger.meter(0), books.ledger.meter(1), books.ledger.meter(0));
+    let (mut left, mut right, mut idler) = (books.meter(0), books.meter(1), books.meter(0));
     books.run(&mut left, "/* conn_tag:old */ DO 1", 0, 1, Finished::default());
     books.run(&mut idler, "/* conn_tag:open */ BEGIN", 0, 1, IN_TRANSACTION);
     books.run(&mut right, "/* conn_tag:old */ DO 1", 50, 51, Finished::default());
@@ -96,7 +100,7 @@ proptest! {
         commands in prop::collection::vec((0..4usize, prop::option::of(0..8u8), 0..50u64, 0..50u64, any::<bool>()), 1..80),
     ) {
         let books = Books::new(3);
-        let mut meters: Vec<_> = (0..4).map(|client| books.ledger.meter(client % 2)).collect();
+        let mut meters: Vec<_> = (0..4).map(|client| books.meter(client % 2)).collect();
         let (mut opened, mut now, mut held, mut holds) = ([None; 4], 0, 0, 0);
         for (client, tag, pause, work, in_transaction) in commands {
             let sql = tag.map_or("SELECT 1".into(), |tag| format!("SELECT 1 /* conn_tag:t{tag} */"));

@@ -128,6 +128,7 @@ impl Families {
         self.gauges("clients", "Clients connected now.", one(stats.clients));
         self.counters("clients_accepted_total", "Clients that connected.", one(stats.clients_accepted));
         self.counters("client_faults_total", "Errors of the proxy's own that clients got.", one(stats.client_faults));
+        self.counters("clients_turned_away_total", "Clients told \"too many connections\".", one(stats.turned_away));
         self.gauges("start_time_seconds", "When the proxy started, since the epoch.", one(stats.started.as_secs()));
     }
 
@@ -190,15 +191,22 @@ fn label_pair((name, value): (&str, &str)) -> LabelPair {
     pair
 }
 
-fn histogram(distribution: &Distribution) -> Histogram {
+/// Each upper bound in seconds, and how many durations did not exceed it.
+pub(super) fn buckets(distribution: &Distribution) -> [(f64, u64); BUCKET_MICROSECONDS.len()] {
     let (mut fine, mut so_far) = (distribution.buckets().peekable(), 0);
-    let buckets = BUCKET_MICROSECONDS.map(Duration::from_micros).map(|bound| {
+    BUCKET_MICROSECONDS.map(Duration::from_micros).map(|bound| {
         while let Some((_, count)) = fine.next_if(|(duration, _)| *duration <= bound) {
             so_far += count;
         }
+        (bound.as_secs_f64(), so_far)
+    })
+}
+
+fn histogram(distribution: &Distribution) -> Histogram {
+    let buckets = buckets(distribution).map(|(bound, count)| {
         let mut bucket = Bucket::default();
-        bucket.set_upper_bound(bound.as_secs_f64());
-        bucket.set_cumulative_count(so_far);
+        bucket.set_upper_bound(bound);
+        bucket.set_cumulative_count(count);
         bucket
     });
     let mut histogram = Histogram::default();

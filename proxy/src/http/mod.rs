@@ -1,6 +1,7 @@
-//! The HTTP address: metrics, figures and health checks. Nothing here changes the proxy.
+//! The HTTP address: the page, metrics, figures and health checks. Nothing here changes the proxy.
 
 mod metrics;
+mod view;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,7 +12,6 @@ use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
@@ -21,11 +21,10 @@ use crate::shared::Shared;
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let exporter = Arc::new(Mutex::new(Exporter::default()));
     let metrics = async move |State(shared): State<Arc<Shared>>| {
-        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], exporter.lock().render(shared.stats()))
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], exporter.lock().render(shared.totals()))
     };
-    let mut router = Router::new()
+    let mut router = view::routes()
         .route("/metrics", get(metrics))
-        .route("/api/stats", get(async |State(shared): State<Arc<Shared>>| Json(shared.stats())))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready));
     if shared.settings().config.http.ip().is_loopback() {

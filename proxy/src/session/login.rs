@@ -61,7 +61,7 @@ impl Legs {
         head.capabilities.set(Capabilities::CLIENT_SSL, settings.backend_uses_tls(link.is_tls()));
         head.mariadb &= offer.mariadb;
         let capabilities = head.capabilities & offer.capabilities;
-        let plugin = Login::parse(&hello.rest, capabilities).map(|login| login.plugin).unwrap_or_default();
+        let Login { user, plugin, .. } = Login::parse(&hello.rest, capabilities).unwrap_or_default();
         let dialect = Dialect::of_collation(head.collation.into()).on_mariadb(offer.is_mariadb());
         let mut nonce = offer.nonce;
         let relayed = within_time(client, async {
@@ -70,12 +70,15 @@ impl Legs {
             let key = &client.shared.password_key;
             let status =
                 Exchange { client: &mut link, backend: &mut backend, key, nonce: &mut nonce }.run(plugin).await?;
+            client.meter.log_in(&user);
+            client.meter.use_thread(offer.connection_id);
             Ok((backend, status))
         });
         match relayed.await {
             Ok((backend, status)) => Ok(Some(Self { client: link, backend, capabilities, dialect, status, nonce })),
             Err(fault) => {
                 farewell(&mut link, &fault).await;
+                client.shared.notice_crowding(&fault);
                 if matches!(fault, Fault::Server(_)) { Ok(None) } else { Err(fault) }
             }
         }
@@ -91,6 +94,7 @@ impl Legs {
             let (key, nonce) = (&client.shared.password_key, &mut self.nonce);
             let exchange = Exchange { client: &mut self.client, backend: &mut self.backend, key, nonce };
             self.status = exchange.run(login.plugin).await?;
+            client.meter.log_in(&login.user);
             self.dialect = collation.map_or(self.dialect, Dialect::of_collation).on_mariadb(self.dialect.is_mariadb());
             Ok(())
         });

@@ -1,7 +1,10 @@
 //! What a proxy has measured. It serves the same as JSON at `/api/stats`, with times in seconds.
 
 mod distribution;
+mod finding;
+mod hold;
 mod pool;
+mod report;
 mod seconds;
 
 use std::collections::{BTreeMap, HashMap};
@@ -9,7 +12,11 @@ use std::time::Duration;
 
 pub use distribution::Distribution;
 pub(crate) use distribution::Recorder;
+pub use finding::{Finding, FindingKind, Subject};
+pub use hold::{HoldRow, HoldState};
+pub(crate) use hold::{MAX_ENDED_HOLDS_PER_TAG, MAX_LISTED_HOLDS};
 pub use pool::{Blocked, PinReason, PoolStats};
+pub use report::{FindingRow, Report, TagRow};
 use serde::{Deserialize, Serialize};
 
 /// The tag of holds in which no statement had one.
@@ -34,12 +41,18 @@ pub struct Stats {
     pub clients_accepted: u64,
     /// Errors of the proxy's own that clients got: refusals, time limits and lost backends.
     pub client_faults: u64,
+    /// Clients that were told "too many connections" as they connected, by MySQL or by the proxy.
+    pub turned_away: u64,
     /// Each tag, the one that held longest first.
     pub tags: Vec<TagStats>,
     /// The pool, in transaction mode.
     pub pool: Option<PoolStats>,
     /// Who waited on whom, the longest time first.
     pub blocked: Vec<Blocked>,
+    /// Habits that cost connection time, the costliest first.
+    pub findings: Vec<Finding>,
+    /// The longest open holds, then the longest of the last five minutes, whatever the window.
+    pub longest_holds: Vec<HoldRow>,
 }
 
 /// One tag's figures. All but `holds` include the holds that are still open.
@@ -109,6 +122,9 @@ impl Stats {
                 ..pool
             }),
             blocked: blocked.filter(|pair| !pair.time.is_zero()).collect(),
+            turned_away: self.turned_away.saturating_sub(earlier.turned_away),
+            findings: Finding::since(&self.findings, &earlier.findings),
+            longest_holds: self.longest_holds.clone(),
             ..*self
         };
         window.sort();
@@ -121,6 +137,9 @@ impl Stats {
         self.clients += other.clients;
         self.clients_accepted += other.clients_accepted;
         self.client_faults += other.client_faults;
+        self.turned_away += other.turned_away;
+        self.findings = Finding::merged(self.findings.drain(..).chain(other.findings.iter().cloned()));
+        self.longest_holds.extend_from_slice(&other.longest_holds);
         let mut tags: HashMap<_, _> = self.tags.drain(..).map(|tag| (tag.conn_tag.clone(), tag)).collect();
         for tag in &other.tags {
             tags.entry(tag.conn_tag.clone()).and_modify(|own| own.merge(tag)).or_insert_with(|| tag.clone());
@@ -138,6 +157,7 @@ impl Stats {
     pub(crate) fn sort(&mut self) {
         self.tags.sort_by(|a, b| b.held().cmp(&a.held()).then_with(|| a.conn_tag.cmp(&b.conn_tag)));
         self.blocked.sort_by(|a, b| (b.time, &a.conn_tag, &a.by).cmp(&(a.time, &b.conn_tag, &b.by)));
+        HoldRow::rank(&mut self.longest_holds);
     }
 }
 

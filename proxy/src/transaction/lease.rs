@@ -96,6 +96,7 @@ impl Session<'_> {
         let mut connection = slot.connection(&wish, &self.client.shared, now).await?;
         let last_client = connection.last_client.replace(self.client.id);
         connection.is_shared |= last_client.is_some_and(|last| last != self.client.id);
+        self.client.meter.use_thread(connection.channel.thread.0);
         self.client.handle.activity.lock().thread = Some(connection.channel.thread);
         let lease = self.lease.insert(Lease {
             connection,
@@ -223,6 +224,7 @@ impl Session<'_> {
         lease.has_state = true;
         let finished = Finished { in_transaction: true, ..lease.outcome() };
         self.client.meter.finish_command(finished, Instant::now());
+        pin.filter(|_| !in_transaction).inspect(|reason| self.client.meter.keep_for(*reason));
         Ok(())
     }
 

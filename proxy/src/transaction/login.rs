@@ -173,6 +173,7 @@ impl<'a> Session<'a> {
     }
 
     async fn welcome(&mut self) -> Result<(), Fault> {
+        self.client.meter.log_in(self.identity.kind.user.as_bytes());
         self.client.handle.activity.lock().kind = Some(self.identity.kind.clone());
         let reported = self.state.schema.as_ref().filter(|_| self.state.variables.is_on("session_track_schema"));
         let report = reported.map(|schema| schema_report(schema.as_bytes())).unwrap_or_default();

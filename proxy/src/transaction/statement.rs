@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use holdup_wire::sql::{Control, Dialect, Effect, Effects, SessionValue, Summary};
+use holdup_wire::sql::{Control, Dialect, Effect, Effects, QueryText, SessionValue, Summary};
 use holdup_wire::{Command, query_payload};
 
 use super::Session;
@@ -192,7 +192,8 @@ impl Session<'_> {
             let own = assignment(TRACKING.map(|(name, _)| (name, self.state.variables.get(name))));
             Box::pin(self.lease()?.connection.channel.ask(own)).await?;
         }
-        self.client.meter.count_statements(work.summary);
+        let query = QueryText { sql: work.sql, is_whole: !work.is_cut, is_prepared: false, dialect: work.dialect };
+        self.client.meter.count_statements(work.summary, &query);
         let lease = self.lease()?;
         lease.has_state |= !(work.summary.is_lone_dml() && lease.connection.channel.progress.autocommits());
         lease.may_have_hidden_state |= work.summary.writes > 0;
@@ -210,7 +211,8 @@ impl Session<'_> {
     /// Counts what came after the buffered start of a query, and says whether that may have had effects.
     fn scan_rest(&mut self, start: &Summary) -> bool {
         let (whole, now) = (self.scanner.so_far(), Instant::now());
-        let rest = Summary { reads: whole.reads - start.reads, writes: whole.writes - start.writes, ..whole };
+        let rest =
+            Summary { reads: whole.reads - start.reads, writes: whole.writes - start.writes, ..whole.only_tag() };
         self.client.meter.start_command(&rest, now);
         self.name_hold(whole.tag.as_ref(), now);
         whole.notable > start.notable || whole.statements > start.statements

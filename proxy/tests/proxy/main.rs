@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod client;
+mod findings;
 mod holds;
 mod login;
 mod operation;

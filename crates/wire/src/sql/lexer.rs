@@ -24,6 +24,9 @@ pub(super) trait Sink {
     /// `word` is the start of a [`Kind::Word`] in lower case, and otherwise empty.
     fn token(&mut self, kind: Kind, word: &[u8], span: Range<usize>);
 
+    /// Part of the inside of the next [`Kind::QuotedName`].
+    fn name_text(&mut self, _text: &[u8]) {}
+
     fn comment_text(&mut self, _text: &[u8]) {}
 
     fn comment_end(&mut self) {}
@@ -91,6 +94,11 @@ impl Lexer {
         self.feed(b"\n", sink);
     }
 
+    /// After [`Lexer::finish`], whether the text ended inside a string or a quoted name.
+    pub(super) fn is_in_quotes(&self) -> bool {
+        matches!(self.state, State::Quoted(_) | State::QuotedEscape(_) | State::QuotedSecondByte(_))
+    }
+
     /// Uses some of `rest`, which starts at `position` and is not empty. Using none always changes the state.
     #[inline]
     fn step(&mut self, rest: &[u8], position: usize, sink: &mut impl Sink) -> usize {
@@ -99,7 +107,13 @@ impl Lexer {
             State::Between => self.start_token(byte, position, sink),
             State::Word => self.read_word(rest, position, sink),
             State::WordSecondByte => (State::Word, usize::from(byte >= 0x40)),
-            State::Quoted(quote) => self.read_quoted(rest, quote),
+            State::Quoted(quote) => {
+                let (state, used) = self.read_quoted(rest, quote);
+                if self.dialect.quotes_a_name(quote) {
+                    sink.name_text(&rest[..used]);
+                }
+                (state, used)
+            }
             State::QuotedEscape(quote) => (State::Quoted(quote), 1),
             State::QuotedSecondByte(quote) => (State::Quoted(quote), usize::from(byte >= 0x40)),
             State::QuotedEnd(quote) if byte == quote => (State::Quoted(quote), 1),

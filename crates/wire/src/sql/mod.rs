@@ -6,7 +6,9 @@
 mod control;
 mod dialect;
 mod effects;
+mod fingerprint;
 mod lexer;
+mod outline;
 mod scanner;
 mod tag;
 mod tokens;
@@ -14,5 +16,7 @@ mod tokens;
 pub use control::{Control, Diagnostic, Opening};
 pub use dialect::Dialect;
 pub use effects::{Effect, Effects, Lasting, SessionValue, TableName, names};
+pub use fingerprint::Fingerprint;
+pub use outline::QueryText;
 pub use scanner::{Scanner, Summary, Verb};
 pub use tag::{InvalidTagKeys, Tag, TagKeys};

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::fingerprint::Fingerprinter;
 use super::lexer::{Kind, Lexer, Sink};
 use super::tag::TagReader;
-use super::{Dialect, Tag, TagKeys};
+use super::{Dialect, Fingerprint, Tag, TagKeys};
 
 /// What a statement does, going by its leading keyword.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -65,6 +66,10 @@ pub struct Summary {
     pub notable: u32,
     /// How many of those read something that the server keeps per connection.
     pub session_reads: u32,
+    /// Whether it may take locks or run other statements, whatever its verb.
+    pub locks_or_calls: bool,
+    /// What tells it from other queries, unless it has no words.
+    pub fingerprint: Option<Fingerprint>,
 }
 
 impl Summary {
@@ -98,6 +103,7 @@ enum Position {
 #[derive(Debug, Clone)]
 struct Findings {
     tags: TagReader,
+    fingerprinter: Fingerprinter,
     summary: Summary,
     position: Position,
     /// Counts down from a `LIMIT` to the token at which a comma would give it an offset.
@@ -143,8 +149,14 @@ impl Findings {
 
 impl Sink for Findings {
     #[inline]
-    fn token(&mut self, kind: Kind, word: &[u8], _: Range<usize>) {
+    fn token(&mut self, kind: Kind, word: &[u8], span: Range<usize>) {
+        self.fingerprinter.token(kind, word, &span);
         self.look_for_effects(kind, word);
+        self.summary.locks_or_calls |= match word {
+            b"update" | b"share" | b"get_lock" => true,
+            b"call" | b"execute" | b"do" | b"xa" | b"lock" | b"handler" => self.position == Position::BeforeVerb,
+            _ => false,
+        };
         self.position = match (self.position, kind) {
             (Position::InProgram, _) => Position::InProgram,
             (_, Kind::Symbol(b';')) => Position::BeforeVerb,
@@ -172,6 +184,11 @@ impl Sink for Findings {
         };
     }
 
+    #[inline]
+    fn name_text(&mut self, text: &[u8]) {
+        self.fingerprinter.name_text(text);
+    }
+
     fn comment_text(&mut self, text: &[u8]) {
         self.tags.read(text);
     }
@@ -193,6 +210,7 @@ impl Scanner {
     pub fn new(keys: Arc<TagKeys>) -> Self {
         let findings = Findings {
             tags: TagReader::new(keys),
+            fingerprinter: Fingerprinter::default(),
             summary: Summary::default(),
             position: Position::default(),
             until_limit_comma: 0,
@@ -204,6 +222,7 @@ impl Scanner {
     pub fn start(&mut self, dialect: Dialect) {
         self.lexer = Lexer::new(dialect);
         self.findings.tags.start();
+        self.findings.fingerprinter = Fingerprinter::default();
         self.findings.summary = Summary::default();
         self.findings.position = Position::default();
         self.findings.until_limit_comma = 0;
@@ -222,6 +241,7 @@ impl Scanner {
 
     /// What is known of a query that has not ended.
     pub fn so_far(&self) -> Summary {
-        Summary { tag: self.findings.tags.tag(), ..self.findings.summary }
+        let Findings { tags, fingerprinter, summary, .. } = &self.findings;
+        Summary { tag: tags.tag(), fingerprint: fingerprinter.fingerprint(), ..*summary }
     }
 }
