@@ -10,6 +10,8 @@ use crate::{ReservationId, Result, State};
 
 /// For fewer reservations, the extra round trip costs more than the shorter lock saves.
 const FEWEST_TO_WRITE_AHEAD: usize = 4;
+/// From this many lines of one stock and deadline, a statement of their own is cheaper than their long keys.
+const FEWEST_TO_DELETE_APART: usize = 16;
 
 impl Book {
     /// Writes the difference, and commits unless the transaction is the caller's.
@@ -165,23 +167,42 @@ impl Book {
         // In key order, so that neighbours share the pages that they touch.
         old.sort_unstable();
         new.sort_unstable();
-        let old = old
-            .into_iter()
-            .map(|(group_id, expires_at, id, _)| format!("({shop},{group_id},{expires_at},{})", Text(id)));
         let new = new.into_iter().map(|(group_id, expires_at, id, quantity)| {
             format!("({shop},{group_id},{expires_at},{},{quantity})", Text(id))
         });
-        let key = "shop_id, inventory_group_id, expires_at_us, reservation_id";
-        let mut script = Script::delete(session, table, key, old);
-        script.append(Script::insert(table, &format!("{key}, quantity"), new, ""));
+        let mut script = delete_lines(session, &old);
+        let columns = "shop_id, inventory_group_id, expires_at_us, reservation_id, quantity";
+        script.append(Script::insert(table, columns, new, ""));
         script
     }
 }
 
-fn lines<'a>(
-    id: &'a ReservationId,
-    record: Option<&Record>,
-) -> impl Iterator<Item = (GroupId, u64, &'a ReservationId, u32)> {
+/// A row of `reserved_quantities`: its stock, deadline, reservation and quantity.
+type LineRow<'a> = (GroupId, u64, &'a ReservationId, u32);
+
+/// `lines` are in key order.
+fn delete_lines(session: &Session<'_>, lines: &[LineRow<'_>]) -> Script {
+    let (table, shop) = (&session.tables().quantities, session.shop);
+    let (mut script, mut scattered) = (Script::default(), Vec::<&LineRow<'_>>::new());
+    for run in lines.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+        match run {
+            [(group_id, expires_at, ..), ..] if run.len() >= FEWEST_TO_DELETE_APART => {
+                let prefix =
+                    format!("shop_id = {shop} AND inventory_group_id = {group_id} AND expires_at_us = {expires_at}");
+                let ids = run.iter().map(|(_, _, id, _)| format!("({})", Text(id)));
+                script.append(Script::delete_within(session, table, &prefix, "reservation_id", ids));
+            }
+            _ => scattered.extend(run),
+        }
+    }
+    let keys =
+        scattered.iter().map(|&&(group_id, expires_at, id, _)| format!("({group_id},{expires_at},{})", Text(id)));
+    let key = "inventory_group_id, expires_at_us, reservation_id";
+    script.append(Script::delete_within(session, table, &format!("shop_id = {shop}"), key, keys));
+    script
+}
+
+fn lines<'a>(id: &'a ReservationId, record: Option<&Record>) -> impl Iterator<Item = LineRow<'a>> {
     record.into_iter().flat_map(move |record| {
         record.allotted_lines().iter().map(move |line| (line.group_id, record.expires_at.micros, id, line.quantity))
     })

@@ -95,12 +95,8 @@ impl Database {
         let permit = share.acquire().await.map_err(|_| Error::Overloaded)?;
         let mut connection = match self.take_idle(lock_wait_seconds) {
             Some(connection) => connection,
-            None => {
-                let mut session = self.schema_session(Tag::Connect).await?;
-                let checked = timeout(self.config.timeout, schema::require_current(&mut session)).await;
-                checked.map_err(|_| self.silent())??;
-                session.into_connection().ok_or_else(|| self.silent())?
-            }
+            // Boxed, since a login's future is large and seldom needed.
+            None => Box::pin(self.connect()).await?,
         };
         let lease = Lease { database: self, since: Instant::now(), _permit: permit };
         let is_set_up = std::mem::replace(&mut connection.lock_wait_seconds, lock_wait_seconds) == lock_wait_seconds;
@@ -111,6 +107,13 @@ impl Database {
             session.query(format!("SET SESSION innodb_lock_wait_timeout = {lock_wait_seconds}")).await?;
         }
         Ok(session)
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let mut session = self.schema_session(Tag::Connect).await?;
+        let checked = timeout(self.config.timeout, schema::require_current(&mut session)).await;
+        checked.map_err(|_| self.silent())??;
+        session.into_connection().ok_or_else(|| self.silent())
     }
 
     /// A new connection to a fit server, whatever its tables. It does not join the pool.

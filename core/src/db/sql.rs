@@ -24,14 +24,15 @@ pub(crate) struct Text<'a, T: ?Sized>(pub(crate) &'a T);
 impl<T: AsRef<str> + ?Sized> Display for Text<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const DIGITS: &[u8; 16] = b"0123456789abcdef";
-        let text = self.0.as_ref();
-        let mut literal = String::with_capacity(2 * text.len() + 3);
-        literal.push_str("x'");
-        for byte in text.bytes() {
-            literal.extend([byte >> 4, byte & 15].map(|digit| char::from(DIGITS[usize::from(digit)])));
+        let mut digits = [[0; 2]; 64];
+        f.write_str("x'")?;
+        for bytes in self.0.as_ref().as_bytes().chunks(digits.len()) {
+            for (pair, byte) in digits.iter_mut().zip(bytes) {
+                *pair = [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]];
+            }
+            f.write_str(str::from_utf8(digits[..bytes.len()].as_flattened()).map_err(|_| fmt::Error)?)?;
         }
-        literal.push('\'');
-        f.write_str(&literal)
+        f.write_str("'")
     }
 }
 
@@ -82,7 +83,18 @@ impl Script {
         key: &str,
         keys: impl IntoIterator<Item: Display>,
     ) -> Self {
-        let (head, tail) = around_doomed_keys(session, table, key, "TRUE");
+        Self::delete_within(session, table, "TRUE", key, keys)
+    }
+
+    /// The same, where `prefix` fixes the columns before `key`. The server plans short keys much faster.
+    pub(crate) fn delete_within(
+        session: &Session<'_>,
+        table: &Table,
+        prefix: &str,
+        key: &str,
+        keys: impl IntoIterator<Item: Display>,
+    ) -> Self {
+        let (head, tail) = around_doomed_keys(session, table, key, prefix);
         Self::listing(&head, keys, ",", &tail, KEYS_PER_STATEMENT, true)
     }
 
@@ -161,6 +173,7 @@ mod tests {
     #[test]
     fn text_leaves_nothing_for_the_server_to_interpret() {
         assert_eq!(Text("a'\\\0é").to_string(), "x'61275c00c3a9'");
+        assert_eq!(Text(&"é".repeat(100)).to_string(), format!("x'{}'", "c3a9".repeat(100)));
     }
 
     #[test]

@@ -101,7 +101,8 @@ impl<R: Batched> Lanes<R> {
         if self.queued() > 1 {
             return None;
         }
-        let outcome = request.shortcut(&self.database, shop).await?;
+        // Boxed, or every request would carry and copy this future's kilobytes.
+        let outcome = Box::pin(request.shortcut(&self.database, shop)).await?;
         self.database.stats.batched(R::OPERATION, 1);
         Some(outcome)
     }
