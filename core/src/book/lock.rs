@@ -57,6 +57,15 @@ impl Wait {
         }
     }
 
+    /// A statement for many rows may queue for several, each behind a batch that is as large.
+    fn for_rows(self, rows: usize) -> Self {
+        const PER_FURTHER_ROW: Duration = Duration::from_millis(10);
+        match self {
+            Self::UpTo(limit) => Self::UpTo(limit + PER_FURTHER_ROW * rows.saturating_sub(1).min(20) as u32),
+            Self::Fully | Self::Never => self,
+        }
+    }
+
     fn for_update(self) -> &'static str {
         if self == Self::Never { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" }
     }
@@ -167,7 +176,7 @@ impl Book {
         let is_stuck =
             |key: &&StockKey| self.patience.stuck.iter().any(|row| matches!(row, Blocker::Stock(k) if k == *key));
         let (mut unwaited, waited): (Vec<_>, Vec<_>) = keys.iter().partition(is_stuck);
-        let wait = self.wait_unless(|_| false);
+        let wait = self.wait_unless(|_| false).for_rows(waited.len());
         match unless_too_long(session.query(select_ledger(session, &waited, wait)).await, wait)? {
             Some(rows) => self.enter_ledger(rows)?,
             None => unwaited.extend(waited),

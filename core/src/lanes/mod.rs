@@ -19,10 +19,11 @@ use crate::{Error, Result, ShopId};
 
 const REQUESTS_PER_BATCH: usize = 512;
 const LINES_PER_BATCH: usize = 2_000;
-/// With this many waiting, a second worker prepares its batch while the first one commits.
-const BACKLOG_FOR_SECOND_WORKER: usize = 32;
+/// With this many waiting, a second worker prepares its batch while the first one commits. With fewer, the extra
+/// commits cost more than the overlap saves.
+const BACKLOG_FOR_SECOND_WORKER: usize = 256;
 
-/// Rows that slow lanes are waiting for now.
+/// Rows that slow lanes have waited long for, and still are.
 pub(crate) type StuckRows = Mutex<Vec<(ShopId, Blocker)>>;
 
 pub(crate) struct Lanes<R: Batched> {

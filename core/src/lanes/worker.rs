@@ -14,6 +14,7 @@ const FIRST_SLOW_PATIENCE: Duration = Duration::from_millis(250);
 const LAST_SLOW_PATIENCE: Duration = Duration::from_secs(4);
 /// A request that has had to look again this often goes on alone.
 const ROUNDS_IN_FAST_LANE: u32 = 16;
+const RETURNS_TO_FAST_LANE: u32 = 3;
 const PAUSE_WITHOUT_PROGRESS: Duration = Duration::from_millis(5);
 
 /// Runs one lane's batches until the lane is empty.
@@ -67,7 +68,7 @@ impl<R: Batched> Worker<R> {
                 return self.fail(requests, tickets, &error, false);
             }
         };
-        let (mut requests, tickets) = lanes.take_batch(&self.lane);
+        let (mut requests, tickets) = self.send_back_newcomers(lanes.take_batch(&self.lane));
         if requests.is_empty() {
             return Duration::ZERO;
         }
@@ -90,13 +91,34 @@ impl<R: Batched> Worker<R> {
         let LaneId { shop, waits_for } = &self.lane;
         let Some(row) = waits_for else { return lanes.database.session(Class::Fast, *shop, R::TAG).await.map(Some) };
         let mut session = lanes.database.session(Class::Slow, *shop, R::TAG).await?;
-        lanes.stuck.lock().push((*shop, row.clone()));
+        let is_stuck = self.has_waited_long();
+        if is_stuck {
+            lanes.stuck.lock().push((*shop, row.clone()));
+        }
         let is_free = wait_until_free(&mut session, row, self.patience).await;
         let mut stuck = lanes.stuck.lock();
-        if let Some(index) = stuck.iter().position(|entry| (&entry.0, &entry.1) == (shop, row)) {
+        if is_stuck && let Some(index) = stuck.iter().position(|entry| (&entry.0, &entry.1) == (shop, row)) {
             stuck.swap_remove(index);
         }
         Ok(is_free?.then_some(session))
+    }
+
+    /// If the row came free quickly, it was only popular. A transaction for each such row would lengthen the waits that
+    /// filled the slow lanes, so its requests rejoin the fast lane, unless that has failed them too often.
+    fn send_back_newcomers(&self, (requests, tickets): (Vec<R>, Vec<Ticket<R>>)) -> (Vec<R>, Vec<Ticket<R>>) {
+        if !matches!(self.lane.waits_for, Some(Blocker::Stock(_))) || self.has_waited_long() {
+            return (requests, tickets);
+        }
+        let (newcomers, others): (Vec<_>, Vec<_>) =
+            requests.into_iter().zip(tickets).partition(|(_, ticket)| ticket.rounds <= RETURNS_TO_FAST_LANE);
+        for (request, ticket) in newcomers.into_iter().rev() {
+            self.send(None, request, ticket);
+        }
+        others.into_iter().unzip()
+    }
+
+    fn has_waited_long(&self) -> bool {
+        self.patience > FIRST_SLOW_PATIENCE
     }
 
     fn grow_patience(&mut self) -> Duration {

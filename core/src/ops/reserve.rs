@@ -14,6 +14,8 @@ use crate::{Cart, Operation, ReservationId, ReserveOutcome, Result, ShopId, Ttl}
 
 /// From this many units of one item in a batch, one update of the ledger is cheaper than their unit rows.
 pub(super) const BULK_UNITS: i64 = 16;
+/// From this many items in a batch, one read of their ledger rows is cheaper than a pick from each pool.
+const MANY_ITEMS: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Reserve {
@@ -136,6 +138,14 @@ async fn lock_stock(session: &mut Session<'_>, book: &mut Book, needs: &Needs) -
     let short: Vec<_> = short.map(|(key, (units, _))| (key.clone(), units - book.takeable(key).max(0))).collect();
     book.lock_units(session, &short).await?;
 
+    // The pools are left for the items whose ledger rows others hold.
+    let has_many_items = needs.units.len() >= MANY_ITEMS;
+    if has_many_items {
+        let ample =
+            needs.units.iter().filter(|(key, (units, ledger))| !waited.contains(key) && ledger.spare() > *units);
+        book.try_ledger(session, &ample.map(|(key, _)| key).collect::<Vec<_>>()).await?;
+    }
+
     let from_pool = needs.units.iter().filter(|(key, (_, ledger))| !has_ledger(book, key) && ledger.may_have_units());
     let from_pool: Vec<_> = from_pool.map(|(key, (units, ledger))| (key, *ledger, *units)).collect();
     book.pick_units(session, &from_pool).await?;
@@ -146,7 +156,9 @@ async fn lock_stock(session: &mut Session<'_>, book: &mut Book, needs: &Needs) -
     book.try_ledger(session, &drained).await?;
 
     let ran_low = needs.units.iter().filter(|(key, (units, ledger))| {
-        has_ledger(book, key) && !(is_bulk(*units, ledger) && ledger.may_have_units() && book.takeable(key) > *units)
+        let chose_ledger =
+            is_bulk(*units, ledger) || (has_many_items && !waited.contains(key) && !drained.contains(key));
+        has_ledger(book, key) && !(chose_ledger && ledger.may_have_units() && book.takeable(key) > *units)
     });
     Ok(ran_low.map(|(key, (units, _))| (key.clone(), *units)).collect())
 }

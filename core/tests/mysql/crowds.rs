@@ -31,6 +31,32 @@ async fn a_rush_sells_exactly_the_stock() {
 }
 
 #[tokio::test]
+async fn a_catalog_sells_exactly_its_stock_and_never_deadlocks() {
+    const CATALOG: usize = 60;
+    let clients = Rig::several(4).await;
+    let rig = &clients[0];
+    for n in 0..CATALOG {
+        rig.set(&n.to_string(), 20).await;
+    }
+    let buyer = async |n: usize| {
+        let (client, mut bought) = (&clients[n % clients.len()], 0);
+        // Each item is wanted thirty times, and each client's batches span the catalog.
+        for turn in 0..15 {
+            let name = format!("{n}/{turn}");
+            if client.reserve(&name, &format!("{}=1", (n / 2 + 7 * turn) % CATALOG)).await == "reserved" {
+                assert_eq!(client.claim(&name).await, "claimed");
+                bought += 1;
+            }
+        }
+        bought
+    };
+    assert_eq!(join_all((0..2 * CATALOG).map(buyer)).await.into_iter().sum::<usize>(), 20 * CATALOG);
+    assert!(rig.shop.stock_page(None, CATALOG).await.unwrap().iter().all(|level| level.on_hand == 0));
+    assert_eq!(clients.iter().map(|client| client.inventory.stats().deadlocks).sum::<u64>(), 0);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
 async fn a_crowd_finds_all_the_stock_behind_lapsed_holds() {
     let clients = Rig::several(3).await;
     let rig = &clients[0];

@@ -194,6 +194,24 @@ async fn a_row_held_for_long_stalls_only_those_who_need_it() {
 }
 
 #[tokio::test]
+async fn many_items_come_from_their_ledger_rows_or_else_from_their_pools() {
+    let rig = Rig::new().await;
+    let names: Vec<_> = (0..20).map(|n| format!("item{n}")).collect();
+    for name in &names {
+        rig.set(name, 50).await;
+    }
+    let one_of_each = names.iter().map(|name| format!("{name}=1")).collect::<Vec<_>>().join(" ");
+    assert_eq!(rig.reserve("first", &one_of_each).await, "reserved");
+    let pooled = rig.number("SELECT COUNT(*) FROM reservation_units").await;
+
+    let _holder = holding(&rig, &ledger_row("item7")).await;
+    assert_eq!(rig.reserve("second", &one_of_each).await, "reserved");
+    assert_eq!(rig.number("SELECT COUNT(*) FROM reservation_units").await, pooled - 1);
+    assert_eq!([rig.counts("item7").await, rig.counts("item8").await], ["50/2/48"; 2]);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
 async fn an_id_that_another_transaction_is_inserting_stalls_only_itself() {
     let rig = Rig::new().await;
     rig.set("hat", 9).await;
