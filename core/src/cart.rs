@@ -41,6 +41,17 @@ impl Quantities {
 /// What a buyer wants, and where it may ship from.
 ///
 /// A line goes to the first location that has all of it, or else is split over the locations in order.
+///
+/// ```
+/// use holdup_core::Cart;
+///
+/// let cart = Cart::new([("hat".parse()?, 1), ("scarf".parse()?, 1), ("hat".parse()?, 2)])?
+///     .ship_from(["Leeds".parse()?, "Köln".parse()?])?
+///     .no_split();
+/// let lines: Vec<_> = cart.quantities().iter().map(|(item, quantity)| (item.as_str(), quantity)).collect();
+/// assert_eq!(lines, [("hat", 3), ("scarf", 1)]);
+/// # Ok::<(), holdup_core::Invalid>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cart {
     pub(crate) quantities: Quantities,

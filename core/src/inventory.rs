@@ -86,6 +86,18 @@ impl Inventory {
     }
 
     /// Sweeps until `stop` completes. A pass that fails is reported to `on_pass`, and the next one follows.
+    ///
+    /// ```no_run
+    /// # use holdup_core::*;
+    /// # async fn daemon(inventory: Inventory, shutdown: impl Future<Output = ()>) {
+    /// let report = |pass: Result<Swept>| {
+    ///     if let Err(error) = pass {
+    ///         eprintln!("sweep failed: {error}");
+    ///     }
+    /// };
+    /// inventory.sweep_until(&SweepOptions::default(), shutdown, report).await;
+    /// # }
+    /// ```
     pub async fn sweep_until(
         &self,
         options: &SweepOptions,

@@ -37,6 +37,19 @@ impl Shop {
     }
 
     /// Holds all of a cart, or nothing. An id that was released or has expired can be used again.
+    ///
+    /// ```no_run
+    /// # use holdup_core::*;
+    /// # async fn hold(shop: &Shop) -> Result<()> {
+    /// let cart = Cart::new([("hat".parse()?, 2), ("scarf".parse()?, 1)])?;
+    /// match shop.reserve(&"checkout-1042".parse()?, &cart, "10m".parse()?).await? {
+    ///     ReserveOutcome::Reserved { expires_at, .. } => println!("pay before {expires_at}"),
+    ///     ReserveOutcome::SoldOut { short } => println!("only {} of {}", short[0].available, short[0].item),
+    ///     ReserveOutcome::Conflict | ReserveOutcome::AlreadyClaimed => println!("the id is taken"),
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn reserve(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> Result<ReserveOutcome> {
         let request = Reserve::new(id, cart, ttl, false);
         self.counted(Operation::Reserve, self.inventory.0.reserves.submit(self.id, request)).await
@@ -49,6 +62,20 @@ impl Shop {
     }
 
     /// Deducts what is held from on-hand stock. After expiry it succeeds if the stock is still free.
+    ///
+    /// A paid order needs an answer, so repeat the call while its error may pass:
+    ///
+    /// ```no_run
+    /// # use holdup_core::*;
+    /// # async fn settle(shop: &Shop, id: &ReservationId) -> Result<ClaimOutcome> {
+    /// loop {
+    ///     match shop.claim(id).await {
+    ///         Err(error) if error.is_retryable() => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
+    ///         answer => return answer,
+    ///     }
+    /// }
+    /// # }
+    /// ```
     pub async fn claim(&self, id: &ReservationId) -> Result<ClaimOutcome> {
         let request = Claim { id: id.clone(), part: None };
         self.counted(Operation::Claim, self.inventory.0.claims.submit(self.id, request)).await
@@ -65,7 +92,8 @@ impl Shop {
     /// It is right at any isolation level, and a refusal or an error writes nothing. It is never retried: after
     /// [`Error::TransactionRolledBack`](crate::Error::TransactionRolledBack), run the whole transaction again.
     ///
-    /// The items' ledger rows stay locked until the transaction ends, so claim last and commit at once.
+    /// The items' ledger rows stay locked until the transaction ends, so claim last and commit at once. If this future
+    /// is dropped, drop the connection too. The [crate's front page](crate) has an example.
     pub async fn claim_in(&self, transaction: &mut Transaction<'_>, id: &ReservationId) -> Result<ClaimOutcome> {
         self.claim_in_callers(transaction, Claim { id: id.clone(), part: None }).await
     }
@@ -100,6 +128,23 @@ impl Shop {
 /// Stock.
 impl Shop {
     /// Changes on-hand stock. It may go below what is held, or below zero.
+    ///
+    /// ```no_run
+    /// # use holdup_core::*;
+    /// # async fn stocktake(shop: &Shop) -> Result<()> {
+    /// let counted = StockChange {
+    ///     id: "stocktake-2031-03:hat".parse()?,
+    ///     item: "hat".parse()?,
+    ///     location: Location::default(),
+    ///     amount: Amount::Set(38),
+    ///     expect: Some(40),
+    /// };
+    /// if let StockOutcome::Stale { on_hand } = shop.change_stock(&counted).await? {
+    ///     println!("the stock has moved to {on_hand} since the count began");
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn change_stock(&self, change: &StockChange) -> Result<StockOutcome> {
         let work =
             self.direct(Class::Direct, Tag::Stock, change, |session, change| change_stock(session, change).boxed());
@@ -109,6 +154,22 @@ impl Shop {
     /// Changes on-hand stock in the caller's transaction, as for [`claim_in`](Self::claim_in).
     ///
     /// To rule out deadlocks, make several changes in the order of their items and locations.
+    ///
+    /// ```no_run
+    /// # use holdup_core::*;
+    /// # use holdup_core::mysql_async::{Transaction, prelude::Queryable};
+    /// # async fn refund(shop: &Shop, mut transaction: Transaction<'_>) -> Result<(), Box<dyn std::error::Error>> {
+    /// transaction.query_drop("UPDATE orders SET refunded = TRUE WHERE id = 1042").await?;
+    /// let (id, item) = ("refund:1042:hat".parse()?, "hat".parse()?);
+    /// let restock = StockChange { id, item, location: Location::default(), amount: Amount::Add(2), expect: None };
+    /// if shop.change_stock_in(&mut transaction, &restock).await?.is_refusal() {
+    ///     transaction.rollback().await?;
+    /// } else {
+    ///     transaction.commit().await?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn change_stock_in(
         &self,
         transaction: &mut Transaction<'_>,
@@ -146,6 +207,18 @@ impl Shop {
     }
 
     /// The next rows of all stock, by item and location. Pass each page's last row until a page is empty.
+    ///
+    /// ```no_run
+    /// # use holdup_core::*;
+    /// # async fn list(shop: &Shop) -> Result<()> {
+    /// let mut page = shop.stock_page(None, 1_000).await?;
+    /// while !page.is_empty() {
+    ///     page.iter().for_each(|level| println!("{} in {}: {}", level.item, level.location, level.available));
+    ///     page = shop.stock_page(page.last(), 1_000).await?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn stock_page(&self, after: Option<&StockLevel>, limit: usize) -> Result<Vec<StockLevel>> {
         check_page(limit)?;
         self.direct(Class::Direct, Tag::Read, after, |session, after| {

@@ -22,6 +22,17 @@ pub struct Migrated {
 }
 
 /// Creates the tables or brings them up to date. It is safe to run twice, or from several processes at once.
+///
+/// ```no_run
+/// # use holdup_core::*;
+/// # async fn set_up() -> Result<()> {
+/// let mut config = Config::from_url("mysql://app:secret@db.example/shop?ssl-ca=ca.pem")?;
+/// config.table_prefix = "holdup_".parse()?;
+/// migrate(&config).await?;
+/// let shop = Inventory::connect(config).await?.shop(ShopId(1));
+/// # Ok(())
+/// # }
+/// ```
 pub async fn migrate(config: &Config) -> Result<Migrated> {
     let database = Database::new(config.clone())?;
     let mut session = database.schema_session(Tag::Migrate).await?;
