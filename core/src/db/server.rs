@@ -8,7 +8,8 @@ use crate::{Error, Result};
 /// Sets all that the statements rely on, whatever the server's defaults. `wait_timeout` frees the locks of a process
 /// that vanishes in mid-transaction.
 const SETTINGS: &str = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
-                        completion_type = 'NO_CHAIN', sql_select_limit = 18446744073709551615, wait_timeout = 60";
+                        completion_type = 'NO_CHAIN', sql_select_limit = 18446744073709551615, \
+                        sql_safe_updates = 0, wait_timeout = 60";
 
 const VARIABLES: &str = "SHOW VARIABLES WHERE Variable_name IN ('version', 'log_bin', 'binlog_format', 'wsrep_on', \
                          'group_replication_group_name', 'group_replication_single_primary_mode')";
