@@ -11,6 +11,7 @@ mod migrate;
 mod proxy;
 mod release;
 mod reserve;
+mod setup;
 mod show;
 mod stock;
 mod sweep;
@@ -52,6 +53,8 @@ pub(crate) enum Command {
     Demo(demo::Args),
     /// Compare ways of reserving stock, in scratch tables
     Bench(bench::Args),
+    #[command(flatten)]
+    Setup(setup::Command),
     /// Run the buyers of one process of `bench --processes`
     #[command(name = bench::WORKER, hide = true)]
     BenchWorker,
@@ -73,6 +76,7 @@ impl Command {
             Self::Check(args) => check::run(args, context),
             Self::Demo(args) => demo::run(args, context),
             Self::Bench(args) => bench::run(args, context),
+            Self::Setup(command) => command.run(context),
             Self::BenchWorker => bench::run_worker(),
         }
     }

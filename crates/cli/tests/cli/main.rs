@@ -6,6 +6,7 @@ mod demo;
 mod proxy;
 mod reservations;
 mod rig;
+mod setup;
 mod sheets;
 mod soak;
 mod stock;
