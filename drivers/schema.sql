@@ -1,0 +1,16 @@
+CREATE TABLE products (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    sku VARCHAR(64) NOT NULL UNIQUE,
+    name VARCHAR(255),
+    price DECIMAL(10, 2),
+    released_at DATETIME(6),
+    photo MEDIUMBLOB
+);
+CREATE TABLE orders (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    product_id BIGINT NOT NULL,
+    quantity INT NOT NULL,
+    FOREIGN KEY (product_id) REFERENCES products (id)
+);
+CREATE TABLE visits (id BIGINT PRIMARY KEY AUTO_INCREMENT, seconds INT NOT NULL);
+ALTER TABLE products ADD stock INT NOT NULL DEFAULT 0;
