@@ -37,7 +37,7 @@ pub(super) struct Totals {
 }
 
 pub(super) struct Shard {
-    slots: HashMap<Arc<str>, TagSlot>,
+    slots: foldhash::HashMap<Arc<str>, TagSlot>,
     totals: Slab<Totals>,
     seats: Slab<Occupant>,
     pub(super) untagged: Arc<str>,

@@ -1,5 +1,6 @@
 //! A backend connection of the pool, and the state that its session is known to have.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,6 +21,13 @@ pub(crate) struct Kind {
     pub(crate) user: Arc<str>,
     /// Those that change results or formats, and TLS.
     pub(crate) flags: Capabilities,
+}
+
+impl Kind {
+    /// Enough to tell which waiter would make the best use of a connection, though not to lend it.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        foldhash::fast::FixedState::default().hash_one(self)
+    }
 }
 
 /// A channel with a session that the proxy can describe in full. While it is idle, its last insert id is zero.

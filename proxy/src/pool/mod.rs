@@ -32,6 +32,7 @@ pub(crate) use variables::Variables;
 use self::queue::Queue;
 use crate::Config;
 use crate::backend::Greeted;
+use crate::clients::ClientId;
 use crate::fault::{Congestion, Fault};
 use crate::settings::Settings;
 use crate::stats::{Blocked, PoolStats};
@@ -49,9 +50,8 @@ fn wake(waiter: oneshot::Sender<()>) {
 
 struct State {
     queue: Queue<oneshot::Sender<()>>,
-    /// The one that has been idle longest first.
-    #[allow(clippy::vec_box, reason = "a connection is large, and moves in and out for each hold")]
-    idle: Vec<Box<Connection>>,
+    /// The one that has been idle longest first. Its last client is beside it, so that a search touches no other.
+    idle: Vec<(Option<ClientId>, Box<Connection>)>,
     /// Idle, lent or being opened.
     open: usize,
     opened: u64,
@@ -209,9 +209,9 @@ impl Pool {
         self.accounts.lock().values().for_each(|account| account.drop_old_logins());
         let mut state = self.state.lock();
         state.queue.blame.forget(is_forgotten);
-        for mut connection in std::mem::take(&mut state.idle) {
+        for (last_client, mut connection) in std::mem::take(&mut state.idle) {
             if state.open <= state.queue.size() && state.is_usable(&mut connection, now) {
-                state.idle.push(connection);
+                state.idle.push((last_client, connection));
             } else {
                 state.open -= 1;
             }

@@ -1,13 +1,18 @@
 //! Decides who gets the pool's next slot. It has no sockets and no clock.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use slab::Slab;
 
 use super::blame::{Blame, Share};
 use crate::Budget;
+
+/// A waiter that can use a freed connection as it is passes those who came up to this much earlier. Otherwise a full pool
+/// that two users share would close a connection and log in again for every other hold.
+const HEAD_START_OF_SAME_KIND: Duration = Duration::from_millis(20);
 
 /// Who asks for a slot, or has one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +22,8 @@ pub(crate) struct Claim {
     /// The `tag` key of the budget that the real tag matches.
     pub(crate) budget: Option<Arc<str>>,
     pub(crate) pins: bool,
+    /// The fingerprint of the kind of connection that it needs.
+    pub(crate) kind: u64,
 }
 
 /// A place in the queue. Earlier ones are smaller.
@@ -43,7 +50,7 @@ struct BudgetUse {
 struct Lane<W> {
     claim: Claim,
     share: usize,
-    waiters: VecDeque<(Ticket, W)>,
+    waiters: VecDeque<(Ticket, Instant, W)>,
 }
 
 /// No slot stays free while a waiter could take it. `W` is what wakes a waiter.
@@ -70,7 +77,7 @@ impl<W> Queue<W> {
             waiting: 0,
             budgets: Vec::new(),
             shares: Slab::new(),
-            share_of: HashMap::new(),
+            share_of: HashMap::default(),
             lanes: Vec::new(),
             next_ticket: 0,
             blame: Blame::new(now),
@@ -91,7 +98,7 @@ impl<W> Queue<W> {
             let budget = self.budget_mut(&tag.as_str().into());
             (budget.reserved, budget.max) = (*reserved, *max);
         }
-        self.serve(now, wake);
+        self.serve(None, now, wake);
     }
 
     /// Takes a slot, or says what is in the way.
@@ -111,8 +118,8 @@ impl<W> Queue<W> {
         self.waiting += 1;
         self.shares[share].waiting += 1;
         match self.lanes.iter_mut().find(|lane| lane.share == share && lane.claim == *claim) {
-            Some(lane) => lane.waiters.push_back((ticket, waiter)),
-            None => self.lanes.push(Lane { claim: claim.clone(), share, waiters: [(ticket, waiter)].into() }),
+            Some(lane) => lane.waiters.push_back((ticket, now, waiter)),
+            None => self.lanes.push(Lane { claim: claim.clone(), share, waiters: [(ticket, now, waiter)].into() }),
         }
         ticket
     }
@@ -120,7 +127,7 @@ impl<W> Queue<W> {
     /// Returns false if the ticket had been served, so that its owner has a slot.
     pub(super) fn leave(&mut self, claim: &Claim, ticket: Ticket, now: Instant) -> bool {
         let Some(lane) = self.lanes.iter().position(|lane| lane.claim == *claim) else { return false };
-        let Ok(place) = self.lanes[lane].waiters.binary_search_by_key(&ticket, |(ticket, _)| *ticket) else {
+        let Ok(place) = self.lanes[lane].waiters.binary_search_by_key(&ticket, |(ticket, ..)| *ticket) else {
             return false;
         };
         self.tick(now);
@@ -131,7 +138,7 @@ impl<W> Queue<W> {
     pub(super) fn release(&mut self, claim: &Claim, now: Instant, wake: impl FnMut(W)) {
         self.tick(now);
         self.count_out(claim);
-        self.serve(now, wake);
+        self.serve(Some(claim.kind), now, wake);
     }
 
     /// Gives a lent slot another claim, when its tag arrives or a pin begins or ends. Only a new pin can be refused.
@@ -148,7 +155,7 @@ impl<W> Queue<W> {
         self.tick(now);
         self.count_in(new);
         self.count_out(old);
-        self.serve(now, wake);
+        self.serve(None, now, wake);
         Ok(())
     }
 
@@ -187,10 +194,13 @@ impl<W> Queue<W> {
     }
 
     /// A free slot goes to the waiting tag that holds the fewest, and among equals to the one that has waited longest.
-    fn serve(&mut self, now: Instant, mut wake: impl FnMut(W)) {
-        while self.lent < self.size {
+    fn serve(&mut self, freed_kind: Option<u64>, now: Instant, mut wake: impl FnMut(W)) {
+        while self.lent < self.size && self.waiting > 0 {
             let open = self.lanes.iter().enumerate().filter(|(_, lane)| self.obstacle(&lane.claim).is_none());
-            let turn = |lane: &Lane<W>| (self.shares[lane.share].held, lane.waiters.front().map(|(ticket, _)| *ticket));
+            let turn = |lane: &Lane<W>| {
+                let delay = if freed_kind == Some(lane.claim.kind) { Duration::ZERO } else { HEAD_START_OF_SAME_KIND };
+                (self.shares[lane.share].held, lane.waiters.front().map(|(ticket, since, _)| (*since + delay, *ticket)))
+            };
             let Some((index, lane)) = open.min_by_key(|(_, lane)| turn(lane)) else { return };
             let claim = lane.claim.clone();
             self.tick(now);
@@ -201,7 +211,7 @@ impl<W> Queue<W> {
 
     fn take_waiter(&mut self, index: usize, place: usize) -> Option<W> {
         let lane = &mut self.lanes[index];
-        let (_, waiter) = lane.waiters.remove(place)?;
+        let (.., waiter) = lane.waiters.remove(place)?;
         self.waiting -= 1;
         self.shares[lane.share].waiting -= 1;
         if lane.waiters.is_empty() {
@@ -233,7 +243,11 @@ impl<W> Queue<W> {
     }
 
     fn share(&mut self, tag: &Arc<str>) -> usize {
-        *self.share_of.entry(Arc::clone(tag)).or_insert_with(|| self.shares.insert(Share::new(Arc::clone(tag))))
+        self.share_of.get(tag).copied().unwrap_or_else(|| {
+            let share = self.shares.insert(Share::new(Arc::clone(tag)));
+            self.share_of.insert(Arc::clone(tag), share);
+            share
+        })
     }
 
     fn budget_mut(&mut self, name: &Arc<str>) -> &mut BudgetUse {

@@ -33,6 +33,19 @@ pub(crate) struct Wish<'a> {
 }
 
 impl Wish<'_> {
+    const PERFECT_FIT: u8 = 0b1111;
+
+    /// The index of the idle connection that takes least work to use. That is nearly always the client's last one.
+    fn choose(&self, idle: &[(Option<ClientId>, Box<Connection>)]) -> Option<usize> {
+        let recent = || idle.iter().enumerate().rev();
+        let own = recent().take(MAX_CANDIDATES).find(|(_, (last_client, _))| *last_client == Some(self.client));
+        let perfect = own.filter(|(_, (_, connection))| self.fit(connection) == Some(Self::PERFECT_FIT));
+        perfect.map(|(index, _)| index).or_else(|| {
+            let fitting = recent().filter_map(|(index, (_, connection))| Some((self.fit(connection)?, index)));
+            fitting.take(MAX_CANDIDATES).max().map(|(_, index)| index)
+        })
+    }
+
     fn fit(&self, connection: &Connection) -> Option<u8> {
         // No command takes a session's schema away again.
         let would_do = connection.kind == *self.kind && (self.schema.is_some() || connection.schema.is_none());
@@ -130,18 +143,15 @@ impl Slot {
     fn take_idle(&mut self, wish: &Wish<'_>, now: Instant) -> Result<Box<Connection>, Option<Box<Connection>>> {
         let mut state = self.pool.state.lock();
         state.open -= usize::from(std::mem::replace(&mut self.has_connection, true));
-        loop {
-            let fitting =
-                state.idle.iter().enumerate().rev().filter_map(|(index, idle)| Some((wish.fit(idle)?, index)));
-            let Some((_, index)) = fitting.take(MAX_CANDIDATES).max() else { break };
-            let mut connection = state.idle.remove(index);
+        while let Some(index) = wish.choose(&state.idle) {
+            let (_, mut connection) = state.idle.remove(index);
             if state.is_usable(&mut connection, now) {
                 return Ok(connection);
             }
             state.open -= 1;
         }
         if state.open >= state.queue.size() && !state.idle.is_empty() {
-            return Err(Some(state.idle.remove(0)));
+            return Err(Some(state.idle.remove(0).1));
         }
         state.open += 1;
         Err(None)
@@ -208,7 +218,7 @@ impl Drop for Slot {
         match self.returned.take_if(is_wanted) {
             Some(mut connection) => {
                 connection.idle_since = now;
-                state.idle.push(connection);
+                state.idle.push((connection.last_client, connection));
             }
             None => state.open -= usize::from(self.has_connection),
         }

@@ -56,6 +56,8 @@ pub(crate) struct Variables {
     pub(crate) wait_timeout: Duration,
     pub(crate) write_timeout: Duration,
     pub(crate) tracks_transactions: bool,
+    /// MySQL reports this variable after every statement, so the answer is kept.
+    tracks_statement_id: bool,
     /// Names the values of [`FIXED_AT_PREPARE`].
     pub(crate) parsing: Arc<str>,
 }
@@ -76,6 +78,10 @@ impl Hash for Variables {
 
 fn index(name: &str) -> Option<usize> {
     NAMES.binary_search(&name).ok()
+}
+
+fn lists(tracked: &str, name: &[u8]) -> bool {
+    tracked.split(',').map(str::trim).any(|tracked| tracked == "*" || tracked.as_bytes().eq_ignore_ascii_case(name))
 }
 
 impl Variables {
@@ -108,6 +114,7 @@ impl Variables {
             wait_timeout: seconds("wait_timeout"),
             write_timeout: seconds("net_write_timeout"),
             tracks_transactions: get("session_track_transaction_info") != "OFF",
+            tracks_statement_id: lists(get("session_track_system_variables"), b"statement_id"),
             parsing: FIXED_AT_PREPARE.map(get).join(" ").into(),
             values,
         })
@@ -173,10 +180,8 @@ impl Variables {
     /// Whether a client with these values has asked to hear of `change`.
     pub(crate) fn reports(&self, change: &Change<'_>) -> bool {
         match change {
-            Change::Variable { name, .. } => {
-                let mut tracked = self.get("session_track_system_variables").split(',').map(str::trim);
-                tracked.any(|tracked| tracked == "*" || tracked.as_bytes().eq_ignore_ascii_case(name))
-            }
+            Change::Variable { name: b"statement_id", .. } => self.tracks_statement_id,
+            Change::Variable { name, .. } => lists(self.get("session_track_system_variables"), name),
             Change::Schema(_) => self.is_on("session_track_schema"),
             Change::Something => self.is_on("session_track_state_change"),
             Change::Transaction(_) => self.tracks_transactions,

@@ -1,6 +1,6 @@
 //! Borrows a connection for a hold, and gives it back.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -31,7 +31,7 @@ pub(super) struct Lease {
     pub(super) half_sent_statements: usize,
     pub(super) insert_id: InsertId,
     /// User variables known not to be another client's.
-    pub(super) own_variables: HashSet<Vec<u8>>,
+    pub(super) own_variables: BTreeSet<Vec<u8>>,
     /// Whether a stored program may have set one for this client, unseen.
     pub(super) may_have_hidden_state: bool,
     /// Whether the client loses more than one statement with the connection.
@@ -61,7 +61,7 @@ pub(super) fn interrupted() -> ServerError {
 impl Session<'_> {
     /// The connection that [`Session::borrow`] got.
     pub(super) fn lease(&mut self) -> Result<&mut Lease, Fault> {
-        self.lease.as_mut().ok_or(Fault::backend(crate::net::LinkError::Closed))
+        self.lease.as_mut().ok_or_else(|| Fault::backend(crate::net::LinkError::Closed))
     }
 
     /// Makes sure of a connection that has the client's session. With `pins` it may be kept afterwards.
@@ -107,7 +107,7 @@ impl Session<'_> {
             has_savepoint: false,
             half_sent_statements: 0,
             insert_id: InsertId::Zero,
-            own_variables: HashSet::new(),
+            own_variables: BTreeSet::new(),
             may_have_hidden_state: last_client == Some(self.client.id),
             has_state: false,
             failed: false,
@@ -126,8 +126,8 @@ impl Session<'_> {
     fn claim(&self, tag: Option<&Tag>, pins: bool, now: Instant) -> (Claim, Option<Duration>) {
         let name = tag.map_or(UNTAGGED, Tag::as_str);
         let budget = self.client.settings.budget(name);
-        let claim =
-            Claim { tag: self.client.meter.label(name, now), budget: budget.map(|(key, _)| Arc::clone(key)), pins };
+        let (tag, kind) = (self.client.meter.label(name, now), self.identity.kind.fingerprint());
+        let claim = Claim { tag, budget: budget.map(|(key, _)| Arc::clone(key)), pins, kind };
         (claim, budget.and_then(|(_, budget)| budget.max_idle_in_transaction))
     }
 

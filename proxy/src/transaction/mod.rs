@@ -25,6 +25,7 @@ mod relay;
 mod request;
 mod statement;
 mod translator;
+mod user_variables;
 mod watchdog;
 
 use std::net::SocketAddr;

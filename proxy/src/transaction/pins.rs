@@ -121,6 +121,10 @@ impl Pins {
             (PinReason::TableLock, tables_locked || self.has_flush_lock),
             (PinReason::Cursor, self.cursors > 0),
         ];
+        if self.lasting.is_empty() && passing.iter().all(|(_, holds)| !holds) {
+            self.in_force.clear();
+            return None;
+        }
         let passing =
             passing.into_iter().filter(|(reason, holds)| *holds && !self.has(*reason)).map(|(reason, _)| reason);
         let now: Vec<_> = self.lasting.iter().copied().chain(passing).collect();

@@ -7,16 +7,13 @@ use holdup_wire::{Command, query_payload};
 
 use super::Session;
 use super::front::Stage;
-use super::pins::{self, Cleanup};
+use super::pins;
 use super::request::Request;
 use super::translator::Treatment;
 use crate::fault::Fault;
 use crate::pool::Risk;
 use crate::pool::variables::{TRACKING, assignment};
 use crate::stats::PinReason;
-
-/// Far below the most columns that a result may have.
-const MAX_VARIABLES_PER_CHECK: usize = 500;
 
 /// SQL that is about to run.
 pub(super) struct Work<'a> {
@@ -138,36 +135,6 @@ impl Session<'_> {
             self.lease()?.connection.channel.enqueue_query("DO 0");
         }
         Ok(risk)
-    }
-
-    /// A trigger that the account may not see can set a user variable without a trace. No other client may read it.
-    async fn clear_foreign_variables(&mut self, work: &Work<'_>) -> Result<(), Fault> {
-        let lease = self.lease()?;
-        if !lease.connection.is_shared
-            || lease.pins.has(PinReason::StoredProgram)
-            || lease.pins.has(PinReason::SqlPrepare)
-        {
-            return Ok(());
-        }
-        let mentioned = work.effects.list.iter().filter_map(|effect| match effect {
-            Effect::MentionsUserVariable(place) => Some(&work.sql[place.clone()]),
-            _ => None,
-        });
-        let names: Vec<_> = mentioned.filter(|name| lease.own_variables.insert(name.to_ascii_lowercase())).collect();
-        for names in names.chunks(MAX_VARIABLES_PER_CHECK) {
-            let tests: Vec<_> = names.iter().map(|name| [*name, b" IS NULL"].concat()).collect();
-            let unset = lease.connection.channel.select(&tests).await?;
-            for (name, _) in names.iter().zip(unset).filter(|(_, unset)| unset != "1") {
-                lease.pins.cleanup = lease.pins.cleanup.max(Cleanup::Reset);
-                if lease.may_have_hidden_state {
-                    names.iter().for_each(|name| _ = lease.own_variables.remove(&name.to_ascii_lowercase()));
-                    let what = "user variables that are set by a stored program which the account may not see";
-                    return Err(Fault::Unsupported(what.into()));
-                }
-                lease.connection.channel.enqueue_query([b"SET ", *name, b" = NULL"].concat());
-            }
-        }
-        Ok(())
     }
 
     /// Sends a query or an execution over a connection that is ready, relays the reply and learns from it.

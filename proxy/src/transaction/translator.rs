@@ -3,7 +3,7 @@
 //! The backend always has `DEPRECATE_EOF` and tracks everything. Rows pass through unread.
 
 use holdup_wire::{
-    COMMAND_HEAD_BYTES, Capabilities, Change, Command, Completion, Framer, Header, OkPacket, Part, Piece,
+    COMMAND_HEAD_BYTES, Capabilities, Change, Command, Completion, Framer, HEADER_BYTES, Header, OkPacket, Part, Piece,
     ProtocolError, Reply, ServerError, StatementId, Status, Substitutions, set_statement_id, write_message,
 };
 
@@ -94,7 +94,6 @@ pub(super) struct Translator<'a> {
     owes_eof: bool,
     /// Where that EOF's flags are in the output, while it has not been sent.
     eof_status_at: Option<usize>,
-    scratch: Vec<u8>,
     pub(super) seen: Seen,
 }
 
@@ -116,7 +115,6 @@ impl<'a> Translator<'a> {
             status,
             owes_eof: false,
             eof_status_at: None,
-            scratch: Vec::new(),
             seen,
         }
     }
@@ -243,10 +241,14 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn write(&mut self, ok: OkPacket<'_>, ends_rows: bool, sink: &mut Sink<'_>) {
-        self.scratch.clear();
-        ok.write(&mut self.scratch, ends_rows, self.client);
-        write_message(sink.out, sink.sequence, &self.scratch);
+    fn write(&self, ok: OkPacket<'_>, ends_rows: bool, sink: &mut Sink<'_>) {
+        // It is far shorter than a full packet, so its header can be filled in afterwards.
+        let start = sink.out.len();
+        sink.out.extend_from_slice(&[0; HEADER_BYTES]);
+        ok.write(sink.out, ends_rows, self.client);
+        let header = Header { length: sink.out.len() - start - HEADER_BYTES, sequence: *sink.sequence };
+        sink.out[start..][..HEADER_BYTES].copy_from_slice(&header.to_bytes());
+        *sink.sequence = sink.sequence.wrapping_add(1);
     }
 }
 

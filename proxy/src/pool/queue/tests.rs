@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn claim(tag: &str, budget: Option<&str>) -> Claim {
-    Claim { tag: tag.into(), budget: budget.map(Into::into), pins: false }
+    Claim { tag: tag.into(), budget: budget.map(Into::into), pins: false, kind: 0 }
 }
 
 fn budget(tag: &str, reserved: usize, max: Option<usize>) -> Budget {
@@ -29,6 +29,19 @@ fn a_free_slot_goes_to_the_tag_that_holds_the_fewest() {
     }
     (0..3).for_each(|_| queue.release(&slow, now, |name| woken.push(name)));
     assert_eq!(woken, ["quick 1", "slow 1", "slow 2"]);
+}
+
+#[test]
+fn a_freed_connection_goes_to_its_own_kind_unless_another_has_waited_much_longer() {
+    let (start, ours) = (Instant::now(), claim("a", None));
+    let at = |milliseconds| start + Duration::from_millis(milliseconds);
+    let (theirs, mut queue, mut woken) = (Claim { kind: 1, ..ours.clone() }, queue(1, &[], start), Vec::new());
+    queue.try_take(&ours, start).unwrap();
+    for (who, name, time) in [(&theirs, "theirs", 0), (&ours, "soon after", 5), (&ours, "long after", 50)] {
+        queue.join(who, name, at(time));
+    }
+    [&ours, &ours, &theirs].into_iter().for_each(|holder| queue.release(holder, at(60), |name| woken.push(name)));
+    assert_eq!(woken, ["soon after", "theirs", "long after"]);
 }
 
 #[test]

@@ -136,6 +136,26 @@ fn a_trigger_that_the_account_cannot_see_leaks_nothing() {
 }
 
 #[test]
+fn a_user_variable_is_the_same_however_it_is_spelled() {
+    let rig = Rig::pooled(2, "");
+    let on_a_used_connection = || {
+        rig.await_lent(0);
+        rig.connect().run("DO 1");
+        rig.await_lent(0);
+        rig.connect()
+    };
+    let mut client = on_a_used_connection();
+    client.run("SET @`_p.1` = 5");
+    assert_eq!(client.value("SELECT @_P.1 + @'_p.1' + @\"_p.1\""), "15");
+    drop(client);
+
+    let mut client = on_a_used_connection();
+    client.run("SET @É = 5");
+    assert_eq!(client.error("SELECT @é").code, 1235, "it must not be cleared");
+    assert_eq!(client.value("SELECT @`É`"), "5");
+}
+
+#[test]
 fn a_role_does_not_outlive_its_client() {
     let (rig, role) = (Rig::pooled(2, ""), unique("role"));
     rig.admin().connect().run(format!("CREATE ROLE {role}; GRANT {role} TO {}", rig.direct.user));
