@@ -164,10 +164,13 @@ impl Deduction {
 
 /// The rows for the core's own claims, if it shares them. An id that another decider has claimed fails the insert.
 pub(crate) fn shared_claims(session: &Session<'_>, book: &Book) -> Result<Script> {
-    if !session.shares_claims() {
+    if !session.shares_claims() || book.sold.is_empty() {
         return Ok(Script::default());
     }
-    insert(session, book.sold.iter().filter_map(|id| Some((id, book.record(id)?))), true)
+    let mut script = insert(session, book.sold.iter().filter_map(|id| Some((id, book.record(id)?))), true)?;
+    // Last, so that the kill switch never waits for a transaction that waits for a reservation table.
+    script.append(control::fence_core(session));
+    Ok(script)
 }
 
 fn insert<'a>(

@@ -11,6 +11,8 @@ use crate::{Result, ShopId, Timestamp};
 pub struct Control {
     /// Writes made in the name of an earlier epoch are refused.
     pub epoch: u64,
+    /// Fails the core's own claims, in processes that share them.
+    pub fences_core: bool,
     /// Up to 1,024 bytes that the core does not read.
     pub state: String,
 }
@@ -55,19 +57,34 @@ pub(super) fn lock_epoch(session: &Session<'_>) -> String {
     format!("SELECT COALESCE(MAX(epoch), 0) FROM {} LOCK IN SHARE MODE", session.tables().rollout)
 }
 
+/// Fails the transaction, with a NULL that the table refuses, unless the core may claim until it ends.
+pub(super) fn fence_core(session: &Session<'_>) -> Script {
+    let (claims, rollout) = (&session.tables().claims, &session.tables().rollout);
+    let mut script = Script::from(lock_epoch(session));
+    script.append(format!(
+        "INSERT INTO {claims} SELECT 0, '', 0, '', NULL FROM {rollout} WHERE fences_core LOCK IN SHARE MODE"
+    ));
+    script
+}
+
 async fn read(session: &mut Session<'_>) -> Result<(Control, Timestamp)> {
     let table = &session.tables().rollout;
-    let sql = format!("SELECT COALESCE(MAX(epoch), 0), COALESCE(MAX(state), ''), {NOW} FROM {table}");
-    let (epoch, state, now) = session.query(sql).await?.pop().map(columns).transpose()?.unwrap_or_default();
-    Ok((Control { epoch, state }, Timestamp::from_micros(now)))
+    let sql = format!(
+        "SELECT COALESCE(MAX(epoch), 0), COALESCE(MAX(fences_core), 0), COALESCE(MAX(state), ''), {NOW} FROM {table}"
+    );
+    let (epoch, fences_core, state, now) =
+        session.query(sql).await?.pop().map(columns).transpose()?.unwrap_or_default();
+    Ok((Control { epoch, fences_core, state }, Timestamp::from_micros(now)))
 }
 
 async fn swap(session: &mut Session<'_>, old: &Control, new: &Control) -> Result<bool> {
     let table = &session.tables().rollout;
-    let mut script = Script::from(format!("INSERT INTO {table} VALUES (1, 0, '') ON DUPLICATE KEY UPDATE id = id"));
+    let mut script =
+        Script::from(format!("INSERT INTO {table} VALUES (1, 0, FALSE, '') ON DUPLICATE KEY UPDATE id = id"));
     script.append(format!(
-        "UPDATE {table} SET epoch = {}, state = {} WHERE id = 1 AND epoch = {} AND state = {}",
+        "UPDATE {table} SET epoch = {}, fences_core = {}, state = {} WHERE id = 1 AND epoch = {} AND state = {}",
         new.epoch,
+        new.fences_core,
         Text(&new.state),
         old.epoch,
         Text(&old.state)

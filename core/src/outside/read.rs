@@ -16,7 +16,12 @@ use crate::{Item, Location, ReservationId, Result, ShopId, Timestamp};
 const PAGE: usize = 500;
 
 pub(super) async fn shops(session: &mut Session<'_>) -> Result<Vec<ShopId>> {
-    let rows = session.query(format!("SELECT DISTINCT shop_id FROM {}", session.tables().ledger)).await?;
+    // A shop whose ledger rows were deleted by hand must still be audited.
+    let (ledger, movements) = (&session.tables().ledger, &session.tables().movements);
+    let sql = format!(
+        "SELECT shop_id FROM {ledger} GROUP BY shop_id UNION SELECT shop_id FROM {movements} GROUP BY shop_id ORDER BY 1"
+    );
+    let rows = session.query(sql).await?;
     rows.into_iter().map(|row| columns(row).map(ShopId)).collect()
 }
 

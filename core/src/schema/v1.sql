@@ -93,9 +93,10 @@ CREATE TABLE IF NOT EXISTS {prefix}inventory_claims (
 
 -- At most one row: who decides on holds, as JSON.
 CREATE TABLE IF NOT EXISTS {prefix}inventory_rollout (
-    id    TINYINT UNSIGNED NOT NULL PRIMARY KEY,
-    epoch BIGINT UNSIGNED  NOT NULL,
-    state VARBINARY(1024)  NOT NULL
+    id          TINYINT UNSIGNED NOT NULL PRIMARY KEY,
+    epoch       BIGINT UNSIGNED  NOT NULL,
+    fences_core BOOLEAN          NOT NULL,
+    state       VARBINARY(1024)  NOT NULL
 ) {options};
 
 -- What all processes have counted in an epoch.

@@ -74,9 +74,11 @@ async fn an_outside_claim_is_deducted_once_and_filed_later() {
 #[tokio::test]
 async fn nothing_is_written_for_an_epoch_that_is_over() {
     let (shop, books) = stocked(5).await;
-    let next = Control { epoch: 1, state: "next".into() };
+    let next = Control { epoch: 1, fences_core: true, state: "next".into() };
     assert!(books.swap_control(&Control::default(), &next).await.unwrap());
-    assert!(!books.swap_control(&Control::default(), &Control { epoch: 1, state: "rival".into() }).await.unwrap());
+    assert!(
+        !books.swap_control(&Control::default(), &Control { state: "rival".into(), ..next.clone() }).await.unwrap()
+    );
     assert_eq!(books.control().await.unwrap().0, next);
 
     let Deduction { id, hold, .. } = deduction("a", 2);
@@ -85,6 +87,8 @@ async fn nothing_is_written_for_an_epoch_that_is_over() {
     assert!(!books.put(SHOP, &holds, 0).await.unwrap());
     assert_eq!((on_hand(&shop).await, shop.reservation(&id).await.unwrap()), (5, None));
     assert!(books.put(SHOP, &holds, 1).await.unwrap());
+    assert!(shop.claim(&id).await.is_err());
+    assert!(books.swap_control(&next, &Control { epoch: 2, ..Control::default() }).await.unwrap());
     assert_eq!(shop.claim(&id).await.unwrap().word(), "claimed");
     assert_eq!((on_hand(&shop).await, shop.audit().await.unwrap().problems), (3, vec![]));
 }
