@@ -1,0 +1,153 @@
+//! Every answer that is not a success, as `application/problem+json` (RFC 9457).
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use holdup_core::{Item, Location};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
+
+/// A refusal or an error.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Problem {
+    /// What happened: `sold_out`, `conflict`, `already_claimed`, `already_released`, `expired`, `stale` or `not_found`;
+    /// or `invalid`, `unknown_shop`, `no_route`, `unauthorized`, `forbidden`, `overloaded`, `timeout`, `unavailable` or
+    /// `error`.
+    outcome: &'static str,
+    /// The HTTP status.
+    status: u16,
+    /// Its name.
+    title: &'static str,
+    /// The cause, for people.
+    detail: String,
+    #[serde(flatten)]
+    facts: Option<Box<Facts>>,
+}
+
+/// What a refusal has found.
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub(crate) struct Facts {
+    /// With `sold_out`: every item that is short.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) short: Vec<Shortage>,
+    /// With a `stale` change: what the ledger has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) on_hand: Option<i64>,
+    /// With a `stale` import: the rows that expected another count.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) stale: Vec<StaleCount>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Shortage {
+    #[schema(value_type = String)]
+    item: Item,
+    wanted: u32,
+    available: u32,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct StaleCount {
+    /// The row's place in `counts`, from 0.
+    index: usize,
+    #[schema(value_type = String)]
+    item: Item,
+    #[schema(value_type = String)]
+    location: Location,
+    expected: i64,
+    on_hand: i64,
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, outcome: &'static str, detail: impl Display) -> Self {
+        let title = status.canonical_reason().unwrap_or_default();
+        Self { outcome, status: status.as_u16(), title, detail: detail.to_string(), facts: None }
+    }
+
+    pub(crate) fn invalid(detail: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid", detail)
+    }
+
+    pub(crate) fn overloaded() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", "too many requests are in flight; try again shortly")
+    }
+
+    /// One of the core's refusals, by its word.
+    pub(crate) fn refusal(outcome: &'static str) -> Self {
+        let detail = match outcome {
+            "not_found" => return Self::new(StatusCode::NOT_FOUND, outcome, "no reservation has this id"),
+            "sold_out" => "there is not enough free stock",
+            "already_claimed" => "the reservation was claimed",
+            "already_released" => "the reservation was released",
+            "expired" => "the reservation's deadline has passed",
+            "stale" => "on-hand stock is not what was expected, so nothing was changed",
+            _ => "this id was used with other lines or counts",
+        };
+        Self::new(StatusCode::CONFLICT, outcome, detail)
+    }
+
+    pub(crate) fn sold_out(short: Vec<holdup_core::Shortage>) -> Self {
+        let short = short.into_iter().map(|holdup_core::Shortage { item, wanted, available }| Shortage {
+            item,
+            wanted,
+            available,
+        });
+        Self::refusal("sold_out").with(Facts { short: short.collect(), ..Facts::default() })
+    }
+
+    pub(crate) fn stale_counts(stale: Vec<holdup_core::StaleCount>) -> Self {
+        let row = |holdup_core::StaleCount { index, item, location, expected, on_hand }| StaleCount {
+            index,
+            item,
+            location,
+            expected,
+            on_hand,
+        };
+        Self::refusal("stale").with(Facts { stale: stale.into_iter().map(row).collect(), ..Facts::default() })
+    }
+
+    pub(crate) fn with(self, facts: Facts) -> Self {
+        Self { facts: Some(Box::new(facts)), ..self }
+    }
+}
+
+impl From<holdup_core::Invalid> for Problem {
+    fn from(invalid: holdup_core::Invalid) -> Self {
+        Self::invalid(invalid)
+    }
+}
+
+impl From<holdup_rollout::Error> for Problem {
+    fn from(error: holdup_rollout::Error) -> Self {
+        use holdup_core::Error::{Invalid, Overloaded, Timeout};
+        use holdup_rollout::Error::{Core, UnmappedShop};
+        let (status, outcome) = match &error {
+            Core(Invalid(_)) => (StatusCode::BAD_REQUEST, "invalid"),
+            UnmappedShop(_) => (StatusCode::NOT_FOUND, "unknown_shop"),
+            Core(Overloaded) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Core(Timeout) => (StatusCode::SERVICE_UNAVAILABLE, "timeout"),
+            error if error.is_retryable() => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "error"),
+        };
+        Self::new(status, outcome, error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        match status {
+            StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, 1.into()),
+            StatusCode::UNAUTHORIZED => {
+                response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            _ => None,
+        };
+        response
+    }
+}

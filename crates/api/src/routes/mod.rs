@@ -1,0 +1,89 @@
+//! The routes. Each handler's attribute both mounts it and describes it, so the OpenAPI document cannot drift.
+
+mod operation;
+mod reservations;
+mod stock;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, MatchedPath, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::BODY_BYTES;
+use crate::guard;
+use crate::problem::{MEDIA_TYPE, Problem};
+use crate::service::Service;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "holdup", description = "Stock reservations. Every write has an id, and is safe to repeat with it."),
+    components(schemas(Problem)),
+    security((), ("token" = []))
+)]
+struct Document;
+
+fn described() -> OpenApiRouter<Arc<Service>> {
+    OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(reservations::reserve, reservations::show_reservation))
+        .routes(routes!(reservations::claim))
+        .routes(routes!(reservations::release))
+        .routes(routes!(reservations::extend))
+        .routes(routes!(stock::list_stock))
+        .routes(routes!(stock::change_stock))
+        .routes(routes!(stock::import_stock))
+        .routes(routes!(stock::list_movements))
+        .routes(routes!(operation::health))
+        .routes(routes!(operation::readiness))
+        .routes(routes!(operation::metrics))
+        .routes(routes!(operation::document))
+}
+
+/// The OpenAPI 3.1 document that `/openapi.json` serves.
+pub fn openapi() -> serde_json::Value {
+    let mut document = described().into_openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = ResponseBuilder::new()
+        .description("A refusal (404, 409), a bad request (4xx), or trouble (5xx). Repeat a 503 after Retry-After.")
+        .content(MEDIA_TYPE, ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build())
+        .build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.put, &mut path.post].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
+    }
+    serde_json::json!(document)
+}
+
+pub(crate) fn router(service: &Arc<Service>) -> Router {
+    let no_route =
+        |status| async move || Problem::new(status, "no_route", "/openapi.json lists the routes and their methods");
+    Router::from(described())
+        .fallback(no_route(StatusCode::NOT_FOUND))
+        .method_not_allowed_fallback(no_route(StatusCode::METHOD_NOT_ALLOWED))
+        .layer((
+            middleware::from_fn_with_state(Arc::clone(service), guard_and_count),
+            DefaultBodyLimit::max(BODY_BYTES),
+        ))
+        .with_state(Arc::clone(service))
+}
+
+async fn guard_and_count(State(service): State<Arc<Service>>, request: Request, next: Next) -> Response {
+    let (started, method) = (Instant::now(), request.method().clone());
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let response = match guard::check(&request, service.token.as_ref()) {
+        Ok(()) => next.run(request).await,
+        Err(problem) => problem.into_response(),
+    };
+    service.metrics.answered(&method, route.as_ref().map(MatchedPath::as_str), response.status(), started.elapsed());
+    response
+}

@@ -1,0 +1,116 @@
+use holdup_api::Config;
+use serde_json::Value::Null;
+use serde_json::{Value, json};
+
+use crate::rig::Rig;
+
+const A: &str = "/v1/shops/1/reservations/a";
+
+#[tokio::test]
+async fn a_reservation_goes_through_its_life() {
+    let rig = Rig::stocked(Config::default(), 5).await;
+    let cart = |quantity: u32| json!([{ "item": "hat", "quantity": quantity }]);
+    for (request, body, expected) in [
+        (format!("POST {A}/claim"), Null, (404, "not_found")),
+        (format!("PUT {A}"), json!({ "lines": cart(2), "from": ["north"] }), (409, "sold_out")),
+        (format!("PUT {A}"), json!({ "lines": cart(2), "ttl_seconds": 60 }), (200, "reserved")),
+        (format!("PUT {A}"), json!({ "lines": cart(2) }), (200, "reserved")),
+        (format!("PUT {A}"), json!({ "lines": cart(3) }), (409, "conflict")),
+        (format!("PUT {A}"), json!({ "lines": cart(3), "replace": true }), (200, "reserved")),
+        (format!("POST {A}/extend"), json!({ "ttl_seconds": 900 }), (200, "extended")),
+        (format!("POST {A}/release"), Null, (200, "released")),
+        (format!("POST {A}/claim"), Null, (409, "already_released")),
+        (format!("PUT {A}"), json!({ "lines": cart(3) }), (200, "reserved")),
+        (format!("POST {A}/claim"), json!({ "lines": cart(1) }), (200, "claimed")),
+        (format!("POST {A}/release"), json!({}), (409, "already_claimed")),
+        ("GET /v1/shops/2/reservations/a".into(), Null, (404, "not_found")),
+        ("GET /v1/shops/20/reservations/a".into(), Null, (404, "unknown_shop")),
+    ] {
+        let answer = rig.call(&request, body).await;
+        assert_eq!(answer.gist(), expected, "{request}: {answer:?}");
+        assert_eq!(answer.head.contains("content-type: application/problem+json"), answer.status != 200);
+    }
+    let shown = rig.call(&format!("GET {A}"), Null).await.json;
+    assert_eq!(
+        (&shown["state"], &shown["claimed"]),
+        (&json!("claimed"), &json!([{ "item": "hat", "location": "default", "quantity": 1 }]))
+    );
+    assert_eq!(rig.reserve("b", 9).await.json["short"], json!([{ "item": "hat", "wanted": 9, "available": 4 }]));
+
+    assert_eq!(rig.reserve("a%2Fb%20%3F%F0%9F%99%82+", 1).await.gist(), (200, "reserved"));
+    assert_eq!(rig.call("GET /v1/shops/1/reservations/a%2Fb%20%3F%F0%9F%99%82+", Null).await.json["id"], "a/b ?🙂+");
+}
+
+#[tokio::test]
+async fn stock_is_changed_imported_and_listed() {
+    let rig = Rig::stocked(Config::default(), 5).await;
+    let change = async |body| rig.call("POST /v1/shops/1/stock/changes", body).await;
+    for _ in 0..2 {
+        assert_eq!(change(json!({ "id": "more", "item": "hat", "add": 2 })).await.json["on_hand"], 7);
+    }
+    assert_eq!(change(json!({ "id": "more", "item": "hat", "add": 3 })).await.gist(), (409, "conflict"));
+    let stale = change(json!({ "id": "count", "item": "hat", "set": 1, "expect": 5 })).await;
+    assert_eq!((stale.gist(), &stale.json["on_hand"]), ((409, "stale"), &json!(7)));
+
+    let import = async |expect: i64, dry_run: bool| {
+        let counts = json!([{ "item": "cap", "location": "east", "on_hand": 3 }, { "item": "hat", "on_hand": 8, "expect": expect }]);
+        rig.call("POST /v1/shops/1/stock/imports", json!({ "id": "sheet", "counts": counts, "dry_run": dry_run }))
+            .await
+            .json
+    };
+    assert_eq!(import(5, false).await["stale"][0]["index"], 1);
+    for dry_run in [true, false] {
+        assert_eq!(import(7, dry_run).await, json!({ "outcome": "ok", "created": 1, "changed": 1, "unchanged": 0 }));
+    }
+
+    let list = async |query: &str| rig.call(&format!("GET /v1/shops/1/stock{query}"), Null).await.json;
+    let hat = json!([{ "item": "hat", "location": "default", "on_hand": 8, "held": 0, "available": 8 }]);
+    assert_eq!(list("?limit=1").await["stock"][0]["item"], "cap");
+    assert_eq!(list("?after_item=cap&after_location=east").await["stock"], hat);
+    assert_eq!(list("?item=hat").await["stock"], hat);
+    let history = list("/movements?item=hat&limit=2").await;
+    assert_eq!(
+        history["movements"].as_array().unwrap().iter().map(|row| &row["reference"]).collect::<Vec<_>>(),
+        ["sheet", "more"]
+    );
+    assert_eq!(rig.call("GET /v1/shops/10/stock", Null).await.json["stock"], json!([]));
+}
+
+#[tokio::test]
+async fn the_sweeper_runs_and_the_probes_and_metrics_answer() {
+    let rig = Rig::stocked(Config::default(), 5).await;
+    let brief = json!({ "lines": [{ "item": "hat", "quantity": 1 }], "ttl_seconds": 0.01 });
+    assert_eq!(rig.call(&format!("PUT {A}"), brief).await.status, 200);
+    rig.until_metric(r#"holdup_inventory_expiries_total{pod="east"}"#, 1.0).await;
+    assert_eq!(rig.call("GET /healthz", Null).await.status, 200);
+    assert_eq!(
+        rig.call("GET /readyz", Null).await.json,
+        json!({ "pods": { "east": "mysql-only", "west": "mysql-only" } })
+    );
+    let requests =
+        r#"holdup_http_requests_total{method="PUT",route="/v1/shops/{shop}/reservations/{id}",status="200"}"#;
+    assert_eq!(
+        (rig.metric(requests).await, rig.metric(r#"holdup_rollout_stage{pod="west",stage="mysql-only"}"#).await),
+        (1.0, 1.0)
+    );
+}
+
+#[tokio::test]
+async fn the_document_describes_routes_that_exist_with_schemas_that_exist() {
+    let rig = Rig::start(Config::default()).await;
+    let served = rig.call("GET /openapi.json", Null).await;
+    assert_eq!(served.json, holdup_api::openapi());
+    let mut operations = 0;
+    for (path, methods) in served.json["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            operations += 1;
+            assert!(operation["responses"]["200"].is_object() && operation["responses"]["default"].is_object());
+            let request = format!("{} {}", method.to_uppercase(), path.replace("{shop}", "1").replace("{id}", "a"));
+            assert_ne!(rig.call(&request, Null).await.gist().1, "no_route", "{request}");
+        }
+    }
+    assert_eq!(operations, 13);
+    for reference in served.text.split("\"$ref\":\"#").skip(1) {
+        assert!(served.json.pointer(reference.split('"').next().unwrap()).is_some_and(Value::is_object), "{reference}");
+    }
+}

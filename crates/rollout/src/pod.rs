@@ -1,0 +1,168 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use holdup_core::outside::Books;
+use holdup_core::{Config, Inventory, Migrated, ShopId};
+use tokio::time::{sleep, timeout};
+
+use crate::counters::Counters;
+use crate::figures::{Event, Figures};
+use crate::mirror::Mirror;
+use crate::shadow::Shadow;
+use crate::stage::{Source, Term};
+use crate::stores::Stores;
+use crate::upkeep::Schedule;
+use crate::watch::Watch;
+use crate::{Error, Result, Shop, Stage};
+
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+
+/// One MySQL, with its Redis while it has one. Make one for each process and clone it.
+#[derive(Clone)]
+pub struct Pod(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    name: String,
+    pub(crate) config: Config,
+    pub(crate) timeout: Duration,
+    /// The core, and its reservation tables.
+    pub(crate) tables: Books,
+    /// The ledger and the stage. In a rollout they have connections that a locked reservation table cannot use up.
+    pub(crate) ledger: Books,
+    pub(crate) watch: Arc<Watch>,
+    pub(crate) figures: Arc<Figures>,
+    pub(crate) schedule: Schedule,
+    pub(crate) rollout: Option<Rollout>,
+}
+
+/// What a pod has only with a Redis.
+pub(crate) struct Rollout {
+    counters: Arc<dyn Counters>,
+    pub(crate) shadow: Shadow,
+    pub(crate) mirror: Mirror,
+}
+
+impl Pod {
+    /// Connects to nothing yet, so a process can start while one of its pods is down.
+    ///
+    /// Give every process the counters before the pod leaves [`Stage::MysqlOnly`]. Each claim then writes one more row.
+    pub fn new(name: &str, mut config: Config, counters: Option<Arc<dyn Counters>>) -> Result<Self> {
+        if name.is_empty()
+            || name.len() > 64
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        {
+            return Err(Error::Config(format!(
+                "a pod's name is 1 to 64 letters, digits, `-`, `_` and `.`, not {name:?}"
+            )));
+        }
+        config.shares_claims = counters.is_some();
+        let open = || Inventory::new(config.clone()).map(Books::new);
+        let tables = open()?;
+        let (ledger, rollout) = match counters {
+            None => (tables.clone(), None),
+            Some(counters) => {
+                (open()?, Some(Rollout { counters, shadow: Shadow::new(&config)?, mirror: Mirror::default() }))
+            }
+        };
+        Ok(Self(Arc::new(Parts {
+            name: name.to_owned(),
+            timeout: config.timeout,
+            watch: Watch::new(ledger.clone()),
+            figures: Figures::new(name, ledger.clone())?,
+            schedule: Schedule::default(),
+            config,
+            tables,
+            ledger,
+            rollout,
+        })))
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// One of its shops.
+    pub fn shop(&self, id: ShopId) -> Shop {
+        Shop { pod: self.clone(), id }
+    }
+
+    /// Every shop that has stock here.
+    pub async fn shops(&self) -> Result<Vec<ShopId>> {
+        Ok(self.0.ledger.shops().await?)
+    }
+
+    /// The core underneath. Reserve and claim through it only at [`Stage::MysqlOnly`].
+    pub fn inventory(&self) -> &Inventory {
+        self.0.tables.inventory()
+    }
+
+    /// Creates the tables or brings them up to date, with the shadow's during a rollout.
+    pub async fn migrate(&self) -> Result<Migrated> {
+        let migrated = holdup_core::migrate(&self.0.config).await?;
+        if self.0.watch.current().await?.term.stage != Stage::MysqlOnly {
+            Shadow::new(&self.0.config)?.create().await?;
+        }
+        Ok(migrated)
+    }
+
+    /// Reaches MySQL now, and fails at once where a request would try for some seconds.
+    pub async fn connect(&self) -> Result<()> {
+        Ok(self.0.ledger.inventory().check().await?)
+    }
+
+    /// Reaches MySQL, and Redis if that decides. Returns the stage.
+    pub async fn check(&self) -> Result<Stage> {
+        self.connect().await?;
+        let term = self.0.watch.current().await?.term;
+        if term.stage != Stage::MysqlOnly {
+            self.counters(term.stage)?;
+        }
+        if term.stage.redis_decides() {
+            self.stores(term, ShopId(0)).read_counters(&[]).await?;
+        }
+        Ok(term.stage)
+    }
+
+    /// Gives the store that does not decide this long to catch up, saves the figures and disconnects.
+    pub async fn close(&self, patience: Duration) {
+        let started = Instant::now();
+        while self.backlog() > 0 && started.elapsed() < patience {
+            sleep(Duration::from_millis(2)).await;
+        }
+        if let Some(term) = self.0.watch.last_seen() {
+            self.0.figures.count(term, Event::MirrorDropped, self.backlog());
+        }
+        // Figures are not worth a process that will not end.
+        let _ = timeout(FLUSH_LIMIT, self.0.figures.flush()).await;
+        let shadow = self.0.rollout.as_ref().map(|rollout| &rollout.shadow.books);
+        for books in [&self.0.tables, &self.0.ledger].into_iter().chain(shadow) {
+            books.inventory().close().await;
+        }
+    }
+
+    /// Answered requests that the store which does not decide has yet to see.
+    pub(crate) fn backlog(&self) -> usize {
+        self.0.rollout.as_ref().map_or(0, |rollout| rollout.shadow.backlog() + rollout.mirror.backlog())
+    }
+
+    pub(crate) fn stores(&self, term: Term, shop: ShopId) -> Stores {
+        Stores { pod: self.clone(), term, shop }
+    }
+
+    pub(crate) fn rollout(&self, stage: Stage) -> Result<&Rollout> {
+        self.0.rollout.as_ref().ok_or(Error::NeedsRedis(stage))
+    }
+
+    pub(crate) fn counters(&self, stage: Stage) -> Result<&dyn Counters> {
+        Ok(&*self.rollout(stage)?.counters)
+    }
+
+    pub(crate) fn source(&self, source: Source) -> Option<&Books> {
+        match source {
+            Source::Tables => Some(&self.0.tables),
+            Source::Shadow => self.0.rollout.as_ref().map(|rollout| &rollout.shadow.books),
+            Source::Claims => None,
+        }
+    }
+}

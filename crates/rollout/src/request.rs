@@ -1,0 +1,126 @@
+//! The four writes to a reservation, in a form that either store can serve.
+
+use holdup_core::{
+    Cart, ClaimOutcome, ExtendOutcome, Line, Quantities, ReleaseOutcome, ReservationId, ReserveOutcome, Shop, State,
+    Ttl,
+};
+
+use crate::Result;
+use crate::stores::Stores;
+
+pub(crate) trait Request: Send + Sync + 'static {
+    type Outcome: Send;
+    const WORD: &str;
+
+    fn in_mysql(
+        &self,
+        shop: &Shop,
+        id: &ReservationId,
+    ) -> impl Future<Output = holdup_core::Result<Self::Outcome>> + Send;
+    fn in_redis(&self, stores: &Stores, id: &ReservationId) -> impl Future<Output = Result<Self::Outcome>> + Send;
+    fn gist(outcome: &Self::Outcome) -> Gist;
+}
+
+/// What two stores must agree on. Deadlines come from different clocks, and shortages from different moments.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Gist {
+    pub(crate) word: &'static str,
+    pub(crate) lines: Vec<Line>,
+    /// The state that the request leaves, or `None` if it was refused.
+    pub(crate) leaves: Option<State>,
+}
+
+impl Gist {
+    fn new(word: &'static str, is_refusal: bool, leaves: State) -> Self {
+        Self { word, lines: Vec::new(), leaves: (!is_refusal).then_some(leaves) }
+    }
+}
+
+pub(crate) struct Reserve {
+    pub(crate) cart: Cart,
+    pub(crate) ttl: Ttl,
+    pub(crate) replaces: bool,
+}
+
+impl Request for Reserve {
+    type Outcome = ReserveOutcome;
+    const WORD: &str = "reserve";
+
+    async fn in_mysql(&self, shop: &Shop, id: &ReservationId) -> holdup_core::Result<ReserveOutcome> {
+        if self.replaces {
+            shop.replace(id, &self.cart, self.ttl).await
+        } else {
+            shop.reserve(id, &self.cart, self.ttl).await
+        }
+    }
+
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ReserveOutcome> {
+        stores.reserve(id, &self.cart, self.ttl, self.replaces).await
+    }
+
+    fn gist(outcome: &ReserveOutcome) -> Gist {
+        let lines = if let ReserveOutcome::Reserved { lines, .. } = outcome { lines.clone() } else { Vec::new() };
+        Gist { lines, ..Gist::new(outcome.word(), outcome.is_refusal(), State::Held) }
+    }
+}
+
+pub(crate) struct Claim(pub(crate) Option<Quantities>);
+
+impl Request for Claim {
+    type Outcome = ClaimOutcome;
+    const WORD: &str = "claim";
+
+    async fn in_mysql(&self, shop: &Shop, id: &ReservationId) -> holdup_core::Result<ClaimOutcome> {
+        match &self.0 {
+            Some(part) => shop.claim_part(id, part).await,
+            None => shop.claim(id).await,
+        }
+    }
+
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ClaimOutcome> {
+        stores.claim(id, self.0.as_ref()).await
+    }
+
+    fn gist(outcome: &ClaimOutcome) -> Gist {
+        let lines = if let ClaimOutcome::Claimed { lines } = outcome { lines.clone() } else { Vec::new() };
+        Gist { lines, ..Gist::new(outcome.word(), outcome.is_refusal(), State::Claimed) }
+    }
+}
+
+pub(crate) struct Release;
+
+impl Request for Release {
+    type Outcome = ReleaseOutcome;
+    const WORD: &str = "release";
+
+    async fn in_mysql(&self, shop: &Shop, id: &ReservationId) -> holdup_core::Result<ReleaseOutcome> {
+        shop.release(id).await
+    }
+
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ReleaseOutcome> {
+        stores.release(id).await
+    }
+
+    fn gist(outcome: &ReleaseOutcome) -> Gist {
+        Gist::new(outcome.word(), outcome.is_refusal(), State::Released)
+    }
+}
+
+pub(crate) struct Extend(pub(crate) Ttl);
+
+impl Request for Extend {
+    type Outcome = ExtendOutcome;
+    const WORD: &str = "extend";
+
+    async fn in_mysql(&self, shop: &Shop, id: &ReservationId) -> holdup_core::Result<ExtendOutcome> {
+        shop.extend(id, self.0).await
+    }
+
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ExtendOutcome> {
+        stores.extend(id, self.0).await
+    }
+
+    fn gist(outcome: &ExtendOutcome) -> Gist {
+        Gist::new(outcome.word(), outcome.is_refusal(), State::Held)
+    }
+}

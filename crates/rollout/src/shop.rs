@@ -1,0 +1,156 @@
+//! Sends each request to the store that decides.
+
+use std::time::{Duration, Instant};
+
+use holdup_core::{
+    Cart, ClaimOutcome, ExtendOutcome, Quantities, ReleaseOutcome, Reservation, ReservationId, ReserveOutcome, ShopId,
+    Ttl,
+};
+use tokio::time::{sleep, timeout};
+
+use crate::figures::{Event, Side};
+use crate::request::{Claim, Extend, Release, Request, Reserve};
+use crate::stage::Phase;
+use crate::stores::Stores;
+use crate::watch::LOOK_EVERY;
+use crate::{Error, Pod, Result, Stage, mirror, shadow};
+
+const PAUSE_DURING_STEP: Duration = Duration::from_millis(20);
+
+/// One shop's stock and reservations, at whatever stage its pod is.
+///
+/// Each method is the one of [`holdup_core::Shop`]. A request that meets a change of stage is made again in the new one.
+#[derive(Clone)]
+pub struct Shop {
+    pub(crate) pod: Pod,
+    pub(crate) id: ShopId,
+}
+
+/// Reservations.
+impl Shop {
+    /// Holds all of a cart, or nothing.
+    pub async fn reserve(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> Result<ReserveOutcome> {
+        self.serve(id, Reserve { cart: cart.clone(), ttl, replaces: false }).await
+    }
+
+    /// The same, but swaps another cart that the id holds.
+    pub async fn replace(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> Result<ReserveOutcome> {
+        self.serve(id, Reserve { cart: cart.clone(), ttl, replaces: true }).await
+    }
+
+    /// Deducts what is held from on-hand stock.
+    pub async fn claim(&self, id: &ReservationId) -> Result<ClaimOutcome> {
+        self.serve(id, Claim(None)).await
+    }
+
+    /// Claims part of what is held, and frees the rest.
+    pub async fn claim_part(&self, id: &ReservationId, part: &Quantities) -> Result<ClaimOutcome> {
+        self.serve(id, Claim(Some(part.clone()))).await
+    }
+
+    /// Frees what is held, and rules out a later claim.
+    pub async fn release(&self, id: &ReservationId) -> Result<ReleaseOutcome> {
+        self.serve(id, Release).await
+    }
+
+    /// Keeps a live hold for at least `ttl` from now.
+    pub async fn extend(&self, id: &ReservationId, ttl: Ttl) -> Result<ExtendOutcome> {
+        self.serve(id, Extend(ttl)).await
+    }
+
+    /// Looks up a reservation.
+    pub async fn reservation(&self, id: &ReservationId) -> Result<Option<Reservation>> {
+        self.in_term(|stores| async move {
+            if !stores.term.stage.redis_decides() {
+                return Ok(stores.core().reservation(id).await?);
+            }
+            let view = stores.find(id).await?;
+            Ok(view.hold(id).map(|hold| hold.to_reservation(id, view.now)))
+        })
+        .await
+    }
+}
+
+impl Shop {
+    async fn serve<R: Request>(&self, id: &ReservationId, request: R) -> Result<R::Outcome> {
+        let asked = &request;
+        let (stores, outcome) = self
+            .in_term(|stores| async move {
+                let started = Instant::now();
+                let (side, result) = if stores.term.stage.redis_decides() {
+                    let in_time = timeout(self.pod.0.timeout, Box::pin(asked.in_redis(&stores, id)));
+                    (Side::Redis, in_time.await.map_err(Error::from).flatten())
+                } else {
+                    (Side::Mysql, in_mysql(&stores, id, asked).await)
+                };
+                if stores.term.stage != Stage::MysqlOnly
+                    && !matches!(result, Err(Error::StageChanged | Error::CountersLost))
+                {
+                    stores.count(if result.is_ok() { Event::Served } else { Event::Failed }, 1);
+                    self.pod.0.figures.time(stores.term, side, started.elapsed());
+                }
+                Ok((stores, result?))
+            })
+            .await?;
+        match (stores.term.stage, stores.term.phase) {
+            (Stage::Shadow, Phase::Steady) => shadow::repeat(stores, id, request, R::gist(&outcome)),
+            (Stage::Mysql, _) if R::gist(&outcome).leaves.is_some() => mirror::follow(&stores, [id.clone()], []),
+            _ => {}
+        }
+        Ok(outcome)
+    }
+
+    /// Runs `work` in the current term, and again if that turns out to be over.
+    pub(crate) async fn in_term<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Stores) -> F) -> Result<T> {
+        let (pod, started) = (&self.pod, Instant::now());
+        loop {
+            let term = pod.0.watch.term().await?;
+            let result = match term.phase {
+                _ if term.stage != Stage::MysqlOnly && pod.0.rollout.is_none() => Err(Error::NeedsRedis(term.stage)),
+                Phase::Moving => Err(Error::StageChanged),
+                Phase::Steady | Phase::CatchingUp(_) => work(pod.stores(term, self.id)).await,
+            };
+            let error = match result {
+                Err(error) if started.elapsed() < pod.0.timeout => error,
+                result => return result,
+            };
+            match error {
+                Error::StageChanged | Error::CountersLost => {
+                    if Box::pin(pod.recover(&error)).await? == term {
+                        sleep(PAUSE_DURING_STEP).await;
+                    }
+                }
+                // Redis could not say that it no longer decides.
+                Error::Counters(_) | Error::NeedsRedis(_) if pod.0.watch.current().await?.term.epoch != term.epoch => {}
+                error => return Err(error),
+            }
+        }
+    }
+}
+
+/// Of the core's transactions only claims read the stage. So its answer is passed on only if the term still stood within
+/// the last [`SEEN_WITHIN`](crate::SEEN_WITHIN), and whoever takes over waits that long before reading the tables.
+async fn in_mysql<R: Request>(stores: &Stores, id: &ReservationId, request: &R) -> Result<R::Outcome> {
+    let (core, watch) = (stores.core(), &stores.pod.0.watch);
+    let term_is_over = async {
+        // Buyers who wait for a locked table are freed by the kill switch.
+        loop {
+            sleep(LOOK_EVERY).await;
+            if watch.term().await.is_ok_and(|term| term.epoch != stores.term.epoch) {
+                return;
+            }
+        }
+    };
+    let result = tokio::select! {
+        biased;
+        result = request.in_mysql(&core, id) => result,
+        () = term_is_over, if stores.term.stage == Stage::Mysql => return Err(Error::StageChanged),
+    };
+    let term = match &result {
+        Ok(_) => watch.term().await?,
+        // A claim fails like this once it is fenced.
+        Err(holdup_core::Error::Database { .. }) => watch.current().await?.term,
+        Err(_) => stores.term,
+    };
+    if term.epoch == stores.term.epoch { Ok(result?) } else { Err(Error::StageChanged) }
+}

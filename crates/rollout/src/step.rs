@@ -1,0 +1,229 @@
+//! Changes of stage. Each is one or two swaps of the stage's row, so a crash leaves a state that others can go on from.
+
+use std::time::{Duration, Instant};
+
+use holdup_core::ShopId;
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use crate::counters::Revision;
+use crate::stage::{Phase, Source, Term};
+use crate::status::judgements;
+use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage};
+
+/// Buyers wait during a step. After this long they take it to have crashed, and undo it.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const LOCKED_AFTER: Duration = Duration::from_secs(5);
+/// How long a kill waits for tables that may be its reason.
+const CATCH_UP_LIMIT: Duration = Duration::from_millis(2_500);
+
+/// The answer to a change of stage.
+#[must_use = "the step may have been refused"]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "outcome")]
+pub enum Step {
+    /// The pod is in the stage.
+    #[serde(rename = "ok")]
+    Done {
+        /// The stage before.
+        from: Stage,
+        /// The stage now.
+        stage: Stage,
+        /// How long buyers had to wait.
+        paused_ms: u64,
+        /// What is left to do.
+        notes: Vec<String>,
+    },
+    /// Nothing was changed.
+    #[serde(rename = "refused")]
+    Refused {
+        /// Why.
+        obstacles: Vec<Obstacle>,
+    },
+}
+
+impl Pod {
+    /// Takes a planned step. `force` overrides what the figures advise, and never what keeps holds safe.
+    pub async fn set_stage(&self, to: Stage, force: bool) -> Result<Step> {
+        let mut term = self.recover(&Error::StageChanged).await?;
+        let from = term.stage;
+        if from == to && term.phase != Phase::Moving {
+            return Ok(Step::Done { from, stage: to, paused_ms: 0, notes: Vec::new() });
+        }
+        if matches!(term.phase, Phase::CatchingUp(_)) {
+            // If this fails, the phase is the obstacle.
+            let _ = timeout(self.0.timeout, self.catch_up(term, SEEN_WITHIN)).await;
+            term = self.0.watch.current().await?.term;
+        }
+        let mut obstacles = self.invariants(term, to).await?;
+        if !force {
+            obstacles.extend(judgements(from, to, &self.0.figures.report(term).await?));
+        }
+        if obstacles.is_empty() && from.redis_decides() && !to.redis_decides() {
+            obstacles.extend(self.failed_audits().await?);
+        }
+        if !obstacles.is_empty() {
+            return Ok(Step::Refused { obstacles });
+        }
+
+        if from == Stage::MysqlOnly {
+            term = self.begin_mirroring(term).await?;
+        }
+        let (paused, notes) = match (from.redis_decides(), to.redis_decides()) {
+            (true, false) => (self.hand_to_mysql(term, to).await?, Vec::new()),
+            (false, true) => self.hand_to_redis(term, to).await?,
+            _ if term.stage == to => Default::default(),
+            _ => self.keep_decider(term, to).await.map(|()| Default::default())?,
+        };
+        let notes = if to == Stage::MysqlOnly { self.clean_up(term).await } else { notes };
+        Ok(Step::Done { from, stage: to, paused_ms: paused.as_millis() as u64, notes })
+    }
+
+    /// Hands the decision back to Redis at once, in `shadow`. It needs no reservation table.
+    pub async fn kill(&self) -> Result<Step> {
+        let term = self.0.watch.current().await?.term;
+        let refused =
+            |reason: &dyn std::fmt::Display| Ok(Step::Refused { obstacles: vec![Obstacle::invariant(reason)] });
+        let (from, mut notes) = (term.stage, Vec::new());
+        if from == Stage::MysqlOnly {
+            return refused(&"Redis has no copy of the holds at `mysql-only`; `rollout set shadow` makes one");
+        }
+        if from.redis_decides() {
+            if term.phase == Phase::Moving {
+                self.0.watch.change(term, term.fenced(Phase::Steady)).await?;
+            }
+            return Ok(Step::Done { from, stage: from, paused_ms: 0, notes });
+        }
+        match self.stores(term, ShopId(0)).read_counters(&[]).await {
+            Err(error @ Error::Counters(_)) => return refused(&format_args!("nobody could reserve: {error}")),
+            reached => reached?,
+        };
+        let term = self.0.watch.change(term, term.entering(Stage::Shadow, Phase::CatchingUp(Source::Tables))).await?;
+        let caught_up = timeout(CATCH_UP_LIMIT, self.catch_up(term, SEEN_WITHIN)).await;
+        notes.extend(caught_up.map_err(Error::from).flatten().err().map(|_| STILL_CATCHING_UP.to_owned()));
+        Ok(Step::Done { from, stage: Stage::Shadow, paused_ms: 0, notes })
+    }
+
+    /// Reads the stage again after `error`, and does what any process may do to get the pod going.
+    pub(crate) async fn recover(&self, error: &Error) -> Result<Term> {
+        let seen = self.0.watch.current().await?;
+        let term = seen.term;
+        let paused = term.phase_began.and_then(|began| seen.database_time.duration_since(began).ok());
+        let done = match term.phase {
+            Phase::Moving if paused > Some(LONGEST_PAUSE) => {
+                self.0.watch.change(term, term.fenced(Phase::Steady)).await.map(drop)
+            }
+            Phase::Moving => Ok(()),
+            _ if *error == Error::CountersLost && term.stage.redis_decides() => self.refill().await,
+            _ => Ok(()),
+        };
+        match done {
+            Ok(()) | Err(Error::StageChanged) => Ok(self.0.watch.last_seen().unwrap_or(term)),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn failed_audits(&self) -> Result<Vec<Obstacle>> {
+        // An audit would wait for minutes. That of a shop with no stock takes no time unless a table is locked.
+        if timeout(LOCKED_AFTER, self.shop(ShopId(u64::MAX)).audit()).await.is_err() {
+            return Ok(vec![Obstacle::invariant("the reservation tables do not answer; is one locked?")]);
+        }
+        let mut obstacles = Vec::new();
+        for shop in self.shops().await? {
+            if !self.shop(shop).audit().await?.is_consistent() {
+                obstacles.push(Obstacle::invariant(format_args!("the tables of shop {shop} fail `holdup audit`")));
+            }
+        }
+        Ok(obstacles)
+    }
+
+    /// From `mysql-only` to `mysql`.
+    async fn begin_mirroring(&self, old: Term) -> Result<Term> {
+        self.rollout(Stage::Mysql)?.shadow.create().await?;
+        let new = Term { rollout_id: rand::random(), ..old.entering(Stage::Mysql, Phase::Steady) };
+        // Most of the copying comes first, so that a kill never finds old claims unshared.
+        self.copy_all_to_redis(new).await?;
+        let new = self.0.watch.change(old, new).await?;
+        sleep(SEEN_WITHIN).await;
+        self.copy_all_to_redis(new).await?;
+        Ok(new)
+    }
+
+    /// Between `redis` and `shadow`, or from `mysql` to `mysql-only`.
+    async fn keep_decider(&self, old: Term, to: Stage) -> Result<()> {
+        if to == Stage::Shadow {
+            self.seed_shadow(old).await?;
+        }
+        let new = self.0.watch.change(old, old.entering(to, Phase::Steady)).await?;
+        if to.redis_decides() {
+            self.fence_redis(new).await?;
+        }
+        if to == Stage::Shadow {
+            self.seed_shadow(new).await?;
+        }
+        Ok(())
+    }
+
+    /// Copies while Redis still decides, fences it, and copies what has changed since.
+    async fn hand_to_mysql(&self, old: Term, to: Stage) -> Result<Duration> {
+        let mut copied = std::collections::BTreeMap::new();
+        let mut copy = async |term| -> Result<()> {
+            for shop in self.shops().await? {
+                let revision: &mut Revision = copied.entry(shop).or_default();
+                *revision = self.stores(term, shop).copy_to_tables(*revision).await?;
+            }
+            Ok(())
+        };
+        copy(old).await?;
+        copy(old).await?;
+
+        let started = Instant::now();
+        let moving = self.0.watch.change(old, old.fenced(Phase::Moving)).await?;
+        let copied = async { self.fence_redis(moving).await.and(copy(moving).await) }.await;
+        self.end_pause(moving, copied, moving.entering(to, Phase::Steady)).await?;
+        Ok(started.elapsed())
+    }
+
+    /// Waits until no process answers from the tables, and copies their live holds before Redis decides.
+    async fn hand_to_redis(&self, old: Term, to: Stage) -> Result<(Duration, Vec<String>)> {
+        self.repair_redis(old).await?;
+        let started = Instant::now();
+        let moving = self.0.watch.change(old, old.fenced(Phase::Moving)).await?;
+        sleep(SEEN_WITHIN).await;
+        let copied = self.copy_live_to_redis(moving).await;
+        let new = self.end_pause(moving, copied, moving.entering(to, Phase::CatchingUp(Source::Tables))).await?;
+        let paused = started.elapsed();
+        let notes =
+            self.catch_up(new, Duration::ZERO).await.err().map(|error| format!("{STILL_CATCHING_UP} ({error})"));
+        Ok((paused, notes.into_iter().collect()))
+    }
+
+    async fn end_pause(&self, moving: Term, copied: Result<()>, new: Term) -> Result<Term> {
+        if let Err(error) = copied {
+            // If this fails too, buyers undo the step themselves.
+            let _ = self.0.watch.change(moving, moving.fenced(Phase::Steady)).await;
+            return Err(error);
+        }
+        self.0.watch.change(moving, new).await
+    }
+
+    /// Any call in an epoch ends the earlier ones.
+    async fn fence_redis(&self, term: Term) -> Result<()> {
+        self.stores(term, ShopId(0)).read_counters(&[]).await.map(drop)
+    }
+
+    async fn clean_up(&self, term: Term) -> Vec<String> {
+        let keys = async {
+            self.counters(term.stage)?.clear(term.rollout_id).await?;
+            // One key stays, for a process that has been idle since Redis decided.
+            self.fence_redis(term.fenced(Phase::Steady)).await
+        };
+        let keys = keys.await;
+        let tables = async { self.rollout(term.stage)?.shadow.remove().await }.await;
+        let keys =
+            keys.err().map(|error| format!("the keys holdup:{:016x}:* are left in Redis: {error}", term.rollout_id));
+        keys.into_iter().chain(tables.err().map(|error| format!("the shadow's tables are left: {error}"))).collect()
+    }
+}
+
+const STILL_CATCHING_UP: &str = "Redis may lack the last holds that MySQL made; `holdup serve` or `holdup sweep` copies them once the tables answer";

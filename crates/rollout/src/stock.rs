@@ -1,0 +1,152 @@
+//! Stock. The ledger is in MySQL at every stage, and the other stores are told of each change.
+
+use holdup_core::outside::Count;
+use holdup_core::{
+    Audit, Basis, Import, ImportOutcome, Item, Location, Movement, Progress, StockChange, StockLevel, StockOutcome,
+    limits,
+};
+
+use crate::counters::PAGE;
+use crate::stores::{Stores, distinct};
+use crate::{Result, Shop, Stage, mirror, shadow};
+
+/// Stock.
+impl Shop {
+    /// Changes on-hand stock.
+    pub async fn change_stock(&self, change: &StockChange) -> Result<StockOutcome> {
+        let outcome = self.stores().await?.core().change_stock(change).await?;
+        if !outcome.is_refusal() {
+            self.announce(std::slice::from_ref(&change.item)).await?;
+        }
+        Ok(outcome)
+    }
+
+    /// Sets many counts in one transaction.
+    pub async fn import(&self, import: &Import, progress: impl FnMut(Progress) + Send) -> Result<ImportOutcome> {
+        let beside_holds = self.beside_holds(import).await?;
+        let outcome = self.core().import(beside_holds.as_ref().unwrap_or(import), progress).await?;
+        if !outcome.is_refusal() && self.pod.0.rollout.is_some() {
+            self.announce(&distinct(import.items().map(|(item, _)| item))).await?;
+        }
+        Ok(outcome)
+    }
+
+    /// What [`import`](Self::import) would answer now.
+    pub async fn preview_import(
+        &self,
+        import: &Import,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<ImportOutcome> {
+        let beside_holds = self.beside_holds(import).await?;
+        Ok(self.core().preview_import(beside_holds.as_ref().unwrap_or(import), progress).await?)
+    }
+
+    /// One item's stock, by location.
+    pub async fn stock(&self, item: &Item) -> Result<Vec<StockLevel>> {
+        self.in_term(|stores| async move {
+            if !stores.term.stage.redis_decides() {
+                return Ok(stores.core().stock(item).await?);
+            }
+            stores.levels(self.pod.0.ledger.counts(self.id, std::slice::from_ref(item)).await?).await
+        })
+        .await
+    }
+
+    /// The next rows of all stock. Pass the item and location of each page's last row until a page is empty.
+    pub async fn stock_page(&self, after: Option<(&Item, &Location)>, limit: usize) -> Result<Vec<StockLevel>> {
+        let limit = limit.clamp(1, limits::PAGE_ROWS);
+        self.in_term(|stores| async move {
+            if stores.term.stage.redis_decides() {
+                return stores.levels(self.pod.0.ledger.counts_page(self.id, after, limit).await?).await;
+            }
+            let last = after.map(|(item, location)| level(item.clone(), location.clone(), 0, 0));
+            Ok(stores.core().stock_page(last.as_ref(), limit).await?)
+        })
+        .await
+    }
+
+    /// The history of on-hand stock, newest first.
+    pub async fn movements(
+        &self,
+        item: &Item,
+        location: &Location,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<Movement>> {
+        Ok(self.core().movements(item, location, before, limit).await?)
+    }
+
+    /// Checks the shop's tables against each other.
+    pub async fn audit(&self) -> Result<Audit> {
+        Ok(self.core().audit().await?)
+    }
+
+    /// Rebuilds what can be derived from the ledger and the reservations, then audits again.
+    pub async fn repair(&self) -> Result<Audit> {
+        Ok(self.core().repair().await?)
+    }
+
+    fn core(&self) -> holdup_core::Shop {
+        self.pod.inventory().shop(self.id)
+    }
+
+    async fn stores(&self) -> Result<Stores> {
+        self.in_term(|stores| std::future::ready(Ok(stores))).await
+    }
+
+    /// A count of available units is beside the holds of whoever decides.
+    async fn beside_holds(&self, import: &Import) -> Result<Option<Import>> {
+        self.in_term(|stores| async move {
+            if !stores.term.stage.redis_decides() {
+                return Ok(None);
+            }
+            let items = distinct(import.items().filter(|(_, basis)| *basis == Basis::Available).map(|(item, _)| item));
+            let mut held = Vec::new();
+            for items in items.chunks(PAGE) {
+                let counters = stores.read_counters(items).await?.filled()?.counters.into_values().flatten();
+                held.extend(counters.map(|(location, (count, units))| (count.item, location, units)));
+            }
+            Ok(Some(import.beside(held)))
+        })
+        .await
+    }
+
+    /// While Redis decides, a change is not done until Redis has it.
+    async fn announce(&self, items: &[Item]) -> Result<()> {
+        self.in_term(|stores| async move {
+            match stores.term.stage {
+                Stage::MysqlOnly => {}
+                Stage::Mysql => mirror::follow(&stores, [], items.iter().cloned()),
+                Stage::Redis | Stage::Shadow => {
+                    for items in items.chunks(PAGE) {
+                        let counts = self.pod.0.ledger.counts(self.id, items).await?;
+                        stores.write(&counts, &[]).await?;
+                        if stores.term.stage == Stage::Shadow {
+                            shadow::restock(stores.clone(), counts);
+                        }
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Stores {
+    async fn levels(&self, counts: Vec<Count>) -> Result<Vec<StockLevel>> {
+        let mut levels = Vec::new();
+        for counts in counts.chunks(PAGE) {
+            let view = self.read_counters(&distinct(counts.iter().map(|count| &count.item))).await?.filled()?;
+            levels.extend(counts.iter().map(|Count { item, location, on_hand, .. }| {
+                let held = view.counter(item, location).map_or(0, |(_, held)| held.unsigned_abs());
+                level(item.clone(), location.clone(), *on_hand, held)
+            }));
+        }
+        Ok(levels)
+    }
+}
+
+fn level(item: Item, location: Location, on_hand: i64, held: u64) -> StockLevel {
+    StockLevel { item, location, on_hand, held, available: on_hand.max(0).unsigned_abs().saturating_sub(held) }
+}

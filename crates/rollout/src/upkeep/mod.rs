@@ -1,0 +1,118 @@
+//! Keeps the stores in step: `to_redis` and `to_mysql` have the copies, and this file decides when to make them.
+
+mod repair;
+mod to_mysql;
+mod to_redis;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use holdup_core::{ShopId, State, SweepOptions};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::counters::{Revision, Select};
+use crate::stage::{Phase, Term};
+use crate::stores::{Stores, deletion};
+use crate::{Error, Pod, Result, Stage};
+
+const REPAIR_EVERY: Duration = Duration::from_secs(5);
+/// A repair reads the whole ledger, so on a large one it rests this many times as long as it ran.
+const REST_PER_REPAIR: u32 = 10;
+
+/// What one pass did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Swept {
+    /// Reservations marked as expired.
+    pub expired: u64,
+    /// Pools of unit rows that were refilled.
+    pub pools_topped_up: u64,
+    /// Released and expired reservations that were deleted.
+    pub pruned: u64,
+    /// Reservations and stock counts that were put right in a store that had fallen behind.
+    pub repaired: u64,
+}
+
+impl std::ops::AddAssign for Swept {
+    fn add_assign(&mut self, other: Self) {
+        self.expired += other.expired;
+        self.pools_topped_up += other.pools_topped_up;
+        self.pruned += other.pruned;
+        self.repaired += other.repaired;
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Schedule {
+    next_repair: Mutex<Option<Instant>>,
+    pruned_up_to: Mutex<HashMap<ShopId, Revision>>,
+    /// One request refills Redis, and this process's others wait for it.
+    refilling: tokio::sync::Mutex<()>,
+}
+
+impl Pod {
+    /// Sweeps the store that decides, and every few seconds [repairs](Self::repair) the other.
+    pub async fn sweep(&self, options: &SweepOptions) -> Result<Swept> {
+        self.connect().await?;
+        let term = self.recover(&Error::StageChanged).await?;
+        let mut swept = Swept::default();
+        if !term.stage.redis_decides() {
+            let holdup_core::Swept { expired, pools_topped_up, pruned } = self.inventory().sweep(options).await?;
+            swept = Swept { expired, pools_topped_up, pruned, repaired: 0 };
+        }
+        let is_due = self.0.schedule.next_repair.lock().is_none_or(|due| due <= Instant::now());
+        if term.stage == Stage::MysqlOnly || term.phase == Phase::Moving || (!is_due && term.phase == Phase::Steady) {
+            return Ok(swept);
+        }
+        let started = Instant::now();
+        let result = self.repair_and_prune(term, options).await;
+        let rest = if result.is_ok() { REPAIR_EVERY.max(started.elapsed() * REST_PER_REPAIR) } else { REPAIR_EVERY };
+        *self.0.schedule.next_repair.lock() = Some(Instant::now() + rest);
+        match result {
+            Ok(more) => swept += more,
+            Err(Error::StageChanged) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(swept)
+    }
+
+    async fn repair_and_prune(&self, term: Term, options: &SweepOptions) -> Result<Swept> {
+        let mut swept = Swept { repaired: self.repair().await?, ..Swept::default() };
+        for shop in self.shops().await? {
+            swept.pruned += self.stores(term, shop).prune(options.keep_ended).await?;
+        }
+        if term.stage == Stage::Shadow {
+            self.rollout(term.stage)?.shadow.books.inventory().sweep(options).await?;
+        }
+        Ok(swept)
+    }
+}
+
+impl Stores {
+    /// Deletes from Redis what ended long ago without a claim.
+    async fn prune(&self, keep: Duration) -> Result<u64> {
+        let cursors = &self.pod.0.schedule.pruned_up_to;
+        let mut pruned = 0;
+        loop {
+            let after = cursors.lock().get(&self.shop).copied().unwrap_or_default();
+            let view = self.read(Select::ChangedAfter(after), &[]).await?;
+            let cutoff = SystemTime::from(view.now).checked_sub(keep).unwrap_or(SystemTime::UNIX_EPOCH);
+            let mut entries: Vec<_> = view.entries.iter().collect();
+            entries.sort_unstable_by_key(|(_, (revision, _))| *revision);
+            // A hold ends when it is released, or else at its deadline. The cursor waits for one that has not ended.
+            let old = entries.into_iter().take_while(|(_, (revision, entry))| {
+                let has_ended = matches!(entry.hold.state, State::Claimed | State::Released)
+                    || SystemTime::from(entry.hold.expires_at) <= cutoff;
+                has_ended
+                    && entry.claiming.is_none()
+                    && SystemTime::UNIX_EPOCH + Duration::from_micros(revision.0) <= cutoff
+            });
+            let old: Vec<_> = old.collect();
+            let Some((_, (last, _))) = old.last() else { return Ok(pruned) };
+            let unclaimed = old.iter().filter(|(_, (_, entry))| entry.hold.state != State::Claimed);
+            let deletions: Vec<_> = unclaimed.map(|(id, (revision, _))| deletion(id, *revision)).collect();
+            pruned += self.write(&[], &deletions).await?.into_iter().filter(|is_made| *is_made).count() as u64;
+            cursors.lock().insert(self.shop, *last);
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Finds and mends what a crash, an outage or a full queue has left different between the stores.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use holdup_core::outside::Count;
+use holdup_core::{ReservationId, ShopId};
+use tokio::time::sleep;
+
+use crate::counters::{PAGE, Select};
+use crate::figures::Event;
+use crate::stage::{Phase, Source, Term};
+use crate::stores::{Stores, distinct};
+use crate::{Pod, Result, SEEN_WITHIN, Stage};
+
+/// A difference that is gone after this long was only a write on its way.
+const GRACE: Duration = Duration::from_millis(300);
+const SHOPS_AT_ONCE: usize = 4;
+
+impl Pod {
+    /// Compares the stores' stock and live holds now, and corrects whichever is behind. Returns how many it corrected.
+    pub async fn repair(&self) -> Result<u64> {
+        let mut term = self.0.watch.current().await?.term;
+        if term.stage == Stage::MysqlOnly || term.phase == Phase::Moving {
+            return Ok(0);
+        }
+        if term.stage == Stage::Mysql {
+            return self.repair_redis(term).await;
+        }
+        self.refill().await?;
+        term = self.0.watch.last_seen().filter(|seen| seen.epoch == term.epoch).ok_or(crate::Error::StageChanged)?;
+        let mut repaired = self.in_each_shop(term, |stores| async move { stores.repair_claims().await }).await?;
+        if term.phase != Phase::Steady {
+            self.catch_up(term, SEEN_WITHIN).await?;
+        } else if term.stage == Stage::Shadow {
+            repaired += self.in_each_shop(term, |stores| async move { stores.repair_shadow().await }).await?;
+        }
+        Ok(repaired)
+    }
+
+    /// While MySQL decides.
+    pub(crate) async fn repair_redis(&self, term: Term) -> Result<u64> {
+        if self.is_filled(term).await? {
+            return self.in_each_shop(term, |stores| async move { stores.repair_mirror().await }).await;
+        }
+        self.0.figures.count(term, Event::DataLost, 1);
+        self.copy_all_to_redis(term).await
+    }
+
+    pub(crate) async fn copy_all_to_redis(&self, term: Term) -> Result<u64> {
+        let copied = self.in_each_shop(term, |stores| async move {
+            let (tables, mut after, mut copied) = (&self.0.tables, None, 0);
+            stores.copy_counts(&stores.ledger().await?).await?;
+            loop {
+                let ids: Vec<_> = tables.holds_page(stores.shop, after.as_ref()).await?.into_keys().collect();
+                let Some(last) = ids.last() else { return Ok(copied) };
+                tables.share_claims(stores.shop, &ids).await?;
+                copied += stores.mirror(&ids).await?;
+                after = Some(last.clone());
+            }
+        });
+        let copied = copied.await?;
+        self.mark_filled(term).await.map(|()| copied)
+    }
+
+    pub(crate) async fn copy_live_to_redis(&self, term: Term) -> Result<()> {
+        let copy = |stores: Stores| async move {
+            stores.copy_counts(&stores.counts_ahead(&stores.ledger().await?).await?).await?;
+            stores.mirror(&stores.live_ids(&self.0.tables).await?).await
+        };
+        self.in_each_shop(term, copy).await.map(drop)
+    }
+
+    pub(crate) async fn seed_shadow(&self, term: Term) -> Result<()> {
+        self.rollout(term.stage)?.shadow.create().await?;
+        self.in_each_shop(term, |stores| async move { stores.seed_shadow().await.map(|()| 0) }).await.map(drop)
+    }
+
+    /// If Redis decides and has lost its data, gives it enough to go on: the counts, and the live holds if they can be had.
+    pub(crate) async fn refill(&self) -> Result<()> {
+        let _alone = self.0.schedule.refilling.lock().await;
+        let Some(old) = self.0.watch.last_seen().filter(|term| term.stage.redis_decides()) else { return Ok(()) };
+        if old.phase == Phase::Moving || self.is_filled(old).await? {
+            return Ok(());
+        }
+        let source = match (old.phase, old.stage) {
+            (Phase::CatchingUp(source), _) => source,
+            (_, Stage::Shadow) => Source::Shadow,
+            _ => Source::Claims,
+        };
+        let term = self.0.watch.change(old, Term { phase: Phase::CatchingUp(source), ..old }).await?;
+        self.in_each_shop(term, |stores| async move { stores.copy_counts(&stores.ledger().await?).await.map(|()| 0) })
+            .await?;
+        // Buyers wait for this, and the source may be locked. What is missed now is caught up on later.
+        let _ = tokio::time::timeout(2 * SEEN_WITHIN, self.adopt_live(term, source)).await;
+        self.0.figures.count(term, Event::DataLost, 1);
+        self.mark_filled(term).await
+    }
+
+    /// Gives Redis every reservation that it lacks, once no process can still be answering from the tables.
+    pub(crate) async fn catch_up(&self, term: Term, wait: Duration) -> Result<()> {
+        let Phase::CatchingUp(source) = term.phase else { return Ok(()) };
+        if !self.is_filled(term).await? {
+            self.refill().await?;
+            let term = self.0.watch.current().await?.term;
+            return Box::pin(self.catch_up(term, wait)).await;
+        }
+        let (first, ()) = tokio::join!(self.adopt_live(term, source), sleep(wait));
+        first.and(self.adopt_live(term, source).await)?;
+        self.in_each_shop(term, |stores| async move { stores.adopt_all(source).await }).await?;
+        if term.stage == Stage::Shadow {
+            self.seed_shadow(term).await?;
+        }
+        self.0.watch.change(term, Term { phase: Phase::Steady, ..term }).await.map(drop)
+    }
+
+    async fn adopt_live(&self, term: Term, source: Source) -> Result<()> {
+        let Some(books) = self.source(source) else { return Ok(()) };
+        self.in_each_shop(term, |stores| async move { stores.adopt_live(books).await.map(|()| 0) }).await.map(drop)
+    }
+
+    async fn is_filled(&self, term: Term) -> Result<bool> {
+        Ok(self.stores(term, ShopId(0)).read_counters(&[]).await?.is_filled)
+    }
+
+    async fn mark_filled(&self, term: Term) -> Result<()> {
+        self.counters(term.stage)?.mark_filled(self.stores(term, ShopId(0)).scope()).await
+    }
+
+    async fn in_each_shop<F: Future<Output = Result<usize>>>(
+        &self,
+        term: Term,
+        work: impl Fn(Stores) -> F,
+    ) -> Result<u64> {
+        let work: Vec<_> = self.shops().await?.into_iter().map(|shop| work(self.stores(term, shop))).collect();
+        let counts: Vec<usize> = stream::iter(work).buffer_unordered(SHOPS_AT_ONCE).try_collect().await?;
+        Ok(counts.into_iter().sum::<usize>() as u64)
+    }
+}
+
+impl Stores {
+    async fn repair_mirror(&self) -> Result<usize> {
+        let mut suspects = Vec::new();
+        for ids in self.live_ids(&self.pod.0.tables).await?.chunks(PAGE) {
+            suspects.extend(self.differences(ids).await?.1.into_iter().map(|change| change.id));
+        }
+        let counts = self.counts_ahead(&self.ledger().await?).await?;
+        if suspects.is_empty() && counts.is_empty() {
+            return Ok(0);
+        }
+        sleep(GRACE).await;
+        let holds = self.mirror(&suspects).await?;
+        Ok(self.repaired(holds, self.repair_counts(&counts).await?))
+    }
+
+    /// While Redis decides: claims that stopped between their writes, and stock changes that it was not told of.
+    async fn repair_claims(&self) -> Result<usize> {
+        let suspects = self.claiming(&Vec::from_iter(self.ids_taking_stock().await?)).await?;
+        let counts = self.counts_ahead(&self.ledger().await?).await?;
+        if suspects.is_empty() && counts.is_empty() {
+            return Ok(0);
+        }
+        sleep(GRACE).await;
+        let stuck = self.claiming(&suspects).await?;
+        for id in &stuck {
+            self.find(id).await?;
+        }
+        Ok(self.repaired(stuck.len(), self.repair_counts(&counts).await?))
+    }
+
+    async fn repair_shadow(&self) -> Result<usize> {
+        let mut suspects = Vec::new();
+        for ids in self.live_ids(&self.shadow()?.books).await?.chunks(PAGE) {
+            let view = self.read(Select::Ids(ids), &[]).await?.filled()?;
+            suspects.extend(self.unlike_shadow(&view, ids).await?.into_iter().map(|(id, _)| (view.revision(&id), id)));
+        }
+        let counts = self.unlike_in_shadow(&self.ledger().await?).await?;
+        if suspects.is_empty() && counts.is_empty() {
+            return Ok(0);
+        }
+        // Only what has stood still is copied. The rest would be overwritten under requests that are on their way.
+        sleep(GRACE).await;
+        let mut still = Vec::new();
+        for counts in counts.chunks(PAGE) {
+            let now = self.pod.0.ledger.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
+            still.extend(now.into_iter().filter(|count| counts.contains(count)));
+        }
+        let still = self.unlike_in_shadow(&still).await?;
+        self.set_shadow_counts(&still).await?;
+        let mut holds = 0;
+        for suspects in suspects.chunks(PAGE) {
+            let mut ids: Vec<_> = suspects.iter().map(|(_, id)| id.clone()).collect();
+            let view = self.read(Select::Ids(&ids), &[]).await?.filled()?;
+            ids = suspects
+                .iter()
+                .filter(|(revision, id)| view.revision(id) == *revision)
+                .map(|(_, id)| id.clone())
+                .collect();
+            holds += self.copy_to_shadow(&view, &ids).await?;
+        }
+        Ok(self.repaired(holds, still.len()))
+    }
+
+    async fn adopt_all(&self, source: Source) -> Result<usize> {
+        self.copy_counts(&self.counts_ahead(&self.ledger().await?).await?).await?;
+        let (mut adopted, mut after) = (0, None);
+        while let Some(books) = self.pod.source(source) {
+            let holds = books.holds_page(self.shop, after.as_ref()).await?;
+            let Some(last) = holds.keys().next_back() else { break };
+            after = Some(last.clone());
+            adopted += self.adopt(&holds).await?;
+        }
+        after = None;
+        loop {
+            let claims = self.pod.0.ledger.claims_page(self.shop, after.as_ref()).await?;
+            let Some(last) = claims.keys().next_back() else { return Ok(adopted) };
+            after = Some(last.clone());
+            adopted += self.adopt(&claims).await?;
+        }
+    }
+
+    async fn claiming(&self, ids: &[ReservationId]) -> Result<Vec<ReservationId>> {
+        let mut claiming = Vec::new();
+        for ids in ids.chunks(PAGE) {
+            let entries = self.read(Select::Ids(ids), &[]).await?.entries.into_iter();
+            claiming.extend(entries.filter(|(_, (_, entry))| entry.claiming.is_some()).map(|(id, _)| id));
+        }
+        Ok(claiming)
+    }
+
+    async fn repair_counts(&self, suspects: &[Count]) -> Result<usize> {
+        let ahead = self.counts_ahead(suspects).await?;
+        self.copy_counts(&ahead).await.map(|()| ahead.len())
+    }
+
+    fn repaired(&self, holds: usize, counts: usize) -> usize {
+        self.count(Event::HoldRepaired, holds);
+        self.count(Event::CountRepaired, counts);
+        holds + counts
+    }
+}

@@ -1,0 +1,111 @@
+//! Copies from Redis to MySQL's tables, or to the shadow's.
+
+use std::time::{Duration, SystemTime};
+
+use holdup_core::outside::{Books, Count, Hold};
+use holdup_core::{Basis, ChangeId, Import, ReservationId, State, StockCount};
+
+use crate::counters::{PAGE, Revision, Select};
+use crate::stores::{Stores, View, distinct};
+use crate::{Error, Result};
+
+/// The shadow sets its own deadlines, a little after Redis does.
+const SHADOW_DEADLINE_SLACK: Duration = Duration::from_secs(2);
+/// The shadow's tables never have a rollout of their own.
+const SHADOW_EPOCH: u64 = 0;
+
+type Puts = Vec<(ReservationId, Option<Hold>)>;
+
+impl Stores {
+    /// Enters all that Redis has decided since a revision in the real tables. Returns the last revision entered.
+    pub(crate) async fn copy_to_tables(&self, mut after: Revision) -> Result<Revision> {
+        let tables = &self.pod.0.tables;
+        loop {
+            let view = self.read(Select::ChangedAfter(after), &[]).await?.filled()?;
+            // The ledger's own list says what is claimed.
+            let unclaimed = view.entries.iter().filter(|(_, (_, entry))| entry.hold.state != State::Claimed);
+            let ids: Vec<_> = unclaimed.map(|(id, _)| id.clone()).collect();
+            let puts = self.unlike(tables, &view, &ids, Duration::ZERO).await?;
+            if !puts.is_empty() && !tables.put(self.shop, &puts, self.term.epoch).await? {
+                return Err(Error::StageChanged);
+            }
+            after = view.last_revision().unwrap_or(after);
+            if view.entries.len() < PAGE {
+                tables.file_claims(self.shop).await?;
+                return Ok(after);
+            }
+        }
+    }
+
+    /// Makes the shadow's ledger the real one, and its reservations Redis's.
+    pub(super) async fn seed_shadow(&self) -> Result<()> {
+        self.set_shadow_counts(&self.unlike_in_shadow(&self.ledger().await?).await?).await?;
+        let mut after = Revision::default();
+        loop {
+            let view = self.read(Select::ChangedAfter(after), &[]).await?.filled()?;
+            self.copy_to_shadow(&view, &view.entries.keys().cloned().collect::<Vec<_>>()).await?;
+            match view.last_revision() {
+                Some(last) if view.entries.len() == PAGE => after = last,
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    /// Makes these reservations in the shadow what they are in `view`. Returns how many differed.
+    pub(crate) async fn copy_to_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<usize> {
+        let puts = self.unlike_shadow(view, ids).await?;
+        // An empty Redis is refilled from the shadow, and must not empty it.
+        if puts.is_empty() || !view.is_filled {
+            return Ok(0);
+        }
+        self.shadow()?.books.put(self.shop, &puts, SHADOW_EPOCH).await?;
+        Ok(puts.len())
+    }
+
+    pub(super) async fn unlike_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<Puts> {
+        self.unlike(&self.shadow()?.books, view, ids, SHADOW_DEADLINE_SLACK).await
+    }
+
+    /// Those of `counts` that the shadow's ledger does not have.
+    pub(super) async fn unlike_in_shadow(&self, counts: &[Count]) -> Result<Vec<Count>> {
+        let mut unlike = Vec::new();
+        for counts in counts.chunks(PAGE) {
+            let own = self.shadow()?.books.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
+            let key = |count: &Count| (count.item.clone(), count.location.clone(), count.on_hand);
+            let own: std::collections::HashSet<_> = own.iter().map(key).collect();
+            unlike.extend(counts.iter().filter(|count| !own.contains(&key(count))).cloned());
+        }
+        Ok(unlike)
+    }
+
+    pub(crate) async fn set_shadow_counts(&self, counts: &[Count]) -> Result<()> {
+        let shop = self.shadow()?.books.inventory().shop(self.shop);
+        for counts in counts.chunks(10 * PAGE) {
+            let rows = counts.iter().cloned().map(|Count { item, location, on_hand, .. }| StockCount {
+                item,
+                location,
+                on_hand,
+                basis: Basis::OnHand,
+                expect: None,
+            });
+            // With a new id and nothing expected, it cannot be refused.
+            let _ = shop.import(&Import::new(ChangeId::random(), rows.collect())?, |_| {}).await?;
+        }
+        Ok(())
+    }
+
+    async fn unlike(&self, books: &Books, view: &View, ids: &[ReservationId], slack: Duration) -> Result<Puts> {
+        let theirs = books.holds(self.shop, ids).await?;
+        let differs = |id: &&ReservationId| match (view.hold(id), theirs.get(*id)) {
+            (_, Some(their)) if their.state == State::Claimed => false,
+            (Some(own), Some(their)) => {
+                let (a, b) = (SystemTime::from(own.expires_at), SystemTime::from(their.expires_at));
+                let mut aligned = their.clone();
+                aligned.expires_at = own.expires_at;
+                aligned != *own || a.max(b).duration_since(a.min(b)).is_ok_and(|apart| apart > slack)
+            }
+            (own, their) => own.is_some() != their.is_some(),
+        };
+        Ok(ids.iter().filter(differs).map(|id| (id.clone(), view.hold(id).cloned())).collect())
+    }
+}

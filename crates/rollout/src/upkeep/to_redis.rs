@@ -1,0 +1,152 @@
+//! Copies from MySQL to Redis.
+
+use std::collections::BTreeSet;
+
+use holdup_core::outside::{Books, Count, Holds};
+use holdup_core::{ReservationId, State};
+
+use crate::Result;
+use crate::counters::{Change, PAGE, Select};
+use crate::figures::Event;
+use crate::stage::{Phase, Source};
+use crate::stores::{Entry, Stores, View, deletion, distinct};
+
+impl Stores {
+    /// While MySQL decides: makes these reservations in Redis what they are there. Returns how many differed.
+    pub(crate) async fn mirror(&self, ids: &[ReservationId]) -> Result<usize> {
+        let mut copied = 0;
+        for ids in ids.chunks(PAGE) {
+            let mut pending = ids.to_vec();
+            while !pending.is_empty() {
+                let (holds, changes) = self.differences(&pending).await?;
+                let made = self.write(&self.counts_of_claims(&holds).await?, &changes).await?;
+                copied += made.iter().filter(|is_made| **is_made).count();
+                pending = changes
+                    .into_iter()
+                    .zip(made)
+                    .filter(|(_, is_made)| !is_made)
+                    .map(|(change, _)| change.id)
+                    .collect();
+            }
+        }
+        Ok(copied)
+    }
+
+    /// Redis is read first, and each change is conditional on that. So an older copy never replaces a newer.
+    pub(super) async fn differences(&self, ids: &[ReservationId]) -> Result<(Holds, Vec<Change>)> {
+        let view = self.read(Select::Ids(ids), &[]).await?;
+        let mut holds = self.pod.0.tables.holds(self.shop, ids).await?;
+        let deleted = ids.iter().filter(|id| !holds.contains_key(*id) && view.entry(id).is_some());
+        let mut changes: Vec<_> = deleted.map(|id| deletion(id, view.revision(id))).collect();
+        holds.retain(|id, hold| view.entry(id).is_none_or(|entry| entry.hold != *hold || entry.claiming.is_some()));
+        for (id, hold) in &holds {
+            changes.push(Entry::copy_of(hold.clone()).change(id, Some(view.revision(id)))?);
+        }
+        Ok((holds, changes))
+    }
+
+    /// While Redis decides: takes in the reservations that it has not seen or decided on. Returns how many.
+    pub(crate) async fn adopt(&self, holds: &Holds) -> Result<usize> {
+        if holds.is_empty() {
+            return Ok(0);
+        }
+        let view = self.read(Select::Ids(&holds.keys().cloned().collect::<Vec<_>>()), &[]).await?;
+        let follows_tables = self.term.phase == Phase::CatchingUp(Source::Tables);
+        let mut missing = holds.clone();
+        missing.retain(|id, hold| {
+            view.entry(id).is_none_or(|Entry { hold: own, decided_in, claiming }| {
+                let is_copy = follows_tables && *decided_in < self.term.first_epoch_of_stage;
+                let is_outdated = is_copy && (own != hold || claiming.is_some());
+                own.state != State::Claimed && (is_outdated || hold.state == State::Claimed)
+            })
+        });
+        let mut changes = Vec::new();
+        for (id, hold) in &missing {
+            changes
+                .push(Change { is_guarded: true, ..Entry::copy_of(hold.clone()).change(id, Some(view.revision(id)))? });
+        }
+        let made = self.write(&self.counts_of_claims(&missing).await?, &changes).await?;
+
+        // Redis has promised the stock to others since. The hold is over, and its claim will be a late one.
+        let (mut lapsed, mut unseen) = (Vec::new(), 0);
+        for ((id, hold), is_made) in missing.iter().zip(&made).filter(|((_, hold), _)| hold.state == State::Held) {
+            if *is_made {
+                unseen += usize::from(view.entry(id).is_none());
+            } else {
+                let mut entry = Entry { decided_in: self.term.epoch, ..Entry::copy_of(hold.clone()) };
+                (entry.hold.state, entry.hold.expires_at) = (State::Expired, view.now);
+                lapsed.push(entry.change(id, Some(view.revision(id)))?);
+            }
+        }
+        unseen += self.write(&[], &lapsed).await?.into_iter().filter(|is_made| *is_made).count();
+        self.count(Event::LateClaim, if follows_tables { unseen } else { 0 });
+        Ok(missing.len())
+    }
+
+    /// Adopts what holds stock in `source`. What Redis takes to be held goes first, since it may free stock.
+    pub(super) async fn adopt_live(&self, source: &Books) -> Result<()> {
+        for ids in [self.ids_taking_stock().await?, source.held_ids(self.shop).await?] {
+            for ids in Vec::from_iter(ids).chunks(PAGE) {
+                self.adopt(&source.holds(self.shop, ids).await?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The reservations that hold stock in Redis or in `books`.
+    pub(super) async fn live_ids(&self, books: &Books) -> Result<Vec<ReservationId>> {
+        let mut ids = self.ids_taking_stock().await?;
+        ids.extend(books.held_ids(self.shop).await?);
+        Ok(ids.into_iter().collect())
+    }
+
+    pub(super) async fn ids_taking_stock(&self) -> Result<BTreeSet<ReservationId>> {
+        let mut ids = BTreeSet::new();
+        for page in 0.. {
+            let View { entries, .. } = self.read(Select::Taking(page * PAGE), &[]).await?;
+            let is_last = entries.len() < PAGE;
+            ids.extend(entries.into_keys());
+            if is_last {
+                break;
+            }
+        }
+        Ok(ids)
+    }
+
+    /// The rows of the ledger that are later than their counters.
+    pub(super) async fn counts_ahead(&self, counts: &[Count]) -> Result<Vec<Count>> {
+        let mut ahead = Vec::new();
+        for counts in counts.chunks(PAGE) {
+            let view = self.read_counters(&distinct(counts.iter().map(|count| &count.item))).await?;
+            let known = |count: &Count| view.counter(&count.item, &count.location).map_or(0, |(own, _)| own.version);
+            ahead.extend(counts.iter().filter(|count| count.version > known(count)).cloned());
+        }
+        Ok(ahead)
+    }
+
+    pub(super) async fn copy_counts(&self, counts: &[Count]) -> Result<()> {
+        for counts in counts.chunks(PAGE) {
+            self.write(counts, &[]).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn ledger(&self) -> Result<Vec<Count>> {
+        let mut counts: Vec<Count> = Vec::new();
+        loop {
+            let after = counts.last().map(|last| (&last.item, &last.location));
+            let page = self.pod.0.ledger.counts_page(self.shop, after, 10 * PAGE).await?;
+            let is_last = page.len() < 10 * PAGE;
+            counts.extend(page);
+            if is_last {
+                return Ok(counts);
+            }
+        }
+    }
+
+    /// A claim frees its units in the same write that lowers their count.
+    async fn counts_of_claims(&self, holds: &Holds) -> Result<Vec<Count>> {
+        let items = distinct(holds.values().flat_map(|hold| &hold.claimed).map(|line| &line.item));
+        if items.is_empty() { Ok(Vec::new()) } else { Ok(self.pod.0.ledger.counts(self.shop, &items).await?) }
+    }
+}

@@ -1,0 +1,108 @@
+//! What this process knows of the stage. It looks again only while it has requests.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use holdup_core::outside::Books;
+use parking_lot::Mutex;
+
+use crate::stage::{Phase, Term};
+use crate::{Error, Result};
+
+/// This long after a change of stage, no process gives an answer under the old one.
+pub const SEEN_WITHIN: Duration = Duration::from_secs(1);
+pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sighting {
+    pub(crate) term: Term,
+    pub(crate) database_time: SystemTime,
+    /// Just before the read, so that the term was current at some moment after it.
+    asked: Instant,
+}
+
+type Look = Shared<BoxFuture<'static, Result<Sighting>>>;
+
+pub(crate) struct Watch {
+    books: Books,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    latest: Option<Sighting>,
+    looking: Option<Look>,
+}
+
+impl Watch {
+    pub(crate) fn new(books: Books) -> Arc<Self> {
+        Arc::new(Self { books, state: Mutex::default() })
+    }
+
+    pub(crate) fn last_seen(&self) -> Option<Term> {
+        self.state.lock().latest.map(|seen| seen.term)
+    }
+
+    /// A term to act on. Redis itself refuses an old epoch, so while it decides nobody waits for MySQL here.
+    pub(crate) async fn term(self: &Arc<Self>) -> Result<Term> {
+        let (now, latest) = (Instant::now(), self.state.lock().latest);
+        if let Some(Sighting { term, asked, .. }) = latest {
+            let age = now.saturating_duration_since(asked);
+            if age >= LOOK_EVERY {
+                drop(self.look());
+            }
+            if age < SEEN_WITHIN || (term.stage.redis_decides() && term.phase != Phase::Moving) {
+                return Ok(term);
+            }
+        }
+        Ok(self.seen_since(now.checked_sub(SEEN_WITHIN).unwrap_or(now)).await?.term)
+    }
+
+    /// The row as it is now.
+    pub(crate) async fn current(self: &Arc<Self>) -> Result<Sighting> {
+        self.seen_since(Instant::now()).await
+    }
+
+    /// Replaces the row if it is still `old`, and stamps what is new in it.
+    pub(crate) async fn change(self: &Arc<Self>, old: Term, new: Term) -> Result<Term> {
+        let now = Some(self.current().await?.database_time);
+        let new = Term { stage_began: new.stage_began.or(now), phase_began: now, ..new };
+        if !self.books.swap_control(&old.to_control()?, &new.to_control()?).await? {
+            return Err(Error::StageChanged);
+        }
+        self.current().await?;
+        Ok(new)
+    }
+
+    async fn seen_since(self: &Arc<Self>, moment: Instant) -> Result<Sighting> {
+        loop {
+            let seen = self.look().await?;
+            if seen.asked >= moment {
+                return Ok(seen);
+            }
+        }
+    }
+
+    /// The read in flight, which all who need it share.
+    fn look(self: &Arc<Self>) -> Look {
+        let start = || {
+            let task = tokio::spawn(Arc::clone(self).read());
+            let stopped = |_| holdup_core::Error::Unavailable("the task that reads the stage has stopped".into());
+            async move { task.await.map_err(stopped)? }.boxed().shared()
+        };
+        self.state.lock().looking.get_or_insert_with(start).clone()
+    }
+
+    async fn read(self: Arc<Self>) -> Result<Sighting> {
+        let asked = Instant::now();
+        let seen = self.books.control().await.map_err(Error::from).and_then(|(control, now)| {
+            Ok(Sighting { term: Term::from_control(&control)?, database_time: now.into(), asked })
+        });
+        let mut state = self.state.lock();
+        state.looking = None;
+        state.latest = seen.as_ref().ok().copied().or(state.latest);
+        seen
+    }
+}
