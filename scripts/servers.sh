@@ -38,6 +38,11 @@ need_redis() {
     export REDIS_SERVER
 }
 
+# Puts a python3 on PATH: the system's, or else a fetched one.
+need_python() {
+    command -v python3 >/dev/null || fetch python-3.13 "python=3.13"
+}
+
 # need_mysqld_unless_url ARG...: need_mysqld, if a holdup command with these arguments will start a server.
 need_mysqld_unless_url() {
     case " $* " in

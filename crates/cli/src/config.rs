@@ -1,4 +1,4 @@
-//! The `--config` file. The `[database]` table is for the stock commands, and every other key is the proxy's.
+//! The `--config` file. `[database]` and `[[pod]]` are for the stock commands, and every other key is the proxy's.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::failure::Failure;
+use crate::pods::PodSettings;
 
 #[derive(Deserialize, Default)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DatabaseSettings {
     pub(crate) url: Option<String>,
+    pub(crate) redis: Option<String>,
     pub(crate) table_prefix: Option<String>,
 }
 
@@ -19,6 +21,7 @@ pub(crate) struct DatabaseSettings {
 pub(crate) struct Config {
     path: PathBuf,
     pub(crate) database: DatabaseSettings,
+    pub(crate) pods: Vec<PodSettings>,
     rest: toml::Table,
 }
 
@@ -37,9 +40,12 @@ impl Config {
         struct Own {
             #[serde(default)]
             database: DatabaseSettings,
+            #[serde(default)]
+            pod: Vec<PodSettings>,
         }
-        let own: Own = interpret(path, rest.remove_entry("database").into_iter().collect())?;
-        Ok(Self { path: path.to_owned(), database: own.database, rest })
+        let own: Own =
+            interpret(path, ["database", "pod"].into_iter().filter_map(|key| rest.remove_entry(key)).collect())?;
+        Ok(Self { path: path.to_owned(), database: own.database, pods: own.pod, rest })
     }
 
     /// The same file as it is now.
@@ -47,7 +53,7 @@ impl Config {
         if self.path.as_os_str().is_empty() { Ok(Self::default()) } else { Self::read(&self.path) }
     }
 
-    /// Every key outside `[database]`.
+    /// Every key outside `[database]` and `[[pod]]`.
     pub(crate) fn rest<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         interpret(&self.path, self.rest.clone())
     }

@@ -2,14 +2,22 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use clap::Args;
-use holdup_core::{Inventory, Shop, ShopId, TablePrefix};
+use futures_util::future::join_all;
+use holdup_core::{ShopId, TablePrefix};
+use holdup_rollout::{Pod, Pods, Shop};
+use tokio::runtime::Runtime;
 
 use crate::config::Config;
 use crate::failure::Failure;
 use crate::output::Output;
-use crate::runtime;
+use crate::{pods, runtime};
+
+/// How long a command that has printed its answer waits for the store that does not decide.
+const MIRROR_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -17,9 +25,12 @@ pub(crate) struct GlobalArgs {
     /// The database, as mysql://USER:PASSWORD@HOST:PORT/NAME [env: HOLDUP_URL]
     #[arg(long, global = true)]
     url: Option<String>,
-    /// The shop whose stock is meant
-    #[arg(long, global = true, env = "HOLDUP_SHOP", value_name = "N", default_value = "1")]
-    shop: ShopId,
+    /// The Redis of a rollout, as redis://:PASSWORD@HOST:PORT [env: HOLDUP_REDIS]
+    #[arg(long, global = true, value_name = "URL")]
+    redis: Option<String>,
+    /// The shop whose stock is meant [default: 1]
+    #[arg(long, global = true, env = "HOLDUP_SHOP", value_name = "N")]
+    shop: Option<ShopId>,
     /// What goes before the names of holdup's tables
     #[arg(long, global = true, env = "HOLDUP_TABLE_PREFIX", value_name = "PREFIX")]
     table_prefix: Option<TablePrefix>,
@@ -35,6 +46,8 @@ pub(crate) struct Context {
     pub(crate) output: Output,
     pub(crate) config: Config,
     args: GlobalArgs,
+    /// Closed when the command is over, so that no answer waits for a mirror.
+    opened: OnceLock<(Runtime, Pods)>,
 }
 
 impl Context {
@@ -42,7 +55,7 @@ impl Context {
         let config = args.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
         // Whatever the command, a misplaced key such as a top-level `table_prefix` must not pass unnoticed.
         config.rest::<holdup_proxy::Config>()?;
-        Ok(Self { output: Output { json: args.json }, config, args })
+        Ok(Self { output: Output { json: args.json }, config, args, opened: OnceLock::new() })
     }
 
     /// The URL on the command line itself.
@@ -51,13 +64,24 @@ impl Context {
     }
 
     pub(crate) fn url(&self) -> Option<String> {
-        let from_environment = || env::var("HOLDUP_URL").ok().filter(|url| !url.is_empty());
-        self.args.url.clone().or_else(from_environment).or_else(|| self.config.database.url.clone())
+        self.args.url.clone().or_else(|| variable("HOLDUP_URL")).or_else(|| self.config.database.url.clone())
+    }
+
+    pub(crate) fn redis(&self) -> Option<String> {
+        self.args.redis.clone().or_else(|| variable("HOLDUP_REDIS")).or_else(|| self.config.database.redis.clone())
+    }
+
+    /// The shop, if one was named.
+    pub(crate) fn named_shop(&self) -> Option<ShopId> {
+        self.args.shop
     }
 
     pub(crate) fn database(&self) -> Result<holdup_core::Config, Failure> {
-        let url = self.url().ok_or_else(|| Failure::usage("no database: pass --url or set HOLDUP_URL"))?;
-        let mut database = holdup_core::Config::from_url(&url)?;
+        self.database_at(&self.url().ok_or_else(|| Failure::usage("no database: pass --url or set HOLDUP_URL"))?)
+    }
+
+    pub(crate) fn database_at(&self, url: &str) -> Result<holdup_core::Config, Failure> {
+        let mut database = holdup_core::Config::from_url(url)?;
         database.table_prefix = match (&self.args.table_prefix, &self.config.database.table_prefix) {
             (Some(prefix), _) => prefix.clone(),
             (None, Some(text)) => text.parse().map_err(|error| Failure::usage(format!("`table_prefix`: {error}")))?,
@@ -66,24 +90,35 @@ impl Context {
         Ok(database)
     }
 
-    /// Connects, runs `work` and disconnects.
-    pub(crate) fn with_inventory<T>(
-        &self,
-        work: impl AsyncFnOnce(&Inventory) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        let database = self.database()?;
-        runtime::one_thread(async {
-            let inventory = Inventory::connect(database).await?;
-            let result = work(&inventory).await;
-            inventory.close().await;
-            result
-        })
+    pub(crate) fn with_pods<T>(&self, work: impl AsyncFnOnce(&Pods) -> Result<T, Failure>) -> Result<T, Failure> {
+        let opened = (runtime::lasting()?, pods::open(self)?);
+        let (runtime, pods) = self.opened.get_or_init(|| opened);
+        runtime.block_on(work(pods))
     }
 
+    /// Connects to the shop's pod, and to no other.
     pub(crate) fn with_shop<T, E: Into<Failure>>(
         &self,
         work: impl AsyncFnOnce(&Shop) -> Result<T, E>,
     ) -> Result<T, Failure> {
-        self.with_inventory(async |inventory| work(&inventory.shop(self.args.shop)).await.map_err(Into::into))
+        let shop = self.args.shop.unwrap_or(ShopId(1));
+        self.with_pods(async |pods| {
+            let pod = pods.pod_of(shop)?;
+            pod.connect().await?;
+            work(&pod.shop(shop)).await.map_err(Into::into)
+        })
     }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if let Some((runtime, pods)) = self.opened.take() {
+            runtime.block_on(join_all(pods.all().iter().map(|pod| Pod::close(pod, MIRROR_TIME))));
+            runtime.shutdown_background();
+        }
+    }
+}
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -62,6 +62,17 @@ impl From<holdup_core::Error> for Failure {
     }
 }
 
+impl From<holdup_rollout::Error> for Failure {
+    fn from(error: holdup_rollout::Error) -> Self {
+        use holdup_rollout::Error::{Config, Core, UnmappedShop};
+        match error {
+            Core(error) => error.into(),
+            Config(_) | UnmappedShop(_) => Self::usage(error),
+            error => Self::failed(error),
+        }
+    }
+}
+
 impl From<holdup_workload::Error> for Failure {
     fn from(error: holdup_workload::Error) -> Self {
         match error {

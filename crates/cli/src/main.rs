@@ -6,6 +6,7 @@ mod context;
 mod failure;
 mod holds;
 mod output;
+mod pods;
 mod runtime;
 mod text;
 

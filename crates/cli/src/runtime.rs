@@ -1,7 +1,7 @@
 //! Each command picks the async runtime that it needs, if any.
 
 use holdup_workload::CancellationToken;
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Failure;
@@ -11,7 +11,12 @@ pub(crate) fn one_thread<T>(command: impl Future<Output = Result<T, Failure>>) -
     block_on(Builder::new_current_thread(), command)
 }
 
-/// For a command that simulates a crowd.
+/// The same, for a command that has work left after it has printed its answer.
+pub(crate) fn lasting() -> Result<Runtime, Failure> {
+    Builder::new_current_thread().enable_all().build().map_err(Failure::failed)
+}
+
+/// For a command that simulates or serves a crowd.
 pub(crate) fn all_cores<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     // Each buyer may need a socket. If the limit stays low, the connection that meets it reports that.
     let _ = rlimit::increase_nofile_limit(65_536);

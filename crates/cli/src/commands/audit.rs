@@ -1,8 +1,11 @@
-use holdup_core::Audit;
+use holdup_core::{Audit, ShopId};
+use holdup_rollout::Shop;
+use serde::Serialize;
 
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::Status;
+use crate::pods;
 use crate::text::printable;
 
 #[derive(clap::Args)]
@@ -12,15 +15,56 @@ pub(crate) struct Args {
     repair: bool,
 }
 
+#[derive(Serialize, Default)]
+struct Reply {
+    #[serde(flatten)]
+    all: Audit,
+    shops: usize,
+    inconsistent_shops: Vec<ShopId>,
+}
+
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
-    let audit = context.with_shop(async |shop| if args.repair { shop.repair().await } else { shop.audit().await })?;
-    context.output.verdict(audit.is_consistent(), &audit, describe(&audit))
+    let audit = async |shop: &Shop| if args.repair { shop.repair().await } else { shop.audit().await };
+    let audits = match context.named_shop() {
+        Some(shop) => vec![(shop, context.with_shop(audit)?)],
+        None => context.with_pods(async |pods| {
+            let by_pod = pods::in_each(pods, async |pod| {
+                pod.connect().await?;
+                let mut audits = Vec::new();
+                for shop in pod.shops().await? {
+                    audits.push((shop, audit(&pod.shop(shop)).await?));
+                }
+                Ok(audits)
+            });
+            Ok(by_pod.await?.concat())
+        })?,
+    };
+
+    let (mut reply, mut lines) = (Reply { shops: audits.len(), ..Reply::default() }, Vec::new());
+    for (shop, audit) in audits {
+        if reply.shops > 1 && !(audit.is_consistent() && audit.repaired.is_empty()) {
+            lines.push(format!("shop {shop} is {}", describe(&audit)));
+        }
+        reply.inconsistent_shops.extend((!audit.is_consistent()).then_some(shop));
+        reply.all.stock_rows += audit.stock_rows;
+        reply.all.reservations += audit.reservations;
+        reply.all.problems.extend(audit.problems);
+        reply.all.repaired.extend(audit.repaired);
+    }
+    lines.push(match reply.shops {
+        0 | 1 => describe(&reply.all),
+        shops => format!("{} in {shops} shops", summary(&reply.all)),
+    });
+    context.output.verdict(reply.all.is_consistent(), &reply, lines.join("\n"))
+}
+
+fn summary(audit: &Audit) -> String {
+    let verdict = if audit.is_consistent() { "consistent" } else { "inconsistent" };
+    format!("{verdict}: checked {} stock rows and {} reservations", audit.stock_rows, audit.reservations)
 }
 
 pub(super) fn describe(audit: &Audit) -> String {
-    let verdict = if audit.is_consistent() { "consistent" } else { "inconsistent" };
-    let mut lines =
-        vec![format!("{verdict}: checked {} stock rows and {} reservations", audit.stock_rows, audit.reservations)];
+    let mut lines = vec![summary(audit)];
     for (label, problems) in [("repaired", &audit.repaired), ("problem", &audit.problems)] {
         lines.extend(problems.iter().map(|problem| format!("{label}: {}", printable(&problem.to_string()))));
     }

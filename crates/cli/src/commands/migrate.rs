@@ -1,18 +1,23 @@
+use holdup_core::Migrated;
 use serde_json::json;
 
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::Status;
-use crate::runtime;
+use crate::pods;
 
 pub(super) fn run(context: &Context) -> Result<Status, Failure> {
-    let database = context.database()?;
-    let migrated = runtime::one_thread(async { Ok(holdup_core::migrate(&database).await?) })?;
-    let (from, to) = (migrated.from, migrated.to);
-    let text = if from == to {
-        format!("already at schema version {to}")
-    } else {
-        format!("migrated from schema version {from} to {to}")
-    };
-    context.output.ok(json!({ "from": from, "to": to }), text)
+    context.with_pods(async |pods| {
+        let migrated = pods::in_each(pods, async |pod| pod.migrate().await).await?;
+        let lines = pods.all().iter().zip(&migrated).map(|(pod, &Migrated { from, to })| {
+            let label = pods::label(pods, pod);
+            if from == to {
+                format!("{label}already at schema version {to}")
+            } else {
+                format!("{label}migrated from schema version {from} to {to}")
+            }
+        });
+        let (from, to) = (migrated.iter().map(|pod| pod.from).min(), migrated.iter().map(|pod| pod.to).min());
+        context.output.ok(json!({ "from": from, "to": to }), lines.collect::<Vec<_>>().join("\n"))
+    })
 }

@@ -11,6 +11,8 @@ mod migrate;
 mod proxy;
 mod release;
 mod reserve;
+mod rollout;
+mod serve;
 mod setup;
 mod show;
 mod stock;
@@ -45,8 +47,13 @@ pub(crate) enum Command {
     Show(show::Args),
     /// Mark expired reservations, top up busy pools and prune old records, in every shop
     Sweep(sweep::Args),
-    /// Check that a shop's tables agree with its ledger
+    /// Check that each shop's tables agree with its ledger, or only those of --shop
     Audit(audit::Args),
+    /// Offer reservations and stock over HTTP and JSON
+    Serve(serve::Args),
+    /// Move a pod from Redis to MySQL, in stages
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Hold a flash sale in scratch tables, and prove that exactly the stock is sold
     Check(check::Args),
     /// Run a small shop through the proxy, and show who holds its connections
@@ -73,6 +80,8 @@ impl Command {
             Self::Show(args) => show::run(args, context),
             Self::Sweep(args) => sweep::run(args, context),
             Self::Audit(args) => audit::run(args, context),
+            Self::Serve(args) => serve::run(args, context),
+            Self::Rollout(command) => command.run(context),
             Self::Check(args) => check::run(args, context),
             Self::Demo(args) => demo::run(args, context),
             Self::Bench(args) => bench::run(args, context),

@@ -1,13 +1,14 @@
-use std::fmt;
+use std::cell::RefCell;
 use std::time::Duration;
 
-use holdup_core::{Inventory, SweepOptions, Swept};
-use serde::Serialize;
+use futures_util::future::join_all;
+use holdup_core::SweepOptions;
+use holdup_rollout::{Pods, Swept};
 
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::{self, Status};
-use crate::runtime;
+use crate::{pods, runtime};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,57 +29,49 @@ fn interval(text: &str) -> Result<Duration, String> {
     if allowed.contains(&interval) { Ok(interval) } else { Err("it must be from 10ms to 1d".to_owned()) }
 }
 
-#[derive(Serialize, Default, PartialEq)]
-struct Totals {
-    expired: u64,
-    pools_topped_up: u64,
-    pruned: u64,
-}
-
-impl Totals {
-    fn plus(&self, pass: &Swept) -> Self {
-        Self {
-            expired: self.expired + pass.expired,
-            pools_topped_up: self.pools_topped_up + pass.pools_topped_up,
-            pruned: self.pruned + pass.pruned,
-        }
-    }
-}
-
-impl fmt::Display for Totals {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { expired, pools_topped_up, pruned } = self;
-        write!(formatter, "{expired} expired, {pools_topped_up} pools topped up, {pruned} pruned")
-    }
+fn describe(swept: &Swept) -> String {
+    let Swept { expired, pools_topped_up, pruned, repaired } = swept;
+    let repaired = if *repaired > 0 { format!(", {repaired} repaired") } else { String::new() };
+    format!("{expired} expired, {pools_topped_up} pools topped up, {pruned} pruned{repaired}")
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let options = SweepOptions { interval: args.interval, keep_ended: args.keep };
-    let totals = context.with_inventory(async |inventory| {
+    let totals = context.with_pods(async |pods| {
         if args.daemon {
-            daemon(inventory, &options).await
-        } else {
-            Ok(Totals::default().plus(&inventory.sweep(&options).await?))
+            return daemon(pods, &options).await;
         }
+        let mut totals = Swept::default();
+        for swept in pods::in_each(pods, async |pod| pod.sweep(&options).await).await? {
+            totals += swept;
+        }
+        Ok(totals)
     })?;
-    context.output.ok(&totals, &totals)
+    context.output.ok(totals, describe(&totals))
 }
 
-/// Outlasts the database's outages: a failed pass is logged, and the next one tries again.
-async fn daemon(inventory: &Inventory, options: &SweepOptions) -> Result<Totals, Failure> {
+/// Outlasts a database's outages: a failed pass is logged, and the next one tries again. Each pod has its own pace.
+async fn daemon(pods: &Pods, options: &SweepOptions) -> Result<Swept, Failure> {
     let stop = runtime::stop_signal()?;
+    if let [only] = pods.all() {
+        only.connect().await?;
+    }
     output::note(format_args!("sweeping every {}", humantime::format_duration(options.interval)));
-    let mut totals = Totals::default();
-    let log = |pass: holdup_core::Result<Swept>| match pass {
-        Ok(swept) => {
-            totals = totals.plus(&swept);
-            let pass = Totals::default().plus(&swept);
-            if pass != Totals::default() {
-                output::note(pass);
+    let totals = RefCell::new(Swept::default());
+    let passes = pods.all().iter().map(async |pod| {
+        let label = pods::label(pods, pod);
+        loop {
+            match pod.sweep(options).await {
+                Ok(swept) if swept == Swept::default() => {}
+                Ok(swept) => {
+                    *totals.borrow_mut() += swept;
+                    output::note(format_args!("{label}{}", describe(&swept)));
+                }
+                Err(error) => output::note(format_args!("holdup: {label}{}", Failure::from(error))),
             }
+            tokio::time::sleep(options.interval).await;
         }
-        Err(error) => output::note(format_args!("holdup: {}", Failure::from(error))),
-    };
-    inventory.sweep_until(options, stop.cancelled(), log).await;
-    Ok(totals)
+    });
+    stop.run_until_cancelled(join_all(passes)).await;
+    Ok(totals.take())
 }

@@ -3,9 +3,13 @@
 
 mod bench;
 mod demo;
+mod pods;
 mod proxy;
 mod reservations;
 mod rig;
+mod rollout;
+mod serve;
+mod service;
 mod setup;
 mod sheets;
 mod soak;

@@ -33,7 +33,7 @@ fn every_setting() -> String {
 
 fn proxy_settings(text: &str) -> Config {
     let mut table: toml::Table = toml::from_str(text).unwrap();
-    table.retain(|key, _| key != "database");
+    table.retain(|key, _| key != "database" && key != "pod");
     table.try_into().unwrap()
 }
 
@@ -102,9 +102,14 @@ fn the_example_config_has_every_key() {
     let example: toml::Table = toml::from_str(&every_setting()).unwrap();
     let directory = TempDir::new().unwrap();
     let file = directory.path().join("holdup.toml");
-    for (header, name) in
-        [("", ""), ("[pool]", "pool"), ("[[user]]", "user"), ("[[budget]]", "budget"), ("[database]", "database")]
-    {
+    for (header, name) in [
+        ("", ""),
+        ("[pool]", "pool"),
+        ("[[user]]", "user"),
+        ("[[budget]]", "budget"),
+        ("[database]", "database"),
+        ("[[pod]]", "pod"),
+    ] {
         // The error for an unknown key lists the known ones.
         fs::write(&file, format!("{header}\nunknown = 1")).unwrap();
         let error = Ran::of(holdup().arg("migrate").arg("--config").arg(&file)).stderr;

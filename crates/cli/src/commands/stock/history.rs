@@ -1,7 +1,8 @@
 use std::cmp::Reverse;
 
 use clap::builder::RangedU64ValueParser;
-use holdup_core::{Item, Location, Movement, Shop, limits};
+use holdup_core::{Item, Location, Movement, limits};
+use holdup_rollout::Shop;
 use serde::Serialize;
 use serde_json::json;
 
@@ -42,7 +43,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     context.output.ok(json!({ "movements": entries }), table)
 }
 
-async fn newest(shop: &Shop, args: &Args) -> holdup_core::Result<Vec<Entry>> {
+async fn newest(shop: &Shop, args: &Args) -> holdup_rollout::Result<Vec<Entry>> {
     let locations = match &args.location {
         Some(location) => vec![location.clone()],
         None => shop.stock(&args.item).await?.into_iter().map(|level| level.location).collect(),

@@ -7,7 +7,8 @@ mod import;
 mod show;
 
 use clap::Subcommand;
-use holdup_core::{ChangeId, Shop, StockLevel, limits};
+use holdup_core::{ChangeId, StockLevel, limits};
+use holdup_rollout::Shop;
 use serde::Serialize;
 
 use crate::context::Context;
@@ -54,7 +55,7 @@ struct WithId<'a, T> {
 }
 
 /// The change may have been made, so the user needs its id to try again without making it twice.
-fn failed_change(error: holdup_core::Error, id: &ChangeId) -> Failure {
+fn failed_change(error: holdup_rollout::Error, id: &ChangeId) -> Failure {
     if error.is_retryable() {
         Failure::failed(format!("{error} (to repeat this change safely, pass --id {id})"))
     } else {
@@ -62,10 +63,10 @@ fn failed_change(error: holdup_core::Error, id: &ChangeId) -> Failure {
     }
 }
 
-async fn all_levels(shop: &Shop) -> holdup_core::Result<Vec<StockLevel>> {
-    let mut levels = Vec::new();
+async fn all_levels(shop: &Shop) -> holdup_rollout::Result<Vec<StockLevel>> {
+    let mut levels: Vec<StockLevel> = Vec::new();
     loop {
-        let page = shop.stock_page(levels.last(), limits::PAGE_ROWS).await?;
+        let page = shop.stock_page(levels.last().map(|last| (&last.item, &last.location)), limits::PAGE_ROWS).await?;
         if page.is_empty() {
             return Ok(levels);
         }

@@ -1,0 +1,61 @@
+//! `holdup serve` as a caller sees it, and a config with pods.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+use ureq::Agent;
+
+use crate::rig::{Ran, Running, holdup};
+
+pub(crate) struct Service {
+    pub(crate) running: Running,
+    pub(crate) url: String,
+    agent: Agent,
+}
+
+impl Service {
+    pub(crate) fn start(mut command: Command) -> Self {
+        let mut running = Running::start(command.args(["--json", "serve", "--listen", "127.0.0.1:0"]));
+        let url = format!("http://{}", running.first_json()["listen"].as_str().unwrap());
+        running.collect_notes();
+        let agent = Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections_per_host(16);
+        Self { running, url, agent: agent.build().into() }
+    }
+
+    /// `request` is the method and the path.
+    pub(crate) fn call(&self, request: &str, body: &Value) -> Value {
+        let (method, path) = request.split_once(' ').unwrap();
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = request.header("content-type", "application/json").body(body.to_string()).unwrap();
+        serde_json::from_reader(self.agent.run(request).unwrap().into_body().into_reader()).unwrap()
+    }
+}
+
+pub(crate) struct PodConfig(NamedTempFile);
+
+impl PodConfig {
+    pub(crate) fn new(text: &str) -> Self {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        Self(file)
+    }
+
+    pub(crate) fn command(&self) -> Command {
+        let mut command = holdup();
+        command.env("HOLDUP_CONFIG", self.0.path());
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Ran {
+        Ran::of(self.command().args(line.split(' ')))
+    }
+
+    #[track_caller]
+    pub(crate) fn expect(&self, line: &str, outcome: &str) -> Value {
+        let reply = self.run(&format!("--json {line}")).json();
+        assert_eq!(reply["outcome"], outcome, "{line}: {reply}");
+        reply
+    }
+}
