@@ -97,6 +97,12 @@ impl Pod {
         self.0.tables.inventory()
     }
 
+    /// That, and during a rollout the ledger's and the shadow's, each with connections of its own.
+    pub fn inventories(&self) -> impl Iterator<Item = &Inventory> {
+        let more = self.0.rollout.iter().flat_map(|rollout| [&self.0.ledger, &rollout.shadow.books]);
+        [&self.0.tables].into_iter().chain(more).map(Books::inventory)
+    }
+
     /// Creates the tables or brings them up to date, with the shadow's during a rollout.
     pub async fn migrate(&self) -> Result<Migrated> {
         let migrated = holdup_core::migrate(&self.0.config).await?;
@@ -135,9 +141,8 @@ impl Pod {
         }
         // Figures are not worth a process that will not end.
         let _ = timeout(FLUSH_LIMIT, self.0.figures.flush()).await;
-        let shadow = self.0.rollout.as_ref().map(|rollout| &rollout.shadow.books);
-        for books in [&self.0.tables, &self.0.ledger].into_iter().chain(shadow) {
-            books.inventory().close().await;
+        for inventory in self.inventories() {
+            inventory.close().await;
         }
     }
 

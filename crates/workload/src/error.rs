@@ -11,6 +11,12 @@ pub enum Error {
     /// One of the workload's own statements failed.
     #[error(transparent)]
     Sql(#[from] mysql_async::Error),
+    /// A pod failed.
+    #[error(transparent)]
+    Rollout(#[from] holdup_rollout::Error),
+    /// One of the workload's own commands to Redis failed.
+    #[error("Redis: {0}")]
+    Redis(#[from] redis::RedisError),
     /// A request got an answer that a correct store cannot give.
     #[error("{request} was answered with `{answer}`")]
     WrongAnswer {
@@ -43,6 +49,7 @@ impl Error {
     pub(crate) fn is_retryable(&self) -> bool {
         match self {
             Self::Core(error) => error.is_retryable(),
+            Self::Rollout(error) => error.is_retryable(),
             _ => matches!(self.server_code(), Some(LOCK_WAIT_TIMEOUT | DEADLOCK)),
         }
     }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use holdup_servers::Mysql;
+use holdup_servers::{Mysql, Redis};
 use holdup_workload::bench::{self, Bench, Phase, Run, Scenario, Server, Strategy, WorkerCommand, Workload};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use serde_json::json;
@@ -15,6 +15,8 @@ use crate::runtime;
 use crate::text::printable;
 
 pub(super) const WORKER: &str = "bench-worker";
+const STRATEGIES: &[&str] =
+    &["quantity-row", "redis", "unit-rows", "holdup", "http", "stage-redis", "stage-shadow", "stage-mysql"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,8 +35,8 @@ pub(crate) struct Args {
     /// Spread the buyers over this many processes
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=64))]
     processes: u16,
-    /// Only these strategies [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = named::<Strategy>(&["quantity-row", "unit-rows", "holdup"]))]
+    /// The strategies [default: the first four]
+    #[arg(long, value_delimiter = ',', value_parser = named::<Strategy>(STRATEGIES))]
     strategy: Vec<Strategy>,
     /// Sell the item out first, and measure the refusals
     #[arg(long)]
@@ -65,6 +67,11 @@ impl Args {
         if sold_out && workload != Workload::FlashSale {
             return Err(Failure::usage("--sold-out is for --workload flash-sale"));
         }
+        if phase == Phase::Order && !self.strategy.iter().all(|strategy| Strategy::DESIGNS.contains(strategy)) {
+            return Err(Failure::usage(
+                "--phase order needs the buyer's own transaction, which http and the stages lack",
+            ));
+        }
         if duration > Scenario::LONGEST {
             return Err(Failure::usage(format!("--seconds is at most {}", Scenario::LONGEST.as_secs())));
         }
@@ -83,14 +90,24 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
             (throwaway.url(), throwaway.pid())
         }
     };
-    let bench = Bench { url, server_pid, scenario, worker };
-    let strategies = if args.strategy.is_empty() { &Strategy::ALL[..] } else { &args.strategy };
+    let mut strategies = if args.strategy.is_empty() { Strategy::DESIGNS.into() } else { args.strategy.clone() };
+    let needs_redis = context.redis().is_none() && strategies.iter().any(|strategy| strategy.needs_redis());
+    let throwaway_redis = match needs_redis.then(Redis::start).transpose() {
+        Err(error @ holdup_servers::Error::NoRedis(_)) if args.strategy.is_empty() => {
+            output::note(format_args!("leaving out redis, for want of --redis: {error}"));
+            strategies.retain(|strategy| !strategy.needs_redis());
+            None
+        }
+        started => started?,
+    };
+    let redis = context.redis().or_else(|| throwaway_redis.as_ref().map(Redis::url));
+    let bench = Bench { url, redis, server_pid, scenario, worker };
 
     runtime::all_cores(async {
         let server = bench.server().await?;
         let stop = runtime::stop_signal()?;
         let mut runs = Vec::new();
-        for &strategy in strategies {
+        for strategy in strategies {
             output::note(format_args!("running {strategy}"));
             runs.push(bench.run(strategy, &stop).await?);
         }

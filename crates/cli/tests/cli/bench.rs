@@ -13,7 +13,10 @@ fn every_strategy_is_measured_and_real_stock_is_left_alone() {
     let tables = rig.tables();
     let runs =
         runs(&rig, &format!("--buyers 8 --server-pid {}", holdup_servers::Mysql::shared().unwrap().pid().unwrap()));
-    assert_eq!(runs.iter().map(|run| &run["strategy"]).collect::<Vec<_>>(), ["quantity-row", "unit-rows", "holdup"]);
+    assert_eq!(
+        runs.iter().map(|run| &run["strategy"]).collect::<Vec<_>>(),
+        ["quantity-row", "redis", "unit-rows", "holdup"]
+    );
     for run in &runs {
         for figure in ["per_second", "p50_ms", "p99_ms", "hold_ms_per_op"] {
             assert!(run[figure].as_f64().unwrap() > 0.0, "{figure}: {run}");

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use holdup_core::Config;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::scenario::{Order, Orders, Phase, Rank, Scenario};
-use super::strategy::{Answer, Store, Strategy, Till};
+use super::strategy::{Answer, Site, Store, Strategy, Till};
 use super::tally::Tally;
 use crate::Result;
 
@@ -33,12 +32,12 @@ pub(super) struct Crowd {
 
 impl Crowd {
     pub(super) async fn gather(
-        config: &Config,
+        site: Site<'_>,
         strategy: Strategy,
         scenario: &Scenario,
         ids: Range<u16>,
     ) -> Result<Self> {
-        let store = Store::open(strategy, config, scenario).await?;
+        let store = Store::open(strategy, site, scenario).await?;
         let running_sum = |sum: &mut f64, share| {
             *sum += share;
             Some(*sum)

@@ -23,6 +23,7 @@ use self::crowd::{Crowd, Round};
 use self::process::{Job, Worker};
 pub use self::process::{WorkerCommand, serve_parent};
 pub use self::scenario::{Phase, Scenario, Workload};
+use self::strategy::Site;
 pub use self::strategy::Strategy;
 use self::tally::Tally;
 use crate::{CancellationToken, Error, Result, Scratch};
@@ -32,6 +33,8 @@ use crate::{CancellationToken, Error, Result, Scratch};
 pub struct Bench {
     /// The server, as [`Config::from_url`] takes it.
     pub url: String,
+    /// A Redis URL, for the strategies that need one.
+    pub redis: Option<String>,
     /// The server's process on this machine, whose CPU time is then measured.
     pub server_pid: Option<u32>,
     /// What to play.
@@ -93,16 +96,19 @@ impl Bench {
     /// Plays the scenario against one strategy in scratch tables, and removes them.
     pub async fn run(&self, strategy: Strategy, stop: &CancellationToken) -> Result<Run> {
         Scratch::run(&Config::from_url(&self.url)?, strategy.tables(), async |scratch| {
-            stop.run_until_cancelled(self.play(strategy, scratch.config())).await.unwrap_or(Err(Error::Interrupted))
+            let site = Site { config: scratch.config(), redis: self.redis.as_deref() };
+            let run = stop.run_until_cancelled(self.play(strategy, site)).await.unwrap_or(Err(Error::Interrupted));
+            let left = strategy.leave_redis(site).await;
+            run.and_then(|run| left.map(|()| run))
         })
         .await
     }
 
-    async fn play(&self, strategy: Strategy, config: &Config) -> Result<Run> {
+    async fn play(&self, strategy: Strategy, site: Site<'_>) -> Result<Run> {
         let scenario = &self.scenario;
-        strategy.stock(config, scenario).await?;
-        let mut crowds = self.gather(strategy, config).await?;
-        let snapshot = if scenario.old_snapshot { Some(open_snapshot(config).await?) } else { None };
+        strategy.stock(site, scenario).await?;
+        let mut crowds = self.gather(strategy, site).await?;
+        let snapshot = if scenario.old_snapshot { Some(open_snapshot(site.config).await?) } else { None };
 
         let mut all = crowds.play(Round::Timed(scenario.warm_up())).await?;
         if scenario.sold_out {
@@ -135,7 +141,7 @@ impl Bench {
             p99_ms: timed.latency.quantile_ms(0.99),
             hold_ms_per_op: ms_per_op(timed.connection_time),
             server_cpu_ms_per_op: cpu.map(ms_per_op),
-            oversold: all.oversold(&stock, &strategy.unsold(config).await?),
+            oversold: all.oversold(&stock, &strategy.unsold(site).await?),
             undersold: stock[scenario.scarce_item() as usize].saturating_sub(rush.served),
             operations,
             sold_out: timed.sold_out,
@@ -145,16 +151,17 @@ impl Bench {
         })
     }
 
-    async fn gather(&self, strategy: Strategy, config: &Config) -> Result<Crowds> {
+    async fn gather(&self, strategy: Strategy, site: Site<'_>) -> Result<Crowds> {
         let Scenario { buyers, processes, .. } = self.scenario;
         if processes <= 1 {
-            return Ok(Crowds::Here(Crowd::gather(config, strategy, &self.scenario, 0..buyers).await?));
+            return Ok(Crowds::Here(Crowd::gather(site, strategy, &self.scenario, 0..buyers).await?));
         }
         let first_buyer = |process: u16| (u32::from(buyers) * u32::from(process) / u32::from(processes)) as u16;
         let workers = (0..processes).map(async |process| {
             let job = Job {
                 url: self.url.clone(),
-                table_prefix: config.table_prefix.as_str().to_owned(),
+                redis: self.redis.clone(),
+                table_prefix: site.config.table_prefix.as_str().to_owned(),
                 strategy,
                 scenario: self.scenario,
                 buyers: first_buyer(process)..first_buyer(process + 1),

@@ -17,7 +17,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use super::crowd::{Crowd, Round};
 use super::scenario::Scenario;
-use super::strategy::Strategy;
+use super::strategy::{Site, Strategy};
 use super::tally::Tally;
 use crate::{Error, Result};
 
@@ -34,6 +34,7 @@ pub struct WorkerCommand {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Job {
     pub(super) url: String,
+    pub(super) redis: Option<String>,
     pub(super) table_prefix: String,
     pub(super) strategy: Strategy,
     pub(super) scenario: Scenario,
@@ -44,7 +45,13 @@ impl Job {
     pub(super) async fn gather(self) -> Result<Crowd> {
         let mut config = Config::from_url(&self.url)?;
         config.table_prefix = self.table_prefix.parse()?;
-        Crowd::gather(&config, self.strategy, &self.scenario, self.buyers).await
+        Crowd::gather(
+            Site { config: &config, redis: self.redis.as_deref() },
+            self.strategy,
+            &self.scenario,
+            self.buyers,
+        )
+        .await
     }
 }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use holdup_servers::Database;
+use holdup_servers::{Database, Redis};
 use holdup_workload::CancellationToken;
 use holdup_workload::bench::{Bench, Phase, Run, Scenario, Strategy, WorkerCommand, Workload};
 
@@ -18,13 +18,14 @@ const BRIEF: Scenario = Scenario {
 
 async fn run(database: &Database, scenario: Scenario, strategy: Strategy) -> Run {
     let worker = WorkerCommand { program: "false".into(), args: Vec::new() };
-    let bench = Bench { url: database.url(), server_pid: None, scenario, worker };
+    let bench =
+        Bench { url: database.url(), redis: Some(Redis::shared().unwrap().url()), server_pid: None, scenario, worker };
     bench.run(strategy, &CancellationToken::new()).await.unwrap()
 }
 
 async fn assert_every_strategy_is_exact(scenario: Scenario) {
     let database = database().await;
-    for strategy in Strategy::ALL {
+    for strategy in Strategy::DESIGNS {
         let run = run(&database, scenario, strategy).await;
         assert!(run.operations > 0, "{run:?}");
         let refusals = if scenario.sold_out { run.operations } else { 0 };
@@ -51,6 +52,16 @@ async fn checkouts_from_a_catalog() {
 #[tokio::test]
 async fn a_sold_out_item() {
     assert_every_strategy_is_exact(Scenario { sold_out: true, ..BRIEF }).await;
+}
+
+#[tokio::test]
+async fn the_service_and_a_pod_in_its_rollout() {
+    let database = database().await;
+    for strategy in [Strategy::Http, Strategy::StageShadow] {
+        let run = run(&database, BRIEF, strategy).await;
+        assert!(run.operations > 0 && (run.oversold, run.undersold) == (0, 0), "{run:?}");
+    }
+    assert_eq!(tables(&database).await, [""; 0]);
 }
 
 /// The scarce item's counter is changed behind the buyers' backs, while they are still busy with the other item.

@@ -1,4 +1,4 @@
-//! What the two baselines share: their tables, a connection per buyer, and the claim.
+//! What the baselines share: their tables, a connection per buyer, and the claim.
 //!
 //! They get every advantage that their designs allow. Statements that need no answer between them share a round trip,
 //! the contended row is written last, and reserves never wait for the ledger row that claims lock. They also do less
@@ -100,6 +100,18 @@ impl Session {
     pub(super) async fn claim_with_order(&mut self, order: &Order) -> Result<()> {
         let (insert, deduct) = (insert_order(&self.names.orders, order), self.deduct(order));
         self.run(format!("/* conn_tag:bench_order */ START TRANSACTION; {insert}; {deduct}; COMMIT")).await
+    }
+
+    /// For a design whose holds are not in MySQL.
+    pub(super) async fn deduct_alone(&mut self, order: &Order, with_order: bool) -> Result<()> {
+        let Names { ledger, orders, .. } = &*self.names;
+        let deduct = format!("UPDATE {ledger} SET on_hand = on_hand - 1 WHERE item IN ({})", join(&order.items, ", "));
+        self.run(if with_order {
+            format!("/* conn_tag:bench_order */ START TRANSACTION; {}; {deduct}; COMMIT", insert_order(orders, order))
+        } else {
+            format!("/* conn_tag:bench_claim */ {deduct}")
+        })
+        .await
     }
 
     fn deduct(&self, order: &Order) -> String {

@@ -14,9 +14,9 @@ use crate::scratch::{SHOP, put_on_shelves};
 use crate::{Error, Result};
 
 /// Longer than any run: a hold that expired would be counted as both promised and for sale.
-const TTL: Duration = Duration::from_secs(6 * 3600);
+pub(super) const TTL: Duration = Duration::from_secs(6 * 3600);
 
-fn items(scenario: &Scenario) -> Result<Vec<Item>> {
+pub(super) fn items(scenario: &Scenario) -> Result<Vec<Item>> {
     (0..=scenario.scarce_item()).map(|rank| Ok(Item::new(format!("{rank:05}"))?)).collect()
 }
 
@@ -134,11 +134,11 @@ impl Till {
     }
 }
 
-fn reservation_id(order: &Order) -> Result<ReservationId> {
+pub(super) fn reservation_id(order: &Order) -> Result<ReservationId> {
     Ok(ReservationId::new(format!("{:016x}", order.id))?)
 }
 
-fn expect_claimed(outcome: &ClaimOutcome) -> Result<()> {
+pub(super) fn expect_claimed(outcome: &ClaimOutcome) -> Result<()> {
     match outcome {
         ClaimOutcome::Claimed { .. } => Ok(()),
         other => Err(Error::WrongAnswer { request: "the claim of a live hold", answer: other.word() }),

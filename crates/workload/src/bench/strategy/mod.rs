@@ -2,21 +2,25 @@
 
 mod baseline;
 mod holdup;
+mod http;
 mod quantity_row;
+mod redis;
+mod stage;
+mod store;
 mod unit_rows;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
 
 use holdup_core::Config;
+use holdup_rollout::Stage;
 use serde::{Deserialize, Serialize};
 
-use self::baseline::Session;
+use self::store::SharedCosts;
+pub(super) use self::store::{Store, Till};
 use super::scenario::{Order, Rank, Scenario};
-use crate::Result;
 use crate::scratch::Table;
+use crate::{Error, Result};
 
 /// A way of reserving stock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,10 +28,38 @@ use crate::scratch::Table;
 pub enum Strategy {
     /// One counter row per item, updated under its lock.
     QuantityRow,
+    /// A counter in Redis, and a transaction on the MySQL ledger for each claim.
+    Redis,
     /// One row per free unit, taken with `SKIP LOCKED` in a transaction per buyer.
     UnitRows,
     /// The core's public API, with its default settings.
     Holdup,
+    /// The same behind the HTTP service.
+    Http,
+    /// A pod at the stage `redis`, whose claims share commits.
+    StageRedis,
+    /// A pod at the stage `shadow`.
+    StageShadow,
+    /// A pod at the stage `mysql`.
+    StageMysql,
+}
+
+/// Where a run keeps its data.
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    /// With the scratch prefix, which also goes before the baseline's keys in Redis.
+    pub(super) config: &'a Config,
+    pub(super) redis: Option<&'a str>,
+}
+
+impl<'a> Site<'a> {
+    fn redis(self) -> Result<&'a str> {
+        self.redis.ok_or_else(|| Error::Buyers("the strategy needs a Redis".into()))
+    }
+
+    async fn counters(self) -> Result<redis::Counters> {
+        redis::Counters::open(self.redis()?, self.config).await
+    }
 }
 
 impl fmt::Display for Strategy {
@@ -46,29 +78,58 @@ fn insert_order(table: &str, order: &Order) -> String {
 }
 
 impl Strategy {
-    /// Every strategy, the baselines first.
-    pub const ALL: [Self; 3] = [Self::QuantityRow, Self::UnitRows, Self::Holdup];
+    /// The designs that are compared by default, the baselines first.
+    pub const DESIGNS: [Self; 4] = [Self::QuantityRow, Self::Redis, Self::UnitRows, Self::Holdup];
 
-    pub(super) fn tables(self) -> &'static [Table] {
+    /// Whether it needs a Redis.
+    pub fn needs_redis(self) -> bool {
+        self == Self::Redis || self.stage().is_some()
+    }
+
+    fn stage(self) -> Option<Stage> {
         match self {
-            Self::QuantityRow | Self::UnitRows => baseline::TABLES,
-            Self::Holdup => &[ORDERS],
+            Self::StageRedis => Some(Stage::Redis),
+            Self::StageShadow => Some(Stage::Shadow),
+            Self::StageMysql => Some(Stage::Mysql),
+            _ => None,
         }
     }
 
-    pub(super) async fn stock(self, config: &Config, scenario: &Scenario) -> Result<()> {
+    pub(super) fn tables(self) -> &'static [Table] {
         match self {
-            Self::QuantityRow => baseline::stock(config, scenario).await,
-            Self::UnitRows => unit_rows::stock(config, scenario).await,
-            Self::Holdup => holdup::stock(config, scenario).await,
+            Self::QuantityRow | Self::Redis | Self::UnitRows => baseline::TABLES,
+            _ => &[ORDERS],
+        }
+    }
+
+    pub(super) async fn stock(self, site: Site<'_>, scenario: &Scenario) -> Result<()> {
+        match self {
+            Self::QuantityRow | Self::Redis => baseline::stock(site.config, scenario).await?,
+            Self::UnitRows => unit_rows::stock(site.config, scenario).await?,
+            _ => holdup::stock(site.config, scenario).await?,
+        }
+        match self.stage() {
+            Some(stage) => stage::go_to(stage, site.redis()?, site.config).await,
+            None if self == Self::Redis => site.counters().await?.stock(scenario).await,
+            None => Ok(()),
         }
     }
 
     /// The units of each item that the store would still sell.
-    pub(super) async fn unsold(self, config: &Config) -> Result<BTreeMap<Rank, u64>> {
+    pub(super) async fn unsold(self, site: Site<'_>) -> Result<BTreeMap<Rank, u64>> {
         match self {
-            Self::QuantityRow | Self::UnitRows => baseline::unsold(config).await,
-            Self::Holdup => holdup::unsold(config).await,
+            Self::QuantityRow | Self::UnitRows => baseline::unsold(site.config).await,
+            Self::Redis => site.counters().await?.unsold().await,
+            _ => self.leave_redis(site).await.and(holdup::unsold(site.config).await),
+        }
+    }
+
+    /// Removes what the strategy has put in Redis. A pod does that by finishing its rollout.
+    pub(super) async fn leave_redis(self, site: Site<'_>) -> Result<()> {
+        match self.stage() {
+            Some(_) => stage::go_to(Stage::MysqlOnly, site.redis()?, site.config).await,
+            None if self == Self::Redis => site.counters().await?.remove().await,
+            None => Ok(()),
         }
     }
 }
@@ -77,96 +138,4 @@ impl Strategy {
 pub(super) enum Answer {
     Done,
     SoldOut,
-}
-
-/// What a store has spent for all its buyers together.
-#[derive(Default)]
-pub(super) struct SharedCosts {
-    pub(super) connection_time: Duration,
-    pub(super) retries: u64,
-    pub(super) deadlocks: u64,
-}
-
-/// What the buyers of one process share.
-pub(super) enum Store {
-    QuantityRow(Config),
-    UnitRows(Config, Arc<[u64]>),
-    Holdup(holdup::Store),
-}
-
-impl Store {
-    pub(super) async fn open(strategy: Strategy, config: &Config, scenario: &Scenario) -> Result<Self> {
-        Ok(match strategy {
-            Strategy::QuantityRow => Self::QuantityRow(config.clone()),
-            Strategy::UnitRows => Self::UnitRows(config.clone(), unit_rows::pool_sizes(scenario).into()),
-            Strategy::Holdup => Self::Holdup(holdup::Store::open(config, scenario).await?),
-        })
-    }
-
-    pub(super) async fn till(&self) -> Result<Till> {
-        Ok(match self {
-            Self::QuantityRow(config) => Till::QuantityRow(Session::open(config).await?),
-            Self::UnitRows(config, pool_sizes) => Till::UnitRows(Session::open(config).await?, Arc::clone(pool_sizes)),
-            Self::Holdup(store) => Till::Holdup(store.till().await?),
-        })
-    }
-
-    pub(super) fn shared_costs(&self) -> SharedCosts {
-        match self {
-            Self::QuantityRow(_) | Self::UnitRows(..) => SharedCosts::default(),
-            Self::Holdup(store) => store.shared_costs(),
-        }
-    }
-
-    pub(super) async fn close(self) {
-        if let Self::Holdup(store) = self {
-            store.close().await;
-        }
-    }
-}
-
-/// Where one buyer is served.
-pub(super) enum Till {
-    QuantityRow(Session),
-    UnitRows(Session, Arc<[u64]>),
-    Holdup(holdup::Till),
-}
-
-impl Till {
-    pub(super) async fn reserve(&mut self, order: &Order) -> Result<Answer> {
-        match self {
-            Self::QuantityRow(session) => quantity_row::reserve(session, order).await,
-            Self::UnitRows(session, pool_sizes) => unit_rows::reserve(session, pool_sizes, order).await,
-            Self::Holdup(till) => till.reserve(order).await,
-        }
-    }
-
-    pub(super) async fn claim(&mut self, order: &Order) -> Result<()> {
-        match self {
-            Self::QuantityRow(session) | Self::UnitRows(session, _) => session.claim(order).await,
-            Self::Holdup(till) => till.claim(order).await,
-        }
-    }
-
-    pub(super) async fn claim_with_order(&mut self, order: &Order) -> Result<()> {
-        match self {
-            Self::QuantityRow(session) | Self::UnitRows(session, _) => session.claim_with_order(order).await,
-            Self::Holdup(till) => till.claim_with_order(order).await,
-        }
-    }
-
-    /// How long this buyer's own connection has been in use since the last call.
-    pub(super) fn take_connection_time(&mut self) -> Duration {
-        std::mem::take(match self {
-            Self::QuantityRow(session) | Self::UnitRows(session, _) => &mut session.connection_time,
-            Self::Holdup(till) => &mut till.connection_time,
-        })
-    }
-
-    pub(super) async fn close(self) -> Result<()> {
-        match self {
-            Self::QuantityRow(session) | Self::UnitRows(session, _) => session.close().await,
-            Self::Holdup(till) => till.close().await,
-        }
-    }
 }
