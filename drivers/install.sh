@@ -102,10 +102,3 @@ install_aiomysql() {
     mkdir source
     tar --extract --file aiomysql-*.tar.gz --directory source --strip-components 1
 }
-
-# Exports BUILT, the directory of the debug binary and the throwaway server.
-need_binaries() {
-    # The targets are picked from the whole workspace, so that the build of scripts/test is reused.
-    [[ -n ${BUILT:-} ]] || cargo build --locked --workspace --bins --examples
-    export BUILT=${BUILT:-${CARGO_TARGET_DIR:-$PWD/target}/debug}
-}

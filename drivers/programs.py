@@ -12,7 +12,7 @@ from rig import ROOT
 HERE = ROOT / "drivers"
 
 # A product's name, with all that could trouble a character set or a scanner.
-NAME = "Café ☕ 帽子 🎩 it's \"\\\" ? /* conn_tag:decoy */"
+NAME = 'Café ☕ 帽子 🎩 it\'s "\\" ? /* conn_tag:decoy */'
 
 # A name that would end a comment and look like a placeholder, if a snippet let it.
 ODD_TAG = "odd */ name?"

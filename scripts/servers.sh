@@ -68,3 +68,10 @@ raise_file_limit() {
         ulimit -S -n 10240 2>/dev/null || ulimit -S -n hard
     fi
 }
+
+# Exports BUILT, the directory of the debug binary and the throwaway server.
+need_binaries() {
+    # The targets are picked from the whole workspace, so that the build of scripts/test is reused.
+    [[ -n ${BUILT:-} ]] || cargo build --locked --workspace --bins --examples
+    export BUILT=${BUILT:-${CARGO_TARGET_DIR:-$PWD/target}/debug}
+}

@@ -119,7 +119,10 @@ def everyday():
 
 
 def stateful():
-    rows("CREATE PROCEDURE stock_of(wanted TEXT, OUT found INT) SELECT stock INTO found FROM store_product WHERE sku = wanted")
+    rows(
+        "CREATE PROCEDURE stock_of(wanted TEXT, OUT found INT)"
+        " SELECT stock INTO found FROM store_product WHERE sku = wanted"
+    )
     with connection.cursor() as cursor:
         # The driver passes the arguments in user variables.
         cursor.callproc("stock_of", ["hat", 0])

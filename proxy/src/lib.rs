@@ -16,6 +16,45 @@
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A [`Proxy`] runs on threads of its own, so it needs no async runtime and does not disturb the caller's. It installs
+//! no signal handlers, and logs through [`tracing`]. [`Config`] deserializes from the keys of the config file, and
+//! [`stats`] describes the figures.
+//!
+//! # Pooling
+//!
+//! By default each client has its own backend connection. In [`Mode::Transaction`] clients borrow them from a pool, so
+//! the proxy needs their passwords. A [`Budget`] keeps connections for some tags, or caps them.
+//!
+//! ```no_run
+//! use holdup_proxy::{Budget, Config, Mode, Password, PoolConfig, Proxy, User};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut config = Config {
+//!     backend: "db.internal:3306".parse()?,
+//!     pool: PoolConfig { mode: Mode::Transaction, size: 20, ..PoolConfig::default() },
+//!     users: vec![User { name: "app".into(), password: Password::Env("APP_PASSWORD".into()) }],
+//!     budgets: vec![Budget { tag: "inventory_*".into(), reserved: 4, ..Budget::default() }],
+//!     ..Config::default()
+//! };
+//! let proxy = Proxy::start(config.clone())?;
+//!
+//! // Who waited on whom during one minute.
+//! let before = proxy.stats();
+//! tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+//! for pair in proxy.stats().since(&before).blocked {
+//!     println!("{} waited {:?} on {}", pair.conn_tag, pair.time, pair.by);
+//! }
+//!
+//! // A reload disconnects nobody.
+//! config.pool.size = 40;
+//! proxy.reload(config)?;
+//!
+//! // Dropping the proxy would cut open transactions short.
+//! proxy.shut_down().await;
+//! # Ok(())
+//! # }
+//! ```
 
 mod backend;
 mod clients;
