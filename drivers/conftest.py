@@ -6,6 +6,7 @@ import rig
 
 
 @pytest.fixture(scope="session")
-def admin():
-    with rig.server("--max-allowed-packet=64M", "--local-infile=1") as login:
+def admin(tmp_path_factory):
+    tls = rig.tls_arguments(tmp_path_factory.mktemp("tls"))
+    with rig.server("--max-allowed-packet=64M", "--local-infile=1", *tls) as login:
         yield login

@@ -72,7 +72,7 @@ install_connector_j() {
 
 # need_python FUNCTION: puts the Python environment that FUNCTION installs first on PATH.
 need_python() {
-    need_debian_packages gcc libmariadb-dev pkg-config python3-dev python3-venv
+    need_debian_packages gcc libmariadb-dev openssl pkg-config python3-dev python3-venv
     cached "$1" "$PWD/drivers/requirements.txt"
     export PATH=$installed/bin:$PATH
 }

@@ -59,6 +59,14 @@ def _built(name: str) -> Path:
     return Path(os.environ["BUILT"], name)
 
 
+def tls_arguments(directory: Path) -> list[str]:
+    """Makes a certificate for a server. MariaDB 10 makes none of its own."""
+    certificate, key = directory / "cert.pem", directory / "key.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    output([*request, "-out", certificate, "-keyout", key], dict(os.environ))
+    return [f"--ssl-cert={certificate}", f"--ssl-key={key}"]
+
+
 @contextmanager
 def server(*arguments: str) -> Iterator[Login]:
     """Starts the program that MYSQLD names, and gives the account that has every right."""
@@ -92,11 +100,9 @@ class Proxy:
 
 
 @contextmanager
-def proxy(
-    directory: Path, mode: str, logins: Sequence[Login], settings: str = "", pool_size: int = 50
-) -> Iterator[Proxy]:
+def proxy(directory: Path, mode: str, logins: Sequence[Login], pool_size: int = 50) -> Iterator[Proxy]:
     """Runs `holdup proxy` in front of the server of `logins`. Its log goes to standard error."""
-    config = f"{settings}\n[pool]\nmode = '{mode}'\nsize = {pool_size}\n"
+    config = f"[pool]\nmode = '{mode}'\nsize = {pool_size}\n"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HOLDUP_")}
     for number, login in enumerate(logins if mode == "transaction" else []):
         config += f"[[user]]\nname = '{login.user}'\npassword_env = 'PASSWORD_{number}'\n"

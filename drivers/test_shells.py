@@ -75,5 +75,7 @@ def test_dump_and_restore(admin, tmp_path, shell, mode):
         assert same
 
     if mode == "transaction":
-        assert (locking.pins, snapshot.pins) == ({"table_lock"}, set())
+        # Oracle's program sets a variable that MariaDB lacks, in a versioned comment that the proxy takes as run.
+        foreign = {"variable"} if shell == "mysql" and "MariaDB" in admin.run("SELECT VERSION()")[0][0] else set()
+        assert (locking.pins - foreign, snapshot.pins - foreign) == ({"table_lock"}, set())
         assert {"table_lock", "user_variable"} <= restore.pins

@@ -79,7 +79,8 @@ async function everyday() {
   for (const given of ["text", Buffer.from("bytes"), null, true, 1.5]) say(await value("SELECT ?", [given]));
 
   // Two statements in the driver's cache, so it keeps closing and preparing them.
-  const pool = mysql.createPool({ ...login, connectionLimit: 4, maxPreparedStatements: 2, ssl: tlsIfOffered() });
+  const ssl = { rejectUnauthorized: false };
+  const pool = mysql.createPool({ ...login, ssl, connectionLimit: 4, maxPreparedStatements: 2 });
   const restock = async () => {
     const connection = await pool.getConnection();
     await connection.beginTransaction();
@@ -103,11 +104,6 @@ async function everyday() {
   const compressed = await mysql.createConnection({ ...login, compress: true });
   say((await compressed.query("SELECT REPEAT('x', 100000) AS text"))[0][0].text.length);
   await compressed.end();
-}
-
-function tlsIfOffered() {
-  const CLIENT_SSL = 0x800;
-  return db.connection.serverCapabilityFlags & CLIENT_SSL ? { rejectUnauthorized: false } : undefined;
 }
 
 async function stateful() {

@@ -20,5 +20,5 @@ SET autocommit = 1;
 /* conn_tag:report */ SELECT sku, name, price, stock, released_at, HEX(photo) FROM products;
 /* conn_tag:report */ SELECT CAST('1x' AS SIGNED);
 /* conn_tag:report */ CALL summary();
-USE information_schema
+USE information_schema;
 SELECT DATABASE();
