@@ -74,6 +74,7 @@ async fn a_claim_follows_what_has_become_of_its_hold() {
         ("claim", "claimed", "19/0/19"),
         ("replace", "claimed", "15/0/15"),
         ("extend", "claimed", "19/0/19"),
+        ("restock", "claimed", "29/0/29"),
         ("cut", "sold_out", "0/1/0"),
     ] {
         let (rig, other, _) = after_one_reserve().await;
@@ -82,11 +83,25 @@ async fn a_claim_follows_what_has_become_of_its_hold() {
             "claim" => drop(other.claim("first").await),
             "replace" => drop(other.replace("first", "hat=5").await),
             "extend" => drop(other.shop.extend(&id("first"), "2h".parse().unwrap()).await.unwrap()),
+            "restock" => other.set("hat@west", 30).await,
             _ => other.set("hat@west", 0).await,
         }
         assert_eq!((rig.claim("first").await, &*rig.counts("hat").await), (outcome, counts), "{meanwhile}");
         rig.assert_consistent().await;
     }
+}
+
+#[tokio::test]
+async fn a_claim_records_the_ledgers_count_whether_or_not_it_remembers_one() {
+    let (rig, _, _) = after_one_reserve().await;
+    assert_eq!([rig.reserve("second", "hat=1").await, rig.claim("second").await], ["reserved", "claimed"]);
+    // A stock change makes the process forget the count, and not its hold.
+    rig.set("hat@west", 9).await;
+    assert_eq!(rig.claim("first").await, "claimed");
+    let history = rig.shop.movements(&item("hat"), &location("west"), None, 9).await.unwrap();
+    let counts: Vec<_> = history.iter().map(|movement| (movement.number, movement.on_hand)).collect();
+    assert_eq!(counts, [(4, 8), (3, 9), (2, 19), (1, 20)]);
+    rig.assert_consistent().await;
 }
 
 #[tokio::test]

@@ -30,8 +30,17 @@ struct Sighting {
     line: Placed,
     routing: Routing,
     units: Range<u64>,
+    /// Taken out by each claim, and put back by one that knows what it left.
+    count: Option<Count>,
     /// The database's clock, and this process's just after.
     clocks: (Timestamp, Instant),
+}
+
+/// What a claim's movement needs of a ledger row.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Count {
+    pub(super) on_hand: i64,
+    pub(super) movements: u64,
 }
 
 impl Memory {
@@ -54,7 +63,8 @@ impl Memory {
                 self.pools.clear();
             }
             let clocks = (survey.now, survey.taken);
-            let sighting = Sighting { line: line.clone(), routing: routing.clone(), units, clocks };
+            let count = Some(Count { on_hand: level.ledger.on_hand, movements: level.ledger.movement_count });
+            let sighting = Sighting { line: line.clone(), routing: routing.clone(), units, count, clocks };
             self.pools.insert((shop, line.key.item.clone()), sighting);
         }
     }
@@ -70,8 +80,22 @@ impl Memory {
         self.holds.insert((shop, id.clone()), record);
     }
 
-    pub(super) fn take_hold(&mut self, shop: ShopId, id: &ReservationId) -> Option<Record> {
-        self.holds.remove(&(shop, id.clone())).filter(|_| !self.is_resting())
+    /// The hold, and its stock's count if that was seen a moment ago.
+    pub(super) fn take_hold(&mut self, shop: ShopId, id: &ReservationId) -> Option<(Record, Option<Count>)> {
+        let record = self.holds.remove(&(shop, id.clone()))?;
+        let count = self.recent_pool(shop, record.detail.lines.first()?).and_then(|pool| pool.count.take());
+        (!self.is_resting()).then_some((record, count))
+    }
+
+    pub(super) fn saw_count(&mut self, shop: ShopId, line: &Placed, count: Option<Count>) {
+        if let Some(pool) = self.recent_pool(shop, line) {
+            pool.count = count;
+        }
+    }
+
+    fn recent_pool(&mut self, shop: ShopId, line: &Placed) -> Option<&mut Sighting> {
+        let pool = self.pools.get_mut(&(shop, line.key.item.clone()))?;
+        (pool.line.group_id == line.group_id && pool.clocks.1.elapsed() <= POOL_MEMORY).then_some(pool)
     }
 
     /// The hold to write, the ids of its unit rows, and the database's time.

@@ -7,6 +7,7 @@
 
 mod memory;
 
+use memory::Count;
 pub(crate) use memory::Memory;
 
 use super::claim::Claim;
@@ -25,7 +26,7 @@ pub(super) async fn reserve(database: &Database, shop: ShopId, request: &Reserve
     let (record, units, now) = database.memory.lock().guess_hold(shop, request)?;
     let Placed { key, group_id, quantity } = record.detail.lines.first()?;
     let (id, expires_at) = (Text(&request.id), record.expires_at.micros);
-    let PoolId { item_id, .. } = PoolId::new(&key.item, *group_id);
+    let pool = PoolId::new(&key.item, *group_id);
     attempt(database, shop, Tag::Reserve, |session| {
         let tables = session.tables();
         let mut script = Script::from(format!(
@@ -35,8 +36,13 @@ pub(super) async fn reserve(database: &Database, shop: ShopId, request: &Reserve
             record.to_values(shop, &request.id)?
         ));
         // These may be waited for without the ledger row: they are of one pool, in the order in which all take them.
-        let keys = units.map(|unit| format!("({shop},{item_id},{group_id},{unit})"));
-        script.append(Script::delete_if(session, &tables.units, UNIT_KEY, keys, "ROW_COUNT() = 1"));
+        script.append(if *quantity == 1 {
+            let (table, unit) = (&tables.units, units.start);
+            format!("DELETE FROM {table} WHERE shop_id = {shop} AND {pool} AND id = {unit} AND ROW_COUNT() = 1").into()
+        } else {
+            let keys = units.map(|unit| format!("({shop},{},{group_id},{unit})", pool.item_id));
+            Script::delete_if(session, &tables.units, UNIT_KEY, keys, "ROW_COUNT() = 1")
+        });
         // A cart that lists no locations prefers the lowest name, and another process may have stocked a lower one.
         let is_first_choice = match request.cart.routing.first_listed() {
             Some(_) => "COUNT(*) > 0".to_owned(),
@@ -61,10 +67,14 @@ pub(super) async fn reserve(database: &Database, shop: ShopId, request: &Reserve
 }
 
 pub(super) async fn claim(database: &Database, shop: ShopId, claim: &Claim) -> Option<ClaimOutcome> {
-    let record = database.memory.lock().take_hold(shop, &claim.id).filter(|_| claim.part.is_none())?;
-    let [Placed { key, group_id, quantity }] = &record.detail.lines[..] else { return None };
+    let (record, before) = database.memory.lock().take_hold(shop, &claim.id).filter(|_| claim.part.is_none())?;
+    let [line @ Placed { key, group_id, quantity }] = &record.detail.lines[..] else { return None };
     let (id, expires_at) = (Text(&claim.id), record.expires_at.micros);
     let stock = format!("shop_id = {shop} AND item = {} AND location = {}", Text(&key.item), Text(&key.location));
+    let after = before.map(|Count { on_hand, movements }| Count {
+        on_hand: on_hand - i64::from(*quantity),
+        movements: movements + 1,
+    });
     attempt(database, shop, Tag::Claim, |session| {
         let tables = session.tables();
         let mut script = Script::from(format!(
@@ -73,27 +83,37 @@ pub(super) async fn claim(database: &Database, shop: ShopId, claim: &Claim) -> O
             tables.reservations,
             Text(&record.detail_json()?)
         ));
-        let line = [format!("({shop},{group_id},{expires_at},{id})")];
-        let line_key = "shop_id, inventory_group_id, expires_at_us, reservation_id";
-        script.append(Script::delete_if(session, &tables.quantities, line_key, line, "ROW_COUNT() = 1"));
+        script.append(format!(
+            "DELETE FROM {} WHERE shop_id = {shop} AND inventory_group_id = {group_id} \
+             AND expires_at_us = {expires_at} AND reservation_id = {id} AND ROW_COUNT() = 1",
+            tables.quantities
+        ));
+        let is_as_seen = before.map_or_else(String::new, |Count { on_hand, movements }| {
+            format!("AND on_hand = {on_hand} AND movement_count = {movements}")
+        });
         // While the stock covers every hold, it makes no difference whether this one has lapsed.
         script.append(format!(
             "UPDATE {} SET on_hand = on_hand - {quantity}, allotted = allotted - {quantity}, \
              movement_count = movement_count + 1 \
-             WHERE {stock} AND allotted <= on_hand AND ROW_COUNT() = 1 AND NOT @@global.read_only",
+             WHERE {stock} {is_as_seen} AND allotted <= on_hand AND ROW_COUNT() = 1 AND NOT @@global.read_only",
             tables.ledger
         ));
+        let parts = serde_json::json!([[claim.id, -i64::from(*quantity)]]).to_string();
+        let known =
+            format!("{shop}, {group_id}, {NOW}, 'claim', IF(ROW_COUNT() = 1, -{quantity}, NULL), {}", Text(&parts));
+        // Reading the ledger back doubles the statement's cost.
+        let row = match after {
+            Some(Count { on_hand, movements }) => format!("VALUES ({known}, {movements}, {on_hand})"),
+            None => format!("SELECT {known}, MAX(movement_count), MAX(on_hand) FROM {} WHERE {stock}", tables.ledger),
+        };
         script.append(format!(
-            "INSERT INTO {} (shop_id, inventory_group_id, number, at_us, cause, delta, on_hand, parts) \
-             SELECT {shop}, {group_id}, MAX(movement_count), {NOW}, 'claim', IF(ROW_COUNT() = 1, -{quantity}, NULL), \
-             MAX(on_hand), {} FROM {} WHERE {stock}",
-            tables.movements,
-            Text(&serde_json::json!([[claim.id, -i64::from(*quantity)]]).to_string()),
-            tables.ledger
+            "INSERT INTO {} (shop_id, inventory_group_id, at_us, cause, delta, parts, number, on_hand) {row}",
+            tables.movements
         ));
         Ok(script)
     })
     .await?;
+    database.memory.lock().saw_count(shop, line, after);
     Some(ClaimOutcome::Claimed { lines: public_lines(&record.detail.lines) })
 }
 
