@@ -1,5 +1,6 @@
 //! Changes of stage. Each is one or two swaps of the stage's row, so a crash leaves a state that others can go on from.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use holdup_core::ShopId;
@@ -14,8 +15,7 @@ use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage};
 /// Buyers wait during a step. After this long they take it to have crashed, and undo it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LOCKED_AFTER: Duration = Duration::from_secs(5);
-/// How long a kill waits for tables that may be its reason.
-const CATCH_UP_LIMIT: Duration = Duration::from_millis(2_500);
+pub(crate) const STILL_CATCHING_UP: &str = "Redis may lack the last holds that MySQL made; `holdup serve` or `holdup sweep` copies them once the tables answer";
 
 /// The answer to a change of stage.
 #[must_use = "the step may have been refused"]
@@ -77,31 +77,6 @@ impl Pod {
         };
         let notes = if to == Stage::MysqlOnly { self.clean_up(term).await } else { notes };
         Ok(Step::Done { from, stage: to, paused_ms: paused.as_millis() as u64, notes })
-    }
-
-    /// Hands the decision back to Redis at once, in `shadow`. It needs no reservation table.
-    pub async fn kill(&self) -> Result<Step> {
-        let term = self.0.watch.current().await?.term;
-        let refused =
-            |reason: &dyn std::fmt::Display| Ok(Step::Refused { obstacles: vec![Obstacle::invariant(reason)] });
-        let (from, mut notes) = (term.stage, Vec::new());
-        if from == Stage::MysqlOnly {
-            return refused(&"Redis has no copy of the holds at `mysql-only`; `rollout set shadow` makes one");
-        }
-        if from.redis_decides() {
-            if term.phase == Phase::Moving {
-                self.0.watch.change(term, term.fenced(Phase::Steady)).await?;
-            }
-            return Ok(Step::Done { from, stage: from, paused_ms: 0, notes });
-        }
-        match self.stores(term, ShopId(0)).read_counters(&[]).await {
-            Err(error @ Error::Counters(_)) => return refused(&format_args!("nobody could reserve: {error}")),
-            reached => reached?,
-        };
-        let term = self.0.watch.change(term, term.entering(Stage::Shadow, Phase::CatchingUp(Source::Tables))).await?;
-        let caught_up = timeout(CATCH_UP_LIMIT, self.catch_up(term, SEEN_WITHIN)).await;
-        notes.extend(caught_up.map_err(Error::from).flatten().err().map(|_| STILL_CATCHING_UP.to_owned()));
-        Ok(Step::Done { from, stage: Stage::Shadow, paused_ms: 0, notes })
     }
 
     /// Reads the stage again after `error`, and does what any process may do to get the pod going.
@@ -166,7 +141,7 @@ impl Pod {
 
     /// Copies while Redis still decides, fences it, and copies what has changed since.
     async fn hand_to_mysql(&self, old: Term, to: Stage) -> Result<Duration> {
-        let mut copied = std::collections::BTreeMap::new();
+        let mut copied = BTreeMap::new();
         let mut copy = async |term| -> Result<()> {
             for shop in self.shops().await? {
                 let revision: &mut Revision = copied.entry(shop).or_default();
@@ -225,5 +200,3 @@ impl Pod {
         keys.into_iter().chain(tables.err().map(|error| format!("the shadow's tables are left: {error}"))).collect()
     }
 }
-
-const STILL_CATCHING_UP: &str = "Redis may lack the last holds that MySQL made; `holdup serve` or `holdup sweep` copies them once the tables answer";

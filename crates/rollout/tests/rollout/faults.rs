@@ -1,10 +1,12 @@
 //! Crashes, and a Redis that fails.
 
-use holdup_core::Ttl;
-use holdup_rollout::Stage;
-use holdup_servers::Redis;
+use std::sync::Arc;
 
-use crate::rig::{PATIENCE, Rig, SHOP, eventually, hats, id, reserve};
+use holdup_core::{Config, Location, Ttl};
+use holdup_rollout::{Pod, SEEN_WITHIN, Stage, Step};
+use holdup_servers::{Mysql, Redis};
+
+use crate::rig::{PATIENCE, Rig, SHOP, eventually, hats, id, reserve, setting};
 
 /// The process makes no write to Redis after the ledger's commit, as if it had died there.
 async fn crash_after_the_ledgers_commit(stage: Stage) -> Rig {
@@ -45,7 +47,7 @@ async fn a_claim_that_redis_missed_survives_a_release_and_a_step() {
 async fn a_counter_that_is_too_high_never_oversells() {
     let rig = Rig::at(Stage::Redis).await;
     rig.set("hat", 2).await;
-    let cut = crate::rig::setting("hat", Default::default(), 1);
+    let cut = setting("hat", Location::default(), 1);
     assert!(!rig.pod.inventory().shop(SHOP).change_stock(&cut).await.unwrap().is_refusal());
     assert_eq!([reserve(&rig.shop, "a", 1).await, reserve(&rig.shop, "b", 1).await], ["reserved"; 2]);
     assert_eq!((rig.claim("a").await, rig.claim("b").await, rig.hats().await.0), ("claimed", "sold_out", 0));
@@ -63,7 +65,7 @@ async fn while_mysql_decides_a_silent_or_empty_redis_changes_nothing_and_is_repa
     redis.kill().unwrap();
     assert_eq!(reserve(&rig.shop, "d", 1).await, "reserved");
     assert!(rig.report().await.mirror_failed > 0);
-    assert!(matches!(rig.pod.kill().await.unwrap(), holdup_rollout::Step::Refused { .. }));
+    assert!(matches!(rig.pod.kill().await.unwrap(), Step::Refused { .. }));
 
     redis.restart().unwrap();
     assert_eq!((rig.pod.repair().await.unwrap(), rig.report().await.redis_losses), (3, 1));
@@ -112,4 +114,21 @@ async fn an_empty_redis_is_refilled_from_the_shadow() {
     assert_eq!((rig.claim("a").await, rig.claim("b").await, rig.hats().await), ("claimed", "claimed", (0, 0)));
     eventually(async || rig.pod.repair().await.is_ok() && rig.pod.status().await.unwrap().phase == "steady").await;
     assert_eq!(rig.report().await.redis_losses, 1);
+}
+
+#[tokio::test]
+async fn while_redis_decides_reserves_outlast_a_silent_mysql() {
+    let mysql = Mysql::start().unwrap();
+    let counters = Arc::new(holdup_rollout::Redis::from_url(&Redis::shared().unwrap().url()).unwrap());
+    let pod = Pod::new("own", Config::from_url(&mysql.url()).unwrap(), Some(counters)).unwrap();
+    let shop = pod.shop(SHOP);
+    pod.migrate().await.unwrap();
+    assert!(!shop.change_stock(&setting("hat", Location::default(), 2)).await.unwrap().is_refusal());
+    assert!(matches!(pod.set_stage(Stage::Shadow, false).await.unwrap(), Step::Done { .. }));
+
+    mysql.pause().unwrap();
+    tokio::time::sleep(SEEN_WITHIN).await;
+    assert_eq!([reserve(&shop, "a", 2).await, reserve(&shop, "b", 1).await], ["reserved", "sold_out"]);
+    mysql.resume().unwrap();
+    assert_eq!(shop.claim(&id("a")).await.unwrap().word(), "claimed");
 }

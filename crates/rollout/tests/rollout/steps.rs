@@ -26,6 +26,10 @@ async fn force_overrides_judgements_and_no_invariant() {
     assert_eq!(refused, Err(Error::NeedsRedis(Stage::Redis)));
     assert!(reasons(without_redis.set_stage(Stage::MysqlOnly, true).await.unwrap())[0].0.contains("--redis"));
 
+    let locked = rig.lock_reservation_tables("").await;
+    assert!(reasons(rig.pod.set_stage(Stage::Mysql, true).await.unwrap())[0].0.contains("locked"));
+    drop(locked);
+
     rig.sql("UPDATE inventory_ledger SET allotted = 3").await;
     let refused = reasons(rig.pod.set_stage(Stage::Mysql, true).await.unwrap());
     assert_eq!(refused, [("the tables of shop 7 fail `holdup audit`".into(), false)]);
