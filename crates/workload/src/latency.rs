@@ -28,6 +28,10 @@ impl Latency {
         }
     }
 
+    pub(crate) fn count(&self) -> u64 {
+        self.micros.len()
+    }
+
     pub(crate) fn quantile_ms(&self, quantile: f64) -> f64 {
         self.micros.value_at_quantile(quantile) as f64 / 1000.0
     }

@@ -96,11 +96,16 @@ impl Stats {
         self.tags.iter().find(|tag| tag.conn_tag == name)
     }
 
+    /// Whether the proxy is another process than at an `earlier` reading.
+    pub fn has_restarted_since(&self, earlier: &Self) -> bool {
+        self.started.abs_diff(earlier.started) > Duration::from_millis(1)
+    }
+
     /// What happened after an `earlier` reading of the same proxy, or since its start if it has restarted.
     ///
     /// Tags that did nothing in that window are left out.
     pub fn since(&self, earlier: &Self) -> Self {
-        if self.started.abs_diff(earlier.started) > Duration::from_millis(1) {
+        if self.has_restarted_since(earlier) {
             return self.clone();
         }
         let before: HashMap<_, _> = earlier.tags.iter().map(|tag| (&tag.conn_tag, tag)).collect();

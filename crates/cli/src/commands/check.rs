@@ -1,12 +1,11 @@
-use std::time::Instant;
-
 use clap::value_parser;
+use holdup_proxy::stats;
 use holdup_workload::sale::{Report, Sale};
 use serde::Serialize;
 
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::holds::{Holds, StatsSource};
+use crate::holds::{Document, Span, StatsSource, Style};
 use crate::output::Status;
 use crate::runtime;
 
@@ -31,7 +30,7 @@ struct Reply {
     #[serde(flatten)]
     sale: Report,
     #[serde(flatten)]
-    holds: Option<Holds>,
+    holds: Option<stats::Report>,
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
@@ -41,11 +40,10 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     }
     let database = context.database()?;
 
-    let before = args.from.as_ref().map(StatsSource::fetch).transpose()?;
-    let started = Instant::now();
+    let read = || args.from.as_ref().map(|proxy| proxy.fetch(Span::SinceStart)).transpose();
+    let before = read()?;
     let sale = runtime::all_cores(async { Ok(sale.run(&database, &runtime::stop_signal()?).await?) })?;
-    let after = args.from.as_ref().map(StatsSource::fetch).transpose()?;
-    let holds = after.zip(before).map(|(after, before)| Holds::new(&after.since(&before), started.elapsed()));
+    let holds = read()?.zip(before).map(|(after, before)| (&after.since(&before)).into());
 
     let reply = Reply { sale, holds };
     context.output.verdict(reply.sale.is_exact(), &reply, describe(&reply))
@@ -66,10 +64,12 @@ fn describe(Reply { sale, holds }: &Reply) -> String {
         super::audit::describe(&sale.audit),
     );
     if let Some(holds) = holds {
-        text += &format!("\n\nHold time by tag during the run, of all the proxy's clients:\n{holds}");
-        if !holds.tags.iter().any(|tag| tag.conn_tag == "inventory_reserve") {
-            text += "\nThe sale did not pass through this proxy: point --url at it.";
+        let mut document = Document::new(Style::Plain);
+        document.tags(holds, usize::MAX);
+        if holds.tag("inventory_reserve").is_none() {
+            document.paragraph("The sale did not pass through this proxy: point --url at it.");
         }
+        text += &format!("\n\n{document}");
     }
     text
 }

@@ -5,11 +5,13 @@ mod bench;
 mod check;
 mod claim;
 mod demo;
+mod doctor;
 mod extend;
 mod lines;
 mod migrate;
 mod proxy;
 mod release;
+mod report;
 mod reserve;
 mod rollout;
 mod serve;
@@ -17,6 +19,7 @@ mod setup;
 mod show;
 mod stock;
 mod sweep;
+mod top;
 
 use std::time::Duration;
 
@@ -30,6 +33,12 @@ use crate::output::Status;
 pub(crate) enum Command {
     /// Run the proxy, and measure who holds MySQL's connections
     Proxy(proxy::Args),
+    /// Watch who holds a proxy's connections, live
+    Top(top::Args),
+    /// Print hold time by tag and what to fix, compare it with a saved report, or hold it to limits
+    Report(report::Args),
+    /// Read a server's settings and load, and say what will cap it
+    Doctor(doctor::Args),
     /// Create or update the reservation tables
     Migrate,
     /// Set, adjust, list, import and export stock
@@ -71,6 +80,9 @@ impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Status, Failure> {
         match self {
             Self::Proxy(args) => proxy::run(args, context),
+            Self::Top(args) => top::run(args, context),
+            Self::Report(args) => report::run(args, context),
+            Self::Doctor(args) => doctor::run(args, context),
             Self::Migrate => migrate::run(context),
             Self::Stock(command) => command.run(context),
             Self::Reserve(args) => reserve::run(args, context),

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 
 use holdup_proxy::{BackendAddress, Config, Network, Proxy, StartError};
+use holdup_stats_sql::StatsPort;
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -20,9 +21,12 @@ pub(crate) struct Args {
     /// The MySQL server [default: 127.0.0.1:3306]
     #[arg(long, env = "HOLDUP_BACKEND", value_name = "HOST:PORT", hide_env_values = true)]
     backend: Option<BackendAddress>,
-    /// Where the metrics are served [default: 127.0.0.1:9033]
+    /// Where the live page and the metrics are served [default: 127.0.0.1:9033]
     #[arg(long, env = "HOLDUP_HTTP", value_name = "ADDRESS")]
     http: Option<SocketAddr>,
+    /// Where the mysql shell can query the figures, on loopback [default: nowhere]
+    #[arg(long, env = "HOLDUP_STATS_SQL", value_name = "ADDRESS")]
+    stats_sql: Option<SocketAddr>,
     /// Networks that clients may come from, besides loopback
     #[arg(long, env = "HOLDUP_ALLOW", value_name = "NETWORK", value_delimiter = ',')]
     allow: Option<Vec<Network>>,
@@ -67,8 +71,13 @@ async fn serve(args: &Args, config: Config, context: &Context) -> Result<Status,
         _ => Failure::failed(error),
     })?;
     let (listen, http) = (proxy.address(), proxy.http_address());
-    let announcement = format!("Listening on {listen} for {backend}. Metrics: http://{http}/metrics");
-    context.output.ok(json!({ "listen": listen, "http": http }), announcement)?;
+    let stats_port = args.stats_sql.map(|address| open_stats_port(address, &proxy)).transpose()?;
+    let stats_sql = stats_port.as_ref().map(StatsPort::address);
+    let also = stats_sql.map(|address| format!("\nStatistics for the mysql shell: {address}")).unwrap_or_default();
+    let announcement = format!(
+        "Listening on {listen} for {backend}.\nLive page: http://{http}/\nMetrics: http://{http}/metrics{also}"
+    );
+    context.output.ok(json!({ "listen": listen, "http": http, "stats_sql": stats_sql }), announcement)?;
 
     loop {
         tokio::select! {
@@ -87,6 +96,13 @@ async fn serve(args: &Args, config: Config, context: &Context) -> Result<Status,
         () = either(&mut stops) => {}
     }
     Ok(Status::Done)
+}
+
+fn open_stats_port(address: SocketAddr, proxy: &Proxy) -> Result<StatsPort, Failure> {
+    StatsPort::start(address, proxy.stats_reader()).map_err(|error| match error {
+        holdup_stats_sql::StartError::NotLoopback(_) => Failure::usage(format!("--stats-sql: {error}")),
+        _ => Failure::failed(format!("--stats-sql: {error}")),
+    })
 }
 
 fn reload(proxy: &Proxy, args: &Args, context: &Context) -> Result<(), Failure> {

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::rig::{Ran, Rig, Running, holdup};
+use crate::rig::{Ran, Rig, Running, eventually, holdup};
+use crate::watched::Watched;
 
 fn tag<'a>(reply: &'a Value, name: &str) -> &'a Value {
     reply["tags"].as_array().unwrap().iter().find(|tag| tag["conn_tag"] == name).unwrap()
@@ -13,7 +14,7 @@ fn tag<'a>(reply: &'a Value, name: &str) -> &'a Value {
 #[test]
 fn the_idle_checkout_is_measured_and_the_users_server_is_left_as_it_was() {
     let rig = Rig::empty();
-    let ran = rig.run(&format!("--json demo --seconds 1 --url {}", rig.database.url()));
+    let ran = rig.run(&format!("--json demo --seconds 4 --url {}", rig.database.url()));
     let reply = ran.json();
     assert_eq!((&reply["outcome"], &reply["oversold"]), (&"ok".into(), &0.into()));
 
@@ -21,9 +22,16 @@ fn the_idle_checkout_is_measured_and_the_users_server_is_left_as_it_was() {
     let checkout = tag(&reply, "checkout_completion");
     let holds = checkout["holds"].as_f64().unwrap();
     assert!(holds > 0.0 && checkout["idle_seconds"].as_f64().unwrap() >= 0.09 * holds, "{checkout}");
-    let orders: f64 = reply["sales"].as_array().unwrap().iter().map(|sales| sales["ordered"].as_f64().unwrap()).sum();
-    assert_eq!(orders, holds);
     assert_eq!(tag(&reply, "product_page")["idle_seconds"], 0.0);
+    let first = &reply["findings"][0];
+    assert_eq!([&first["kind"], &first["conn_tag"]], ["idle_in_transaction", "checkout_completion"]);
+    assert!(first["statement"].as_str().unwrap().ends_with("_orders (id, sku, cents, paid) VALUES (...)"), "{first}");
+
+    let change = tag(&reply["comparison"], "checkout_completion");
+    assert!(change["after"]["idle_seconds"].as_f64() < change["before"]["idle_seconds"].as_f64(), "{change}");
+    let [free, capped] = &reply["beside_slow_caller"].as_array().unwrap()[..] else { panic!("{reply}") };
+    assert!(free["waited_on_slow_caller_seconds"].as_f64() > Some(0.0), "{free}");
+    assert!(capped["slow_caller_connections"].as_f64() <= capped["budget_max"].as_f64(), "{capped}");
 
     assert_eq!(rig.tables(), [""; 0]);
     assert!(!ran.stderr.contains(rig.database.opts().pass().unwrap()));
@@ -36,7 +44,7 @@ fn the_printed_commands_work_until_ctrl_c_removes_everything() {
     let mut demo = Running::start(real_shop.command(&["--json", "demo"]).env("TMPDIR", temporary.path()));
     let notes = demo.notes_until("Measuring");
     let commands: Vec<&str> = notes.iter().filter_map(|line| line.strip_prefix("  ")).collect();
-    let [shell, reserve, check] = commands[..] else { panic!("{notes:?}") };
+    let [_top, report, stats_port, shell, reserve, check] = commands[..] else { panic!("{notes:?}") };
     let paste = |command: &str, more: &str| {
         let mut terminal = Command::new("sh");
         Ran::of(terminal.args(["-c", &format!("{command} {more}")]).env("HOLDUP_URL", real_shop.database.url()))
@@ -49,10 +57,25 @@ fn the_printed_commands_work_until_ctrl_c_removes_everything() {
     assert_eq!((&checked["sold"], &checked["sold_out"]), (&50.into(), &450.into()));
     assert!(tag(&checked, "inventory_reserve")["holds"].as_u64() > Some(0));
 
+    assert!(tag(&paste(report, "--json").json(), "inventory_reserve")["holds"].as_u64() > Some(0));
+    assert!(paste(stats_port, "").stdout.contains("kind: "));
+
     assert_eq!(demo.stop("INT").json()["outcome"], "ok");
     assert!(TcpStream::connect(check.rsplit_once("http://").unwrap().1).is_err());
     assert_eq!(Path::read_dir(temporary.path()).unwrap().count(), 0);
     assert_eq!(real_shop.tables(), [""; 0]);
+}
+
+#[test]
+fn the_shop_alone_runs_through_another_proxy_and_serves_its_metrics() {
+    let proxy = Watched::start();
+    let mut shop = Running::start(holdup().args(["--json", "demo", "--shop-only", "--url", &proxy.database.url()]));
+    let notice = shop.notes_until("The shop is open").pop().unwrap();
+    eventually(|| proxy.get("/metrics").contains("checkout_completion"));
+    let request = ureq::get(notice.rsplit(' ').next().unwrap()).config().proxy(None).build();
+    assert!(request.call().unwrap().body_mut().read_to_string().unwrap().contains("holdup_inventory_requests_total"));
+    assert_eq!(shop.stop("TERM").json()["oversold"], 0);
+    Ran::of(holdup().args(["demo", "--shop-only"])).assert_error(2, "--url");
 }
 
 #[test]

@@ -3,8 +3,10 @@
 
 mod bench;
 mod demo;
+mod doctor;
 mod pods;
 mod proxy;
+mod report;
 mod reservations;
 mod rig;
 mod rollout;
@@ -15,5 +17,7 @@ mod sheets;
 mod soak;
 mod stock;
 mod tls;
+mod top;
 mod upkeep;
 mod usage;
+mod watched;

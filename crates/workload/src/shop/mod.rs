@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use holdup_core::{Audit, Config, Inventory, Item};
 use mysql_async::prelude::Queryable;
 use mysql_async::{OptsBuilder, Pool, PoolConstraints, PoolOpts};
@@ -14,6 +15,7 @@ use serde::Serialize;
 use tokio::task::JoinSet;
 
 use self::callers::App;
+use crate::latency::Latency;
 use crate::scratch::{SHOP, Table, put_on_shelves};
 use crate::{CancellationToken, Result, Scratch};
 
@@ -44,19 +46,51 @@ const RANGE: [Product; 4] = [
 pub const SPARE_ITEM: &str = "hat";
 const SPARE_STOCK: u64 = 10;
 
+/// The tag of a background job that keeps a transaction open while it calls a slow service.
+pub const SLOW_CALLER: &str = "invoice_export";
+
+/// When the checkout calls the payment provider.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Payment {
+    /// The flaw.
+    InsideTransaction,
+    /// The fix. The reservation keeps the stock meanwhile.
+    BeforeTransaction,
+}
+
 /// How the shop is visited, and how its code behaves.
 #[derive(Debug, Clone, Copy)]
 pub struct Traffic {
     /// Shoppers at any moment.
     pub shoppers: usize,
     /// How long the payment provider takes.
-    pub payment: Duration,
+    pub payment_time: Duration,
+    /// When it is called.
+    pub payment: Payment,
+    /// Workers that run the [`SLOW_CALLER`] job, one after another.
+    pub slow_callers: usize,
 }
 
 impl Default for Traffic {
     fn default() -> Self {
-        Self { shoppers: 24, payment: Duration::from_millis(200) }
+        Self {
+            shoppers: 24,
+            payment_time: Duration::from_millis(200),
+            payment: Payment::InsideTransaction,
+            slow_callers: 0,
+        }
     }
+}
+
+/// Completed checkouts, each timed from its reserve to its commit, less the payment.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Checkouts {
+    /// How many there were.
+    pub count: u64,
+    /// Their median time.
+    pub p50_ms: f64,
+    /// Their 95th percentile.
+    pub p95_ms: f64,
 }
 
 /// One product's orders beside the ledger.
@@ -94,6 +128,7 @@ impl Books {
 /// The shop, stocked and ready for shoppers.
 pub struct Storefront {
     app: Arc<App>,
+    inventory: Inventory,
     config: Config,
 }
 
@@ -104,7 +139,8 @@ impl Storefront {
             let config = scratch.config().clone();
             let inventory = Inventory::connect(config.clone()).await?;
             let pool = application_pool(&config);
-            let storefront = Self { app: Arc::new(App::new(&config, pool.clone(), inventory.shop(SHOP))), config };
+            let app = Arc::new(App::new(&config, pool.clone(), inventory.shop(SHOP)));
+            let storefront = Self { app, inventory: inventory.clone(), config };
             let result = match storefront.stock().await {
                 Ok(()) => Ok(work(&storefront).await),
                 Err(error) => Err(error),
@@ -121,17 +157,26 @@ impl Storefront {
         &self.config
     }
 
+    /// The reservation core that it uses.
+    pub fn inventory(&self) -> &Inventory {
+        &self.inventory
+    }
+
     /// Lets shoppers in until `closing` is cancelled, and returns when the last has left.
-    pub async fn trade(&self, traffic: Traffic, closing: &CancellationToken) -> Result<()> {
-        let mut callers = JoinSet::new();
+    pub async fn trade(&self, traffic: Traffic, closing: &CancellationToken) -> Result<Checkouts> {
+        let (mut callers, app) = (JoinSet::new(), || Arc::clone(&self.app));
         for _ in 0..traffic.shoppers {
-            callers.spawn(Arc::clone(&self.app).keep_shopping(traffic, closing.clone()));
+            callers.spawn(app().keep_shopping(traffic, closing.clone()));
         }
-        callers.spawn(Arc::clone(&self.app).keep_reporting(closing.clone()));
+        for _ in 0..traffic.slow_callers {
+            callers.spawn(app().keep_exporting(closing.clone()).map_ok(|()| Latency::default()));
+        }
+        callers.spawn(app().keep_reporting(closing.clone()).map_ok(|()| Latency::default()));
+        let mut times = Latency::default();
         while let Some(caller) = callers.join_next().await {
-            caller??;
+            times.add(&caller??);
         }
-        Ok(())
+        Ok(Checkouts { count: times.count(), p50_ms: times.quantile_ms(0.5), p95_ms: times.quantile_ms(0.95) })
     }
 
     /// Checks the books. They only add up between calls of [`Storefront::trade`].
@@ -166,7 +211,7 @@ impl Storefront {
 
 /// A pool such as a web framework keeps: connections stay open, and are not reset between requests.
 fn application_pool(config: &Config) -> Pool {
-    const SIZE: PoolConstraints = PoolConstraints::new(32, 32).expect("the minimum does not exceed the maximum");
+    const SIZE: PoolConstraints = PoolConstraints::new(64, 64).expect("the minimum does not exceed the maximum");
     let pool = PoolOpts::default().with_constraints(SIZE).with_reset_connection(false);
     Pool::new(OptsBuilder::from_opts(config.opts()).pool_opts(pool))
 }

@@ -19,7 +19,7 @@ async fn the_books_balance_until_an_order_is_forged() {
             closing.cancel();
             Ok(())
         };
-        let traffic = Traffic { payment: Duration::from_millis(5), ..Traffic::default() };
+        let traffic = Traffic { payment_time: Duration::from_millis(5), ..Traffic::default() };
         tokio::try_join!(shop.trade(traffic, &closing), close_after_some_orders).unwrap();
 
         let books = shop.books().await.unwrap();

@@ -17,12 +17,18 @@ pub(super) struct Handout {
 }
 
 impl Handout {
-    pub(super) fn write(url: &str, shop: &Config, http: SocketAddr) -> Result<Self, Failure> {
-        Self::write_in(PrivateDir::new()?, url, shop, http)
+    pub(super) fn write(url: &str, shop: &Config, http: SocketAddr, stats_sql: SocketAddr) -> Result<Self, Failure> {
+        Self::write_in(PrivateDir::new()?, url, shop, http, stats_sql)
             .map_err(|error| Failure::failed(format!("cannot write a temporary file: {error}")))
     }
 
-    fn write_in(files: PrivateDir, url: &str, shop: &Config, http: SocketAddr) -> io::Result<Self> {
+    fn write_in(
+        files: PrivateDir,
+        url: &str,
+        shop: &Config,
+        http: SocketAddr,
+        stats_sql: SocketAddr,
+    ) -> io::Result<Self> {
         let (for_mysql, for_holdup) = (files.path().join("my.cnf"), files.path().join("holdup.toml"));
         fs::write(&for_mysql, option_file(shop))?;
         let prefix = shop.table_prefix.as_str();
@@ -34,9 +40,17 @@ impl Handout {
         fs::write(&for_holdup, settings.to_string())?;
 
         // HOLDUP_URL would override the config file, and may name a real shop.
-        let holdup = format!("HOLDUP_URL= {} --config {}", quoted(&env::current_exe()?), quoted(&for_holdup));
+        let (program, mysql) = (quoted(&env::current_exe()?), quoted(&mysql_shell()));
+        let holdup = format!("HOLDUP_URL= {program} --config {}", quoted(&for_holdup));
         let commands = vec![
-            format!("{} --defaults-file={} --comments", quoted(&mysql_shell()), quoted(&for_mysql)),
+            format!("{program} top --from {http}"),
+            format!("{program} report --from {http} --last-minute"),
+            format!(
+                "{mysql} --no-defaults -h {} -P {} -E -e 'SELECT * FROM findings LIMIT 1'",
+                stats_sql.ip(),
+                stats_sql.port()
+            ),
+            format!("{mysql} --defaults-file={} --comments", quoted(&for_mysql)),
             format!("{holdup} reserve my-cart {SPARE_ITEM}=2"),
             format!("{holdup} check --from http://{http}"),
         ];

@@ -1,39 +1,72 @@
+//! What the demo measured.
+
 use std::fmt;
 
-use holdup_workload::shop::Books;
+use holdup_proxy::stats::Report;
+use holdup_workload::shop::{Books, Checkouts, SLOW_CALLER};
 use serde::Serialize;
 
 use crate::commands::audit;
-use crate::holds::Holds;
+use crate::holds::figures::{amount, time};
+use crate::holds::{Comparison, Document};
 use crate::output::Table;
-use crate::text::printable;
 
 #[derive(Serialize)]
-pub(super) struct Report {
-    pub(super) seconds: f64,
+pub(super) struct Reply {
+    /// Of the shop with its flaw.
     #[serde(flatten)]
-    pub(super) holds: Holds,
+    pub(super) report: Report,
+    pub(super) comparison: Option<Comparison>,
+    #[serde(rename = "beside_slow_caller")]
+    pub(super) crowding: Vec<Crowding>,
     #[serde(flatten)]
-    pub(super) books: Books,
+    pub(super) accounts: Accounts,
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seconds, holds, books } = self;
-        writeln!(formatter, "Hold time by tag, over {seconds:.1} s:\n\n{holds}\n")?;
-        if let Some(worst) = holds.tags.first() {
-            writeln!(
-                formatter,
-                "{} has {:.0}% of all connection time, {:.1} connections on average. Its statements take {:.1} ms \
-                 a hold;\nfor {:.0}% of the time the server is waiting for it.\n",
-                printable(&worst.conn_tag),
-                holds.percent_of_all(worst),
-                worst.connections,
-                worst.busy_ms_per_hold,
-                worst.percent_idle(),
-            )?;
-        }
+/// How checkouts fared beside the slow caller.
+#[derive(Serialize)]
+pub(super) struct Crowding {
+    budget_max: Option<usize>,
+    checkouts: Checkouts,
+    slow_caller_connections: f64,
+    /// By all other tags.
+    waited_on_slow_caller_seconds: f64,
+}
 
+impl Crowding {
+    pub(super) fn new(budget_max: Option<usize>, report: &Report, checkouts: Checkouts) -> Self {
+        let waits = report.blocked.iter().filter(|pair| pair.by == SLOW_CALLER && pair.conn_tag != SLOW_CALLER);
+        Self {
+            budget_max,
+            checkouts,
+            slow_caller_connections: report.tag(SLOW_CALLER).map_or(0.0, |tag| tag.connections),
+            waited_on_slow_caller_seconds: waits.map(|pair| pair.time).sum::<std::time::Duration>().as_secs_f64(),
+        }
+    }
+
+    pub(super) fn describe(runs: &[Self], document: &mut Document) {
+        let row = |run: &Self| {
+            vec![
+                run.budget_max.map_or("none".into(), |max| format!("max = {max}")),
+                amount(run.slow_caller_connections),
+                time(run.waited_on_slow_caller_seconds),
+                run.checkouts.count.to_string(),
+                time(run.checkouts.p50_ms / 1000.0),
+                time(run.checkouts.p95_ms / 1000.0),
+            ]
+        };
+        let headings = ["budget", ">their connections", ">others waited on them", ">checkouts", ">p50", ">p95"];
+        document.table(&headings, &runs.iter().map(row).collect::<Vec<_>>());
+        document.paragraph("A checkout is timed from its reserve to its commit, less the payment.");
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Accounts(pub(super) Books);
+
+impl fmt::Display for Accounts {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(books) = self;
         let mut table = Table::new(&["item", ">stock", ">paid orders", ">on hand"]);
         for sales in &books.sales {
             table.row(&[&sales.item, &sales.stock, &sales.ordered, &sales.on_hand]);

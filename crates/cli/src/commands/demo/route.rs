@@ -1,43 +1,59 @@
 //! Puts a proxy in front of the server that a URL names.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
-use holdup_proxy::{BackendTls, BackendVerify, Proxy};
+use holdup_proxy::{BackendTls, BackendVerify, Budget, Config, Mode, Password, PoolConfig, Proxy, User};
 use url::Url;
 
+use super::ANY_PORT;
 use crate::failure::Failure;
 
-/// Returns the proxy, and the URL that leads through it. The proxy takes over the URL's TLS.
-pub(super) fn through_proxy(url: &str) -> Result<(Proxy, String), Failure> {
-    let opts = holdup_core::Config::from_url(url)?.opts();
-    let mut url = Url::parse(url).map_err(Failure::usage)?;
-    let mut backend_ca = None;
-    for (name, value) in url.query_pairs() {
-        match &*name {
-            "ssl-mode" => {}
-            "ssl-ca" => backend_ca = Some(value.as_ref().into()),
-            _ => return Err(Failure::usage(format!("the demo's proxy cannot use the URL parameter `{name}`"))),
+pub(super) const POOL_SIZE: usize = 16;
+
+pub(super) struct Route {
+    pub(super) proxy: Proxy,
+    /// It leads through the proxy.
+    pub(super) url: String,
+    config: Config,
+}
+
+impl Route {
+    /// The proxy takes over the URL's TLS.
+    pub(super) fn to(url: &str) -> Result<Self, Failure> {
+        let opts = holdup_core::Config::from_url(url)?.opts();
+        let mut url = Url::parse(url).map_err(Failure::usage)?;
+        let mut backend_ca = None;
+        for (name, value) in url.query_pairs() {
+            match &*name {
+                "ssl-mode" => {}
+                "ssl-ca" => backend_ca = Some(value.as_ref().into()),
+                _ => return Err(Failure::usage(format!("the demo's proxy cannot use the URL parameter `{name}`"))),
+            }
         }
+
+        let backend = format!("{}:{}", url.host_str().unwrap_or_default(), opts.tcp_port());
+        let [name, password] = [opts.user(), opts.pass()].map(|text| text.unwrap_or_default().to_owned());
+        let config = Config {
+            listen: ANY_PORT,
+            http: ANY_PORT,
+            backend: backend.parse().map_err(Failure::usage)?,
+            backend_tls: if opts.ssl_opts().is_some() { BackendTls::Always } else { BackendTls::LikeClient },
+            backend_ca,
+            backend_verify: opts.ssl_opts().map(verification),
+            pool: PoolConfig { mode: Mode::Transaction, size: POOL_SIZE, ..PoolConfig::default() },
+            users: vec![User { name, password: Password::Given(password) }],
+            ..Config::default()
+        };
+        let proxy = Proxy::start(config.clone()).map_err(Failure::failed)?;
+
+        url.set_query(None);
+        url.set_ip_host(proxy.address().ip())
+            .and_then(|()| url.set_port(Some(proxy.address().port())))
+            .map_err(|()| Failure::usage("the database URL names no host"))?;
+        Ok(Self { proxy, url: url.into(), config })
     }
 
-    let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let backend = format!("{}:{}", url.host_str().unwrap_or_default(), opts.tcp_port());
-    let proxy = Proxy::start(holdup_proxy::Config {
-        listen: any_port,
-        http: any_port,
-        backend: backend.parse().map_err(Failure::usage)?,
-        backend_tls: if opts.ssl_opts().is_some() { BackendTls::Always } else { BackendTls::LikeClient },
-        backend_ca,
-        backend_verify: opts.ssl_opts().map(verification),
-        ..holdup_proxy::Config::default()
-    })
-    .map_err(Failure::failed)?;
-
-    url.set_query(None);
-    url.set_ip_host(proxy.address().ip())
-        .and_then(|()| url.set_port(Some(proxy.address().port())))
-        .map_err(|()| Failure::usage("the database URL names no host"))?;
-    Ok((proxy, url.into()))
+    pub(super) fn set_budgets(&self, budgets: Vec<Budget>) -> Result<(), Failure> {
+        self.proxy.reload(Config { budgets, ..self.config.clone() }).map_err(Failure::failed)
+    }
 }
 
 fn verification(tls: &mysql_async::SslOpts) -> BackendVerify {

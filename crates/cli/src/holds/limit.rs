@@ -1,0 +1,128 @@
+//! The thresholds that make a report fail.
+
+use std::fmt;
+
+use holdup_proxy::stats::{FindingKind, Report, TagRow};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::compare::{Comparison, Rates};
+use super::{Document, figures};
+
+const IDLE_SHARE: &str = "idle_share";
+
+#[derive(Debug, Clone, Copy)]
+enum Measure {
+    /// A column of `tags`, for each tag.
+    Column,
+    /// The connections that a tag's findings of this kind cost.
+    Findings(FindingKind),
+    /// The rise of the tags' rate over the saved report's, in percent.
+    Growth,
+}
+
+/// `[TAG:]FIGURE=N`, or `[TAG:]FIGURE=+N%`.
+#[derive(Debug, Clone)]
+pub(crate) struct Limit {
+    text: String,
+    /// A tag, or the start of tags followed by `*`.
+    tags: String,
+    figure: String,
+    measure: Measure,
+    most: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Breach {
+    limit: String,
+    conn_tag: String,
+    /// There is none if no tag matched, or if something grew from nothing.
+    value: Option<f64>,
+    #[serde(skip)]
+    words: String,
+}
+
+fn numeric_keys(row: impl Serialize) -> Vec<String> {
+    let Value::Object(fields) = json!(row) else { return Vec::new() };
+    fields.into_iter().filter(|(_, value)| value.is_number()).map(|(key, _)| key).collect()
+}
+
+impl Limit {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let (subject, bound) =
+            text.rsplit_once('=').ok_or("write it as [TAG:]FIGURE=N, such as checkout:p99_ms=250")?;
+        let (tags, figure) = subject.rsplit_once(':').unwrap_or(("*", subject));
+        let percentage = bound.strip_suffix('%').filter(|number| number.starts_with(['+', '-']));
+        let most = percentage.unwrap_or(bound).parse().ok().filter(|most: &f64| most.is_finite());
+        let most = most.ok_or("the limit must be a number, or a change such as +10%")?;
+        let (measure, known) = match (percentage, serde_json::from_value(figure.into())) {
+            (Some(_), _) => (Measure::Growth, numeric_keys(Rates::default())),
+            (None, Ok(kind)) => (Measure::Findings(kind), vec![figure.to_owned()]),
+            (None, Err(_)) => (Measure::Column, [numeric_keys(TagRow::default()), vec![IDLE_SHARE.into()]].concat()),
+        };
+        if !known.iter().any(|key| key == figure) {
+            let or_kind = if percentage.is_some() { "" } else { ", or a kind of finding" };
+            return Err(format!("the figure must be one of {}{or_kind}", known.join(", ")));
+        }
+        Ok(Self { text: text.into(), tags: tags.into(), figure: figure.into(), measure, most })
+    }
+
+    pub(crate) fn needs_comparison(&self) -> bool {
+        matches!(self.measure, Measure::Growth)
+    }
+
+    fn covers(&self, tag: &str) -> bool {
+        self.tags.strip_suffix('*').map_or(tag == self.tags, |start| tag.starts_with(start))
+    }
+
+    /// A limit that meets no tag is breached: the traffic may have missed the proxy, or the tag be misspelt.
+    pub(crate) fn check(&self, report: &Report, comparison: Option<&Comparison>) -> Vec<Breach> {
+        let breach = |tag: &str, value, words| Breach { limit: self.text.clone(), conn_tag: tag.into(), value, words };
+        let tags: Vec<_> = report.tags.iter().filter(|tag| self.covers(&tag.conn_tag)).collect();
+        if tags.is_empty() {
+            return vec![breach(&self.tags, None, "held no connection".into())];
+        }
+        let number = |row: Value| row[&self.figure].as_f64().unwrap_or(0.0);
+        let value = |tag: &TagRow| match self.measure {
+            Measure::Findings(kind) => {
+                let own = report.findings.iter().filter(|found| found.kind == kind && found.conn_tag == tag.conn_tag);
+                own.map(|found| found.connections).sum()
+            }
+            _ if self.figure == IDLE_SHARE => tag.idle_share(),
+            _ => number(json!(tag)),
+        };
+        if !self.needs_comparison() {
+            let over = tags.into_iter().map(|tag| (tag, value(tag))).filter(|(_, value)| *value > self.most);
+            let words = |value| format!("has {}", figures::amount(value));
+            return over.map(|(tag, value)| breach(&tag.conn_tag, Some(value), words(value))).collect();
+        }
+        let changes =
+            comparison.iter().flat_map(|comparison| &comparison.tags).filter(|tag| self.covers(&tag.conn_tag));
+        let rates = changes.map(|tag| (number(json!(tag.change.before)), number(json!(tag.change.after))));
+        let (before, after) = rates.fold((0.0, 0.0), |sum, rates| (sum.0 + rates.0, sum.1 + rates.1));
+        if after <= before * (1.0 + self.most / 100.0) {
+            return Vec::new();
+        }
+        let growth = (before > 0.0).then(|| 100.0 * (after / before - 1.0));
+        vec![breach(&self.tags, growth, growth.map_or("had none before".into(), |growth| format!("has {growth:+.1}%")))]
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+impl Document {
+    pub(crate) fn breaches(&mut self, breaches: &[Breach]) {
+        if breaches.is_empty() {
+            return self.paragraph("Every limit is kept.");
+        }
+        self.heading("Over the limit");
+        let line = |breach: &Breach| {
+            vec![format!("{}: {} {}", self.quote(&breach.limit), self.quote(&breach.conn_tag), breach.words)]
+        };
+        self.list(&breaches.iter().map(line).collect::<Vec<_>>());
+    }
+}
