@@ -113,7 +113,7 @@ function showTags({ tags, distribution, pool, window_seconds }, colours) {
   const columns = [
     ["conn_tag", "wraps", chooser],
     ["share", "number", (tag) => percent(tag.share, 1)],
-    ["connections", "number", (tag) => amount(tag.connections)],
+    ["conns", "number", (tag) => amount(tag.connections)],
     ["held", "number", (tag) => time(tag.held_seconds)],
     ["idle", "number", (tag) => percent(tag.idle_seconds, tag.held_seconds)],
     ["holds", "number", (tag) => String(tag.holds)],

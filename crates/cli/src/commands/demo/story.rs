@@ -16,7 +16,7 @@ use crate::failure::Failure;
 use crate::holds::{Comparison, Document, Style};
 use crate::output::{self, Output};
 
-/// How long each of the four measurements takes, unless the demo is shorter.
+/// How long each of the first two parts takes, unless the demo is shorter.
 const MEASUREMENT: Duration = Duration::from_secs(5);
 const SLOW_CALLER_MAX: usize = POOL_SIZE / 2;
 
@@ -53,7 +53,7 @@ impl Story<'_> {
 
         let fixed = Traffic { payment: Payment::BeforeTransaction, ..flawed };
         let comparison = self.compare(&report, fixed, each).await?;
-        let crowding = self.crowd(Traffic { slow_callers: 2 * POOL_SIZE, ..fixed }, each).await?;
+        let crowding = self.crowd(Traffic { slow_callers: 2 * POOL_SIZE, ..fixed }, each * 3 / 5).await?;
 
         let left = length.saturating_sub(started.elapsed());
         if !left.is_zero() && !self.stop.is_cancelled() {

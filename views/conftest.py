@@ -1,0 +1,82 @@
+"""One run of the demo, scraped by a real Prometheus, for all the tests."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).parent.parent
+HOLDUP = Path(os.environ["BUILT"]) / "holdup"
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("HOLDUP_")}
+
+
+def get(url, **headers):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return opener.open(urllib.request.Request(url, headers=headers), timeout=30).read().decode()
+
+
+@dataclass
+class Demo:
+    page: str
+    prometheus: str
+    shell: str
+
+    def ask(self, path, **parameters):
+        return json.loads(get(f"{self.prometheus}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"))["data"]
+
+    def sql(self, sql):
+        subprocess.run(self.shell, shell=True, input=sql.encode(), check=True, capture_output=True)
+
+
+def read_until(stream, text):
+    seen = ""
+    while text not in seen:
+        line = stream.readline()
+        assert line, f"the demo ended without saying {text!r}:\n{seen}"
+        seen += line
+    return seen
+
+
+def start_prometheus(home, targets):
+    """With the shipped configuration and rules, but for where and how often it scrapes."""
+    config = yaml.safe_load((ROOT / "dashboards/prometheus/prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    config["rule_files"] = [str(ROOT / "dashboards/prometheus" / pattern) for pattern in config["rule_files"]]
+    for job in config["scrape_configs"]:
+        job["static_configs"] = [{"targets": [targets[job["job_name"]]]}]
+    (home / "prometheus.yml").write_text(yaml.safe_dump(config))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    options = [f"--config.file={home}/prometheus.yml", f"--storage.tsdb.path={home}/data", "--log.level=warn"]
+    return subprocess.Popen(["prometheus", f"--web.listen-address={address}", *options]), f"http://{address}"
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo once it has told its story and reopened the first shop."""
+    with subprocess.Popen([HOLDUP, "demo", "--seconds=300"], stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as shop:
+        try:
+            opening = read_until(shop.stdout, "Measuring")
+            proxy, metrics = re.findall(r": http://([\d.:]+)/", opening)
+            server, url = start_prometheus(tmp_path_factory.mktemp("prometheus"), {"holdup": proxy, "shop": metrics})
+            with server:
+                try:
+                    read_until(shop.stdout, "open again")
+                    time.sleep(5)
+                    yield Demo(f"http://{proxy}/", url, re.search(r".*--defaults-file.*", opening)[0])
+                finally:
+                    server.terminate()
+        finally:
+            shop.send_signal(signal.SIGINT)
+            ending = shop.stdout.read()
+    assert shop.returncode == 0, ending

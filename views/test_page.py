@@ -1,0 +1,81 @@
+"""The live page in headless Chromium."""
+
+import os
+import shutil
+import urllib.error
+import urllib.parse
+
+import pytest
+from conftest import get
+from playwright.sync_api import expect, sync_playwright
+
+HOSTILE = "<img src=x onerror=alert(1)></td>\u202e&amp;"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def page(demo):
+    """A test fails if the page logs an error, opens a dialog or asks another address for anything."""
+    faults = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1400, "height": 1090}, locale="en-GB")
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda line: line.type == "error" and "ERR_FAILED" not in line.text and faults.append(line.text))
+        page.on("request", lambda request: request.url.startswith(demo.page) or faults.append(request.url))
+        page.goto(demo.page)
+        yield page
+        browser.close()
+    assert faults == []
+
+
+def test_it_shows_the_demos_story(page):
+    expect(page.locator("#findings li").first).to_contain_text("checkout_completion: Idle inside a transaction")
+    expect(page.locator("#findings")).to_contain_text("_orders (id, sku, cents, paid) VALUES (...)")
+    expect(page.locator("#held-legend")).to_contain_text("pool size 16")
+    expect(page.locator("#idle-legend li")).to_have_count(2)
+    expect(page.locator("#blocked")).to_contain_text("invoice_export")
+    expect(page.locator("#open-holds")).to_contain_text("checkout_completion")
+    painted = """canvas => canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data
+        .filter((alpha, at) => at % 4 == 3 && alpha == 255).length / (canvas.width * canvas.height)"""
+    assert all(page.locator(f"#{chart}-chart canvas").evaluate(painted) > 0.1 for chart in ["held", "idle"])
+
+    page.get_by_role("button", name="checkout_completion").click()
+    expect(page.locator("#distribution-tag")).to_have_text("checkout_completion")
+    expect(page.locator("#distribution")).to_contain_text("≤ 250 ms")
+    if "SCREENSHOT" in os.environ:
+        page.mouse.move(0, 0)
+        page.screenshot(path=os.environ["SCREENSHOT"])
+
+    page.set_viewport_size({"width": 400, "height": 800})
+    page.wait_for_timeout(300)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_a_hostile_tag_stays_text_and_its_row_agrees_with_the_metrics(demo, page):
+    demo.sql(f"/* conn_tag='{urllib.parse.quote(HOSTILE)}' */ SELECT SLEEP(0.4) AS `<script>alert(2)</script>`;" * 3)
+    page.select_option("#window", "all")
+    row = page.locator("#tags tr", has_text="<img src=x onerror=alert(1)></td>\\u{202e}&amp;")
+    expect(row.locator("td").nth(5)).to_have_text("3")
+    metrics = dict(line.rsplit(" ", 1) for line in get(demo.page + "metrics").splitlines())
+    held = float(metrics[f'holdup_hold_duration_seconds_sum{{conn_tag="{HOSTILE}"}}'])
+    assert float(row.locator("td").nth(3).inner_text().removesuffix(" s")) == pytest.approx(held, abs=0.051)
+    row.get_by_role("button").click()
+    expect(page.locator("#distribution-tag")).to_contain_text("<img")
+    expect(page.locator("#ended-holds")).to_contain_text("<script>alert(2)</script>")
+    expect(page.locator("body img, body script")).to_have_count(0)
+
+
+def test_it_says_when_its_figures_are_old(page):
+    expect(page.locator("#status")).to_contain_text("Transaction mode")
+    page.route("**/api/view*", lambda route: route.abort())
+    expect(page.get_by_role("alert")).to_contain_text("These figures are old")
+    page.unroute("**/api/view*")
+    expect(page.locator("#trouble")).to_be_hidden()
+
+
+@pytest.mark.parametrize("path", ["", "api/view", "api/stats", "metrics"])
+def test_a_foreign_host_header_is_refused(demo, path):
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        get(demo.page + path, Host="shop.example")
