@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -52,11 +53,23 @@ pub(crate) fn acceptor(config: &Config) -> Result<TlsAcceptor, ConfigError> {
     };
     let mut server = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_client_cert_verifier(Arc::new(NoticeOnly)).with_single_cert(chain, key))
-        .map_err(|error| ConfigError::new("tls_key", format_args!("does not go with `tls_cert`: {error}")))?;
+        .map_err(|error| ConfigError::new("tls_cert", error))?
+        .with_client_cert_verifier(Arc::new(NoticeOnly))
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair(chain, key)?)));
     // MySQL's drivers seldom resume a session, so tickets would only cost each login a packet.
     server.send_tls13_tickets = 0;
     Ok(Arc::new(server).into())
+}
+
+/// rustls's own check of the pair refuses the version 1 certificates that `openssl x509 -req` long made by default.
+fn pair(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<CertifiedKey, ConfigError> {
+    let key = provider().key_provider.load_private_key(key).map_err(|error| ConfigError::new("tls_key", error))?;
+    let is_in_first =
+        |public: &[u8]| chain.iter().take(1).flat_map(|own| own.windows(public.len())).any(|at| at == public);
+    if key.public_key().is_some_and(|public| !is_in_first(&public)) {
+        return Err(ConfigError::new("tls_key", "does not go with the first certificate in `tls_cert`"));
+    }
+    Ok(CertifiedKey::new(chain, key))
 }
 
 /// The backend leg.
@@ -204,4 +217,19 @@ impl ClientCertVerifier for NoticeOnly {
     }
 
     verify_signatures!();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_must_be_its_certificates_whatever_the_version_of_that() {
+        let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+        let mut version_1 = own.cert.der().to_vec();
+        let version_field = version_1.windows(5).position(|at| at == [0xA0, 3, 2, 1, 2]).unwrap();
+        version_1[version_field + 4] = 0;
+        assert!(pair(vec![version_1.clone().into()], own.signing_key.into()).is_ok());
+        assert!(pair(vec![version_1.into()], other.signing_key.into()).is_err());
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdup_wire::sql::{Effect, Verb};
-use holdup_wire::{Capabilities, Command, ServerError};
+use holdup_wire::{Capabilities, Command, OkPacket, ServerError};
 
 use super::Session;
 use super::diagnostics::InsertId;
@@ -142,6 +142,9 @@ impl Session<'_> {
         {
             self.check_named_locks().await?;
         }
+        if effects.contains(&Effect::BorrowsVariables) {
+            self.await_restored_variables(&mut seen, is_single).await?;
+        }
         self.read_unreported(effects, treatment, outcome, &mut seen).await?;
         let (last, report) = (seen.last, std::mem::take(&mut seen.report));
         let is_clean = seen.error.is_none() && seen.warnings == 0;
@@ -160,6 +163,15 @@ impl Session<'_> {
             let outcome = SetOutcome { variables: Arc::clone(&self.state.variables), completion, report };
             self.identity.account.remember_set(before, &schema, work.sql, outcome);
         }
+        Ok(())
+    }
+
+    /// MariaDB reports the values of a `SET STATEMENT`, and that they are gone again only along with the next change.
+    async fn await_restored_variables(&mut self, seen: &mut Seen, is_single: bool) -> Result<(), Fault> {
+        let answer = self.lease()?.connection.channel.ask("SET SESSION sql_notes = @@sql_notes").await?;
+        OkPacket::parse(&answer.end)?.changes().try_for_each(|change| change.map(|(change, _)| seen.note(&change)))?;
+        // One that is not carried is as it was before, unless another statement of the query has set it.
+        seen.variables.retain(|(name, _)| !is_single || Variables::is_carried(name));
         Ok(())
     }
 

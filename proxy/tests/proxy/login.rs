@@ -110,7 +110,7 @@ fn a_client_can_verify_the_proxys_own_certificate() {
 
 #[test]
 fn a_server_without_tls_and_with_native_passwords_is_served_as_it_is() {
-    let server = Mysql::builder().arg("--tls-version=").arg("--mysql-native-password=ON").start().unwrap();
+    let server = Mysql::builder().arg("--tls-version=").arg("--loose-mysql-native-password=ON").start().unwrap();
     let direct = new_schema(&server);
     let rig = Rig::on(direct.clone(), "");
     let native = rig.via(&new_account(&direct, "WITH mysql_native_password", ""));

@@ -20,8 +20,8 @@ const STRANGERS_SETTINGS: [&str; 3] =
 
 /// Leaves an insert id, counts and a warning on its connection, and tells what it found there.
 const STRANGERS_QUERY: &str = "INSERT INTO noise VALUES (); SELECT JSON_ARRAY(1 + 'x', SLEEP(0.002), @x, \
-    @@time_zone, @@sql_mode, @@collation_connection, @@foreign_key_checks, @@autocommit, @@transaction_isolation, \
-    @@group_concat_max_len, CURRENT_ROLE(), DATABASE())";
+    @@time_zone, @@sql_mode, @@collation_connection, @@foreign_key_checks, @@autocommit, \
+    /*!80000 @@transaction_isolation */ /*M! @@tx_isolation */, @@group_concat_max_len, CURRENT_ROLE(), DATABASE())";
 
 /// One client's run of a case.
 pub(crate) struct Run {

@@ -25,12 +25,19 @@ pub(crate) fn unique(prefix: &str) -> String {
 
 /// Waits for something that another thread or process is about to make true.
 #[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    assert!(comes_true(holds), "gave up waiting until {what}");
+}
+
+fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + PATIENCE;
     while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        if Instant::now() > deadline {
+            return false;
+        }
         sleep(Duration::from_millis(10));
     }
+    true
 }
 
 /// The settings in `toml`, with free ports to listen on, and `backend` unless they name another.
@@ -144,9 +151,9 @@ impl Rig {
     /// The tag's figures once it has finished this many holds and has none open.
     #[track_caller]
     pub(crate) fn settled(&self, name: &str, holds: u64) -> TagStats {
-        eventually(&format!("{name} has ended {holds} holds"), || self.tag(name).holds.count() >= holds);
+        comes_true(|| self.tag(name).holds.count() >= holds);
         let tag = self.tag(name);
-        assert_eq!((tag.holds.count(), tag.open_holds), (holds, 0), "holds of {name}");
+        assert_eq!((tag.holds.count(), tag.open_holds), (holds, 0), "holds of {name}: {:?}", self.proxy.stats().tags);
         tag
     }
 

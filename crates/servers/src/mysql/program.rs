@@ -68,6 +68,9 @@ impl Program {
                 "--binlog-format=ROW",
                 "--log-bin-trust-function-creators=1",
                 "--max-connections=3000",
+                // MySQL's defaults, which MariaDB does not share.
+                "--max-allowed-packet=64M",
+                "--performance-schema=ON",
             ]
             .map(Into::into),
         );

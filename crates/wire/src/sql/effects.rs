@@ -62,6 +62,8 @@ pub enum Effect {
     ReadsConditions,
     /// Assigns a session variable.
     Sets(String),
+    /// MariaDB's `SET STATEMENT`, which assigns variables for one statement.
+    BorrowsVariables,
     /// Reads a system variable.
     ReadsVariable(String),
     /// Reads or sets what the server tracks for the session.
@@ -160,7 +162,7 @@ struct Reader {
 impl Reader {
     fn read(&mut self, mut statement: Cursor<'_, '_>) {
         if statement.eat("set statement") {
-            self.list.push(Effect::ExplainsChange);
+            self.list.extend([Effect::ExplainsChange, Effect::BorrowsVariables]);
             while statement.next().is_some_and(|token| !token.is("for")) {}
         }
         let is_definition = statement.starts_with("create|alter");

@@ -15,13 +15,16 @@ fn is_carried(case: impl Fn(&mut Run)) {
 #[test]
 fn what_drivers_set_when_they_connect() {
     const PROBE: &str = "SELECT @@sql_mode, @@wait_timeout, @@time_zone, @@collation_connection, @@autocommit, \
-        @@character_set_results, @@transaction_isolation, @@transaction_read_only, 'é' = 'E', FROM_UNIXTIME(0)";
+        @@character_set_results, /*!80000 @@transaction_isolation, @@transaction_read_only, */ \
+        /*M! @@tx_isolation, @@tx_read_only, */ 'é' = 'E', FROM_UNIXTIME(0)";
     is_carried(|run| {
         for sql in [
             "SET NAMES utf8mb4, @@SESSION.sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES'), @@wait_timeout = 2147483",
             "SET NAMES 'utf8mb4' COLLATE 'utf8mb4_bin', time_zone = '+00:00'",
             "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY",
             "SET SESSION TRANSACTION READ WRITE",
+            "/*M! SET STATEMENT group_concat_max_len = 77, sql_mode = 'ANSI' FOR */ DO 1",
+            "SELECT /*+ SET_VAR(sql_mode = 'ANSI') */ 1",
             "SET character_set_results = NULL",
             "/*!40101 SET NAMES latin1 */",
             "SET CHARACTER SET utf8mb4",

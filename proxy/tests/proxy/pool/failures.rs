@@ -110,7 +110,7 @@ fn a_lost_connection_disconnects_only_a_client_with_state_on_it() {
     let (mut admin, mut idle) = (rig.admin().connect(), rig.connect());
     let mut kill = |thread: String| {
         admin.run(format!("KILL {thread}"));
-        let is_listed = format!("SELECT COUNT(*) FROM performance_schema.processlist WHERE id = {thread}");
+        let is_listed = format!("SELECT COUNT(*) FROM information_schema.processlist WHERE id = {thread}");
         eventually("the thread is gone", || admin.value(&is_listed) == "0");
     };
     kill(idle.value(SERVER_THREAD));

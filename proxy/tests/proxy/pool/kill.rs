@@ -9,7 +9,7 @@ fn start_long_query(rig: &Rig, client: &mut Client) {
     client.send_query(format!("SELECT SLEEP(50) AS {name}"));
     let mut watcher = rig.direct.connect();
     let running =
-        format!("SELECT 1 FROM performance_schema.processlist WHERE info LIKE '%{name}' AND state = 'User sleep'");
+        format!("SELECT 1 FROM information_schema.processlist WHERE info LIKE '%{name}' AND state = 'User sleep'");
     eventually("the query runs", || !watcher.run(&running).column().is_empty());
 }
 

@@ -14,7 +14,7 @@ fn refusal(target: &Target) -> Option<u16> {
 
 #[test]
 fn both_plugins_work_cold_with_and_without_tls() {
-    let server = Mysql::builder().arg("--mysql-native-password=ON").start().unwrap();
+    let server = Mysql::builder().arg("--loose-mysql-native-password=ON").start().unwrap();
     let admin = new_schema(&server);
     for plugin in ["caching_sha2_password", "mysql_native_password"] {
         for (toml, options, has_tls) in [("", PLAIN, false), ("", TLS, true), ("backend_tls = 'always'", PLAIN, true)] {

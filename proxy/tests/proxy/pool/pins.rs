@@ -129,9 +129,12 @@ fn a_trigger_that_the_account_cannot_see_leaks_nothing() {
          REVOKE TRIGGER ON {schema}.* FROM {}",
         account.user
     ));
-    let rig = Rig::pool_for(&[&account], 1, "");
+    // MariaDB lists the trigger without its body, and the pin for that needs a second connection.
+    let rig = Rig::pool_for(&[&account], 2, "");
     let (mut writer, mut reader) = (rig.connect(), rig.connect());
     writer.run("INSERT INTO t VALUES (42)");
+    drop(writer);
+    rig.await_lent(0);
     assert_eq!(reader.value("SELECT @x"), "NULL");
 }
 
@@ -167,6 +170,6 @@ fn a_role_does_not_outlive_its_client() {
         drop(client);
         rig.await_lent(0);
         let mut both = [super::holder(&rig, "a"), super::holder(&rig, "b")];
-        both.iter_mut().for_each(|next| assert_eq!(next.value("SELECT CURRENT_ROLE()"), "NONE"));
+        both.iter_mut().for_each(|next| assert_eq!(next.value("SELECT IFNULL(CURRENT_ROLE(), 'NONE')"), "NONE"));
     }
 }
