@@ -67,8 +67,11 @@ impl ParameterTypes {
 pub struct Substitutions(Vec<(Vec<u8>, Vec<u8>)>);
 
 impl Substitutions {
+    /// How many different texts can be replaced in one query.
+    pub const MAX_SPELLINGS: usize = 32;
+
     /// Returns `sql` with a function call in each range. The ranges ascend, and the text gets no shorter.
-    pub fn apply(sql: &[u8], calls: impl IntoIterator<Item = (Range<usize>, String)>) -> (Vec<u8>, Self) {
+    pub fn apply(sql: &[u8], calls: impl IntoIterator<Item = (Range<usize>, String)>) -> Option<(Vec<u8>, Self)> {
         let (mut text, mut made, mut copied) = (Vec::new(), Self::default(), 0);
         for (range, call) in calls {
             let original = &sql[range.clone()];
@@ -79,12 +82,15 @@ impl Substitutions {
                 made.0.push((call.into_bytes(), original.to_vec()));
                 made.0.len() - 1
             });
+            if known == Self::MAX_SPELLINGS {
+                return None;
+            }
             text.extend_from_slice(&sql[copied..range.start]);
             text.extend_from_slice(&made.0[known].0);
             copied = range.end;
         }
         text.extend_from_slice(&sql[copied..]);
-        (text, made)
+        Some((text, made))
     }
 
     /// Whether nothing was replaced.

@@ -40,6 +40,9 @@ pub struct PoolConfig {
     pub stall_timeout: Duration,
     /// Routines, views and tables with triggers that leave no state behind, so that they need not pin. `*` is all.
     pub trusted_programs: Vec<String>,
+    /// Triggers that an account may not see use no user variable, named lock or last insert id, so its writes need no
+    /// reset after them.
+    pub trust_unseen_triggers: bool,
 }
 
 impl Default for PoolConfig {
@@ -52,6 +55,7 @@ impl Default for PoolConfig {
             max_age: Duration::from_secs(30 * 60),
             stall_timeout: Duration::from_secs(10),
             trusted_programs: Vec::new(),
+            trust_unseen_triggers: false,
         }
     }
 }

@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::catalogue::{CHANGES_QUERY, Catalogue};
 use super::{Connection, Credentials, Pool, Schema, Variables};
+use crate::PoolConfig;
 use crate::fault::Fault;
 use crate::settings::Settings;
 
@@ -160,8 +161,17 @@ impl Account {
         self.known.lock().catalogue_checked.is_none_or(|at| now >= at + CATALOGUE_CHECK_INTERVAL)
     }
 
+    /// Only a new hold refreshes the catalogue, so during a long one it may fall behind.
+    pub(crate) fn catalogue_is_stale(&self, now: Instant) -> bool {
+        self.known.lock().catalogue_checked.is_none_or(|at| now >= at + 2 * CATALOGUE_CHECK_INTERVAL)
+    }
+
     /// Brings the catalogue up to date, over a connection that has no transaction open.
-    pub(crate) async fn refresh_catalogue(&self, connection: &mut Connection, trusted: &[String]) -> Result<(), Fault> {
+    pub(crate) async fn refresh_catalogue(
+        &self,
+        connection: &mut Connection,
+        config: &PoolConfig,
+    ) -> Result<(), Fault> {
         let age = || self.known.lock().catalogue_checked.map_or(Duration::MAX, |at| at.elapsed());
         let mut refreshing = match self.refreshing.try_lock() {
             Ok(refreshing) => refreshing,
@@ -186,8 +196,15 @@ impl Account {
         let is_current =
             loaded.as_ref().is_some_and(|(at, then)| *then == counters && at.elapsed() < CATALOGUE_LIFETIME);
         if was_doubted || !is_current {
-            let catalogue = Catalogue::load(&mut connection.channel, trusted).await?;
-            self.known.lock().catalogue = Arc::new(catalogue);
+            let catalogue = Arc::new(Catalogue::load(&mut connection.channel, config).await?);
+            let old = std::mem::replace(&mut self.known.lock().catalogue, Arc::clone(&catalogue));
+            if catalogue.lacks_triggers && !old.lacks_triggers {
+                tracing::warn!(
+                    "user {:?} may not see the triggers of tables that it writes, so connections are reset after its \
+                     writes, which is slow. Grant it TRIGGER, or set `pool.trust_unseen_triggers`",
+                    connection.kind.user
+                );
+            }
             // A counter moves when its statement starts, so a load right after that may come too early.
             *loaded = (*last_seen == counters).then(|| (Instant::now(), counters.clone()));
         }

@@ -6,12 +6,15 @@ use std::ops::BitOrAssign;
 use holdup_wire::sql::{Dialect, names};
 
 use super::channel::Channel;
+use super::grants::may_fire_unseen_triggers;
+use crate::PoolConfig;
 use crate::fault::Fault;
 
 /// Counters that move when a program is defined or dropped, or when the right to see one is given.
 pub(super) const CHANGES_QUERY: &str = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Com_create_function', \
     'Com_create_procedure', 'Com_create_trigger', 'Com_create_view', 'Com_drop_function', 'Com_drop_procedure', \
-    'Com_drop_trigger', 'Com_drop_view', 'Com_alter_table', 'Com_rename_table', 'Com_grant', 'Com_grant_roles')";
+    'Com_drop_trigger', 'Com_drop_view', 'Com_alter_table', 'Com_rename_table', 'Com_grant', 'Com_grant_roles', \
+    'Com_revoke', 'Com_revoke_roles')";
 
 /// `sys` is left out for its views with names like `session`. Its functions set variables in ways that are tracked.
 const QUERIES: [(Trigger, &str); 3] = [
@@ -34,16 +37,23 @@ const QUERIES: [(Trigger, &str); 3] = [
 pub(crate) struct Risk {
     pub(crate) hides_state: bool,
     pub(crate) uses_insert_id: bool,
+    pub(crate) reads_counts: bool,
+    /// Too unlikely to pin for, but the connection must be reset before another client could meet what was left.
+    pub(crate) may_run_unseen: bool,
 }
 
 impl BitOrAssign for Risk {
     fn bitor_assign(&mut self, other: Self) {
         self.hides_state |= other.hides_state;
         self.uses_insert_id |= other.uses_insert_id;
+        self.reads_counts |= other.reads_counts;
+        self.may_run_unseen |= other.may_run_unseen;
     }
 }
 
-const UNKNOWN: Risk = Risk { hides_state: true, uses_insert_id: true };
+const UNKNOWN: Risk = Risk { hides_state: true, uses_insert_id: true, reads_counts: true, may_run_unseen: false };
+const UNSEEN_TRIGGER: Risk =
+    Risk { hides_state: false, uses_insert_id: true, reads_counts: false, may_run_unseen: true };
 
 /// The use of a name that runs a program: a routine's, a table's with triggers, or a view's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,10 +70,12 @@ pub(crate) struct Catalogue {
     risks: HashMap<String, [Risk; 3]>,
     routines: HashSet<String>,
     trusts_all: bool,
+    pub(super) lacks_triggers: bool,
 }
 
 impl Catalogue {
-    pub(super) async fn load(channel: &mut Channel, trusted: &[String]) -> Result<Self, Fault> {
+    pub(super) async fn load(channel: &mut Channel, config: &PoolConfig) -> Result<Self, Fault> {
+        let trusted = &config.trusted_programs;
         if trusted.iter().any(|name| name == "*") {
             return Ok(Self { trusts_all: true, ..Self::default() });
         }
@@ -74,7 +86,10 @@ impl Catalogue {
                 rows.iter().filter_map(|row| Some((trigger, row.first()?.to_lowercase(), row.get(1)?.to_lowercase()))),
             );
         }
-        Ok(Self::of(&programs, &trusted.iter().map(|name| name.to_lowercase()).collect()))
+        // MariaDB lists the triggers of every table that the account can write, if without their bodies.
+        let lacks_triggers = !(config.trust_unseen_triggers || channel.is_mariadb)
+            && may_fire_unseen_triggers(channel.ask("SHOW GRANTS").await?.texts()?.concat().iter().map(String::as_str));
+        Ok(Self { lacks_triggers, ..Self::of(&programs, &trusted.iter().map(|name| name.to_lowercase()).collect()) })
     }
 
     /// Names and bodies are in lower case. A body that the account may not read is empty.
@@ -82,17 +97,23 @@ impl Catalogue {
         let mut catalogue = Self::default();
         let mut users_of: HashMap<&str, HashSet<(Trigger, &str, bool)>> = HashMap::new();
         let mut news = Vec::new();
+        let routines = programs.iter().filter(|(trigger, ..)| *trigger == Trigger::Call);
+        catalogue.routines = routines.map(|(_, name, _)| name.clone()).collect();
         for (trigger, name, body) in programs {
-            if *trigger == Trigger::Call {
-                catalogue.routines.insert(name.clone());
-            }
             let words: Vec<_> = body.split(|c: char| !is_word_character(c)).filter(|word| !word.is_empty()).collect();
             let writes = words.iter().any(|word| matches!(*word, "insert" | "update" | "delete" | "replace"));
             let quoted_names = body.split('`').skip(1).step_by(2);
             for word in words.iter().copied().chain(quoted_names) {
                 users_of.entry(word).or_default().insert((*trigger, name, writes));
             }
-            news.push((*trigger, name.as_str(), if body.is_empty() { UNKNOWN } else { own_risk(body, &words) }));
+            // A view runs with its definer's rights, so it can call a function that this account is not shown. Its stored
+            // form has the names of such functions in backticks.
+            let mut called =
+                body.split("`(").filter_map(|before| before.rsplit('`').next()).take(body.matches("`(").count());
+            let calls_unlisted = *trigger == Trigger::Mention
+                && called.any(|name| !catalogue.routines.contains(name) && !trusted.contains(name));
+            let is_unknown = body.is_empty() || calls_unlisted;
+            news.push((*trigger, name.as_str(), if is_unknown { UNKNOWN } else { own_risk(body, &words) }));
         }
         // A program takes on the risks of the programs that it names.
         while let Some((trigger, name, mut risk)) = news.pop() {
@@ -123,7 +144,7 @@ impl Catalogue {
         writes: bool,
         calls: impl Iterator<Item = &'a str>,
     ) -> Risk {
-        let mut risk = Risk::default();
+        let mut risk = if writes && self.lacks_triggers { UNSEEN_TRIGGER } else { Risk::default() };
         for name in calls.filter(|_| !self.trusts_all) {
             let known = self.risks.get(name).map_or_else(Risk::default, |risks| risks[Trigger::Call as usize]);
             risk |= if self.routines.contains(name) { known } else { UNKNOWN };
@@ -133,6 +154,16 @@ impl Catalogue {
                 let risks = self.risks.get(&name).into_iter().flatten();
                 risks.zip([is_called, writes, true]).filter(|(_, applies)| *applies).for_each(|(one, _)| risk |= *one);
             }
+        }
+        risk
+    }
+
+    /// What the part of a query that has not been seen yet may do. It can name any function or view.
+    pub(crate) fn risk_of_unread_text(&self) -> Risk {
+        let mut risk = Risk::default();
+        for risks in self.risks.values() {
+            risk |= risks[Trigger::Call as usize];
+            risk |= risks[Trigger::Mention as usize];
         }
         risk
     }
@@ -164,7 +195,9 @@ fn own_risk(body: &str, words: &[&str]) -> Risk {
                 && !rest.starts_with(['=', '_', ':'])
                 && rest.len() < body.len() - at - "role".len()
         });
-    Risk { hides_state, uses_insert_id: has_word(|word| matches!(word, "last_insert_id" | "identity")) }
+    let uses_insert_id = has_word(|word| matches!(word, "last_insert_id" | "identity"));
+    let reads_counts = has_word(|word| matches!(word, "row_count" | "found_rows"));
+    Risk { hides_state, uses_insert_id, reads_counts, may_run_unseen: false }
 }
 
 #[cfg(test)]
@@ -208,13 +241,22 @@ mod tests {
             (Call, "orders_now", "insert into `open orders` values ()"),
             (Call, "reads", "select * from orders"),
             (Call, "loops", "call loops()"),
+            (Mention, "definers", "select `d`.`unlisted`() as `a`"),
+            (Mention, "harmless", "select count(`a`), `trusted`(1) from `t`"),
         ];
-        for sql in ["INSERT INTO orders VALUES ()", "DELETE FROM `open orders`", "CALL orders_now", "CALL unknown"] {
+        for sql in [
+            "INSERT INTO orders VALUES ()",
+            "DELETE FROM `open orders`",
+            "CALL orders_now",
+            "CALL unknown",
+            "SELECT * FROM definers",
+        ] {
             assert!(pins(&programs, sql), "{sql}");
         }
         for sql in [
             "SELECT counts FROM orders, `open orders`",
             "CALL reads",
+            "SELECT * FROM harmless",
             "CALL loops",
             "CALL trusted",
             "SELECT 'counts()'",

@@ -78,11 +78,6 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    /// The id that the first column was sent in.
-    pub(crate) fn collation(&self) -> Result<String, ProtocolError> {
-        Ok(column_collation(self.definitions.first().ok_or(ProtocolError::Expected("a column"))?)?.to_string())
-    }
-
     /// NULL is empty.
     pub(crate) fn texts(&self) -> Result<Vec<Vec<String>>, ProtocolError> {
         let text = |value: Option<&[u8]>| String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
@@ -193,8 +188,16 @@ impl Channel {
         let answer = self.ask(Variables::query()).await?;
         let variables = Variables::new(&answer.texts()?, self.is_mariadb);
         let variables = variables.ok_or(ProtocolError::Expected("all the session's variables"))?;
-        let collation = answer.collation()?;
-        Ok(variables.with((!variables.get(RESULTS).is_empty()).then_some((RESULTS, &*collation))))
+        let collation = self.results_collation(&answer)?.filter(|_| !variables.get(RESULTS).is_empty());
+        Ok(variables.with(collation.as_deref().map(|id| (RESULTS, id))))
+    }
+
+    /// The id that an answer's first column was sent in, if a session can be given it again.
+    pub(crate) fn results_collation(&self, answer: &Answer) -> Result<Option<String>, ProtocolError> {
+        // MariaDB takes a collation only by name, and from here on its ids are not MySQL's.
+        const FIRST_UNSHARED_ID: u16 = 248;
+        let id = column_collation(answer.definitions.first().ok_or(ProtocolError::Expected("a column"))?)?;
+        Ok((!self.is_mariadb || id < FIRST_UNSHARED_ID).then(|| id.to_string()))
     }
 
     /// Waits for the server to let go of the connection, so that the one that replaces it is not one too many.

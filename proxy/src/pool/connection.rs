@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Instant;
 
+use holdup_wire::sql::{Effect, Effects};
 use holdup_wire::{Capabilities, Status, code};
 
 use super::channel::{Channel, Progress};
@@ -38,8 +39,10 @@ pub(crate) struct Connection {
     pub(crate) schema: Schema,
     pub(crate) statements: StatementCache,
     pub(crate) last_client: Option<ClientId>,
-    /// Whether more than one client has used the session since it was reset.
-    pub(crate) is_shared: bool,
+    /// The client that may have left state here through a stored program which the proxy could not see.
+    pub(crate) unseen_state: Option<ClientId>,
+    /// False if `init_connect` gave it state that a reset would take away.
+    pub(crate) can_reset: bool,
     pub(super) generation: u64,
     pub(super) expires: Instant,
     pub(super) idle_since: Instant,
@@ -54,12 +57,25 @@ impl Connection {
         channel.read_variables().await
     }
 
+    /// Whether a new session has no state from `init_connect` but carried variables. Zeroes its last insert id.
+    pub(super) async fn is_as_after_reset(channel: &mut Channel, variables: &Variables) -> Result<bool, Fault> {
+        let init_connect = channel.select(&["@@GLOBAL.init_connect", "LAST_INSERT_ID(0)"]).await?.swap_remove(0);
+        Ok(Effects::of(init_connect.as_bytes(), variables.dialect).list.iter().all(|effect| match effect {
+            Effect::Sets(name) => Variables::is_carried(name) || name == "character_set_connection",
+            effect => matches!(effect, Effect::ExplainsChange | Effect::ReadsVariable(_) | Effect::Reads(..)),
+        }))
+    }
+
+    pub(crate) fn is_clean_for(&self, client: ClientId) -> bool {
+        self.unseen_state.is_none_or(|owner| owner == client)
+    }
+
     /// Ends any transaction and drops all state but the schema and, unfortunately, the active roles.
     pub(crate) async fn reset(&mut self) -> Result<(), Fault> {
         self.channel.enqueue(&[code::RESET]);
         self.channel.progress = Progress::new(Status::empty());
         self.statements.clear();
-        (self.last_client, self.is_shared) = (None, false);
+        (self.last_client, self.unseen_state) = (None, None);
         self.variables = Self::start_tracking(&mut self.channel).await?;
         Ok(())
     }

@@ -6,6 +6,7 @@ mod catalogue;
 mod channel;
 mod connection;
 mod dial;
+mod grants;
 mod queue;
 mod slot;
 mod statement_cache;

@@ -29,11 +29,13 @@ pub(crate) struct Wish<'a> {
     pub(crate) variables: &'a Variables,
     pub(crate) schema: Option<&'a str>,
     pub(crate) client: ClientId,
+    /// All but a plain read could meet another client's unseen state.
+    pub(crate) needs_clean: bool,
     pub(crate) worker: usize,
 }
 
 impl Wish<'_> {
-    const PERFECT_FIT: u8 = 0b1111;
+    const PERFECT_FIT: u8 = 0b1_1111;
 
     /// The index of the idle connection that takes least work to use. That is nearly always the client's last one.
     fn choose(&self, idle: &[(Option<ClientId>, Box<Connection>)]) -> Option<usize> {
@@ -46,11 +48,16 @@ impl Wish<'_> {
         })
     }
 
+    fn needs_reset(&self, connection: &Connection) -> bool {
+        self.needs_clean && !connection.is_clean_for(self.client)
+    }
+
     fn fit(&self, connection: &Connection) -> Option<u8> {
         // No command takes a session's schema away again.
         let would_do = connection.kind == *self.kind && (self.schema.is_some() || connection.schema.is_none());
         would_do.then(|| {
-            u8::from(connection.schema.as_deref() == self.schema) << 3
+            u8::from(!self.needs_reset(connection)) << 4
+                | u8::from(connection.schema.as_deref() == self.schema) << 3
                 | u8::from(connection.variables.fingerprint() == self.variables.fingerprint()) << 2
                 | u8::from(connection.worker == self.worker) << 1
                 | u8::from(connection.last_client == Some(self.client))
@@ -131,8 +138,11 @@ impl Slot {
                 // Out of descriptors, it still works where it is.
                 let _ = connection.channel.link.move_to_this_thread();
             }
-            if now < connection.idle_since + TRUSTED_IDLE_TIME
-                || Box::pin(self.answers_ping(&mut connection, &shared.settings())).await
+            let resets = wish.needs_reset(&connection);
+            if resets && !connection.can_reset {
+                Box::pin(connection.channel.close()).await;
+            } else if (!resets && now < connection.idle_since + TRUSTED_IDLE_TIME)
+                || Box::pin(self.answers(&mut connection, resets, &shared.settings())).await
             {
                 return Ok(connection);
             }
@@ -157,9 +167,16 @@ impl Slot {
         Err(None)
     }
 
-    async fn answers_ping(&self, connection: &mut Connection, settings: &Settings) -> bool {
-        connection.channel.enqueue(&[code::PING]);
-        let answer = timeout(settings.config.connect_timeout, connection.channel.answer(Command::Ping)).await;
+    /// Whether it answers a reset, or else a ping.
+    async fn answers(&self, connection: &mut Connection, resets: bool, settings: &Settings) -> bool {
+        let asking = async {
+            if resets {
+                return connection.reset().await;
+            }
+            connection.channel.enqueue(&[code::PING]);
+            connection.channel.answer(Command::Ping).await.map(drop)
+        };
+        let answer = timeout(settings.config.connect_timeout, asking).await;
         if answer.is_err() {
             // The other idle ones would each take as long to fail.
             self.pool.retire_connections();
@@ -183,9 +200,11 @@ impl Slot {
         let credentials = Credentials::new(&wish.kind.user, password, wish.kind.flags);
         let mut channel = self.pool.connect(&settings, &credentials, None).await?;
         let limit = settings.config.login_timeout;
-        let variables = timeout(limit, Connection::start_tracking(&mut channel))
-            .await
-            .unwrap_or(Err(Fault::LoginTimeout(limit)))?;
+        let looking = async {
+            let variables = Connection::start_tracking(&mut channel).await?;
+            Ok((Connection::is_as_after_reset(&mut channel, &variables).await?, variables))
+        };
+        let (can_reset, variables) = timeout(limit, looking).await.unwrap_or(Err(Fault::LoginTimeout(limit)))?;
         self.pool.state.lock().opened += 1;
         Ok(Box::new(Connection {
             channel,
@@ -194,7 +213,8 @@ impl Slot {
             schema: None,
             statements: StatementCache::for_pool_of(settings.config.pool.size),
             last_client: None,
-            is_shared: false,
+            unseen_state: None,
+            can_reset,
             generation,
             // Connections that were opened together should not all be replaced together.
             expires: Instant::now() + settings.config.pool.max_age.mul_f64(rand::random_range(0.8..=1.0)),
@@ -204,22 +224,21 @@ impl Slot {
     }
 
     /// Frees the slot, and offers its connection to the next client. Just dropping the slot closes the connection.
-    pub(crate) fn give_back(mut self, connection: Box<Connection>) {
+    pub(crate) fn give_back(mut self, mut connection: Box<Connection>, now: Instant) {
+        connection.idle_since = now;
         self.returned = Some(connection);
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let (mut state, now) = (self.pool.state.lock(), Instant::now());
+        let now = self.returned.as_ref().map_or_else(Instant::now, |connection| connection.idle_since);
+        let mut state = self.pool.state.lock();
         let is_wanted = |connection: &mut Box<Connection>| {
             connection.generation == state.generation && now < connection.expires && state.open <= state.queue.size()
         };
         match self.returned.take_if(is_wanted) {
-            Some(mut connection) => {
-                connection.idle_since = now;
-                state.idle.push((connection.last_client, connection));
-            }
+            Some(connection) => state.idle.push((connection.last_client, connection)),
             None => state.open -= usize::from(self.has_connection),
         }
         state.queue.release(&self.claim, now, wake);

@@ -136,7 +136,11 @@ impl Variables {
 
     /// The character set in which the server sends messages.
     pub(crate) fn results_charset(&self) -> &'static str {
-        self.get(RESULTS).parse::<u16>().map_or("utf8mb4", |id| Collation::from(CollationId::from(id)).charset)
+        self.results_collation().map_or("utf8mb4", |collation| collation.charset)
+    }
+
+    fn results_collation(&self) -> Option<Collation<'static>> {
+        self.get(RESULTS).parse::<u16>().ok().map(|id| CollationId::from(id).into())
     }
 
     pub(crate) fn is_on(&self, name: &str) -> bool {
@@ -169,12 +173,22 @@ impl Variables {
 
     /// The statement that gives these values to a session that has `current`, if any differ.
     pub(crate) fn assignment(&self, current: &Self) -> Option<String> {
-        let differing =
-            NAMES.iter().zip(self.values.iter().zip(&current.values)).filter_map(|(name, (wanted, had))| {
-                let is_tracking = || TRACKING.iter().any(|(tracking, _)| tracking == name);
-                Some((*name, wanted.as_deref().filter(|_| wanted != had && had.is_some() && !is_tracking())?))
-            });
-        Some(assignment(differing)).filter(|sql| !sql.is_empty())
+        // MariaDB gives results a collation only through `SET NAMES`, which sets two more variables.
+        let needs_names = self.dialect.is_mariadb() && self.get(RESULTS) != current.get(RESULTS);
+        let names = self.results_collation().filter(|_| needs_names);
+        let differing = NAMES.iter().zip(self.values.iter().zip(&current.values)).filter_map(|(name, (wanted, had))| {
+            let is_due = match *name {
+                RESULTS if names.is_some() => false,
+                "character_set_client" | "collation_connection" if names.is_some() => true,
+                _ => wanted != had && had.is_some() && TRACKING.iter().all(|(tracking, _)| tracking != name),
+            };
+            Some((*name, wanted.as_deref().filter(|_| is_due)?))
+        });
+        let sql = Some(assignment(differing)).filter(|sql| !sql.is_empty())?;
+        Some(match names {
+            Some(names) => sql.replacen("SET", &format!("SET NAMES {} COLLATE {},", names.charset, names.collation), 1),
+            None => sql,
+        })
     }
 
     /// Whether a client with these values has asked to hear of `change`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdup_wire::sql::{Effect, Verb};
-use holdup_wire::{Capabilities, Command, OkPacket, ServerError};
+use holdup_wire::{Capabilities, Change, Command, OkPacket, ServerError};
 
 use super::Session;
 use super::diagnostics::InsertId;
@@ -62,6 +62,9 @@ impl Session<'_> {
             Box::pin(self.collect_conditions(&mut seen)).await?;
         }
         self.count_rows(work, &seen).await?;
+        if work.dialect.is_mariadb() && (seen.error.is_some() || work.effects.has(&Effect::BorrowsVariables)) {
+            Box::pin(self.collect_late_report(work, &mut seen)).await?;
+        }
         let lease = self.lease()?;
         // A failed or returning insert does not tell its id.
         let may_hide_id = work.summary.writes > 0 && (seen.error.is_some() || seen.rows.is_some());
@@ -142,9 +145,6 @@ impl Session<'_> {
         {
             self.check_named_locks().await?;
         }
-        if effects.contains(&Effect::BorrowsVariables) {
-            self.await_restored_variables(&mut seen, is_single).await?;
-        }
         self.read_unreported(effects, treatment, outcome, &mut seen).await?;
         let (last, report) = (seen.last, std::mem::take(&mut seen.report));
         let is_clean = seen.error.is_none() && seen.warnings == 0;
@@ -166,12 +166,16 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// MariaDB reports the values of a `SET STATEMENT`, and that they are gone again only along with the next change.
-    async fn await_restored_variables(&mut self, seen: &mut Seen, is_single: bool) -> Result<(), Fault> {
+    /// MariaDB reports what a failed statement set, and that the values of a `SET STATEMENT` are gone again, only along
+    /// with the next change. That could be another client's.
+    async fn collect_late_report(&mut self, work: &Work<'_>, seen: &mut Seen) -> Result<(), Fault> {
         let answer = self.lease()?.connection.channel.ask("SET SESSION sql_notes = @@sql_notes").await?;
-        OkPacket::parse(&answer.end)?.changes().try_for_each(|change| change.map(|(change, _)| seen.note(&change)))?;
-        // One that is not carried is as it was before, unless another statement of the query has set it.
-        seen.variables.retain(|(name, _)| !is_single || Variables::is_carried(name));
+        for change in OkPacket::parse(&answer.end)?.changes() {
+            Some(change?.0).filter(|change| *change != Change::Something).inspect(|change| seen.note(change));
+        }
+        if work.summary.statements == 1 && work.effects.has(&Effect::BorrowsVariables) {
+            seen.variables.retain(|(name, _)| Variables::is_carried(name));
+        }
         Ok(())
     }
 
@@ -240,7 +244,8 @@ impl Session<'_> {
             seen.variables.extend(names.into_iter().zip(values).map(spelled_as_shown));
         }
         if seen.variables.iter().rfind(|(name, _)| name == RESULTS).is_some_and(|(_, value)| !value.is_empty()) {
-            seen.variables.push((RESULTS.into(), lease.connection.channel.ask("SELECT ''").await?.collation()?));
+            let answer = lease.connection.channel.ask("SELECT ''").await?;
+            seen.variables.extend(lease.connection.channel.results_collation(&answer)?.map(|id| (RESULTS.into(), id)));
         }
         if treatment.has_own_tracking {
             lease.connection.channel.ask(assignment(TRACKING)).await?;

@@ -64,9 +64,15 @@ impl Diagnostics {
     }
 
     /// SQL for the value, with the type that the server's own has.
-    pub(super) fn expression(&self, value: SessionValue, connection_id: u32) -> String {
-        let nullable = |count: u64| format!("NULLIF(CAST({count} AS UNSIGNED), NULL)");
+    pub(super) fn expression(&self, value: SessionValue, connection_id: u32, is_mariadb: bool) -> String {
+        // MariaDB gives a cast the narrowest type that will do, so there the original stands beside it.
+        let nullable = |count: u64| match is_mariadb {
+            true => format!("IF(1, CAST({count} AS UNSIGNED), @@warning_count)"),
+            false => format!("NULLIF(CAST({count} AS UNSIGNED), NULL)"),
+        };
         match value {
+            SessionValue::RowCount if is_mariadb => format!("IF(1, {}, ROW_COUNT())", self.row_count),
+            SessionValue::FoundRows if is_mariadb => format!("IF(1, {}, FOUND_ROWS())", self.found_rows),
             SessionValue::ConnectionId => format!("CAST({connection_id} AS UNSIGNED)"),
             SessionValue::RowCount => format!("CAST({} AS SIGNED)", self.row_count),
             // The call stays for the warning that it raises.
@@ -110,15 +116,22 @@ impl Diagnostics {
 
 impl Session<'_> {
     /// The query with this client's values in place of the connection's, if it reads any.
-    pub(super) fn substitute(&self, sql: &[u8], effects: &[Effect]) -> Option<(Vec<u8>, Substitutions)> {
+    pub(super) fn substitute(&self, sql: &[u8], effects: &[Effect]) -> Result<Option<(Vec<u8>, Substitutions)>, Fault> {
+        let is_mariadb = self.state.variables.dialect.is_mariadb();
         let reads = effects.iter().filter_map(|effect| match effect {
             Effect::Reads(value, place) => {
-                Some((place.clone(), self.state.diagnostics.expression(*value, self.client.id.0)))
+                Some((place.clone(), self.state.diagnostics.expression(*value, self.client.id.0, is_mariadb)))
             }
             _ => None,
         });
         let mut reads = reads.peekable();
-        reads.peek().is_some().then(|| Substitutions::apply(sql, reads))
+        if reads.peek().is_none() {
+            return Ok(None);
+        }
+        Substitutions::apply(sql, reads).map(Some).ok_or_else(|| {
+            let limit = Substitutions::MAX_SPELLINGS;
+            Fault::Unsupported(format!("more than {limit} spellings of ROW_COUNT() and the like in one query"))
+        })
     }
 
     /// Must come before any other statement of the proxy's own. After an error it also learns the session's status.

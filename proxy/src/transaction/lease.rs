@@ -1,6 +1,5 @@
 //! Borrows a connection for a hold, and gives it back.
 
-use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,7 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use holdup_wire::sql::{Summary, Tag};
-use holdup_wire::{Finished, ServerError};
+use holdup_wire::{Finished, ProtocolError, ServerError, Status};
 use tokio::time::timeout;
 
 use super::Session;
@@ -30,10 +29,8 @@ pub(super) struct Lease {
     /// Statements with long data that have not run yet.
     pub(super) half_sent_statements: usize,
     pub(super) insert_id: InsertId,
-    /// User variables known not to be another client's.
-    pub(super) own_variables: BTreeSet<Vec<u8>>,
-    /// Whether a stored program may have set one for this client, unseen.
-    pub(super) may_have_hidden_state: bool,
+    /// Whether the client may have defined a stored program since the catalogue was last read.
+    pub(super) has_administered: bool,
     /// Whether the client loses more than one statement with the connection.
     pub(super) has_state: bool,
     /// Whether the current command was answered with an error.
@@ -74,9 +71,13 @@ impl Session<'_> {
         leaves_schema: bool,
         now: Instant,
     ) -> Result<(), Fault> {
-        if self.lease.is_some() {
+        if let Some(lease) = &self.lease {
+            let needs_catalogue = lease.has_administered && !lease.in_transaction();
             self.client.meter.start_command(&summary.only_tag(), now);
             self.name_hold(summary.tag.as_ref(), now);
+            if needs_catalogue {
+                Box::pin(self.refresh_catalogue_while_pinned()).await?;
+            }
             return if pins { self.allow_pin().map_err(Fault::PinRefused) } else { Ok(()) };
         }
         let tag = self.state.deferred.tag.or(summary.tag);
@@ -85,7 +86,10 @@ impl Session<'_> {
         self.client.meter.start_command(&Summary { tag, ..Summary::default() }, now);
 
         let (settings, identity) = (&*self.client.settings, &self.identity);
+        let is_plain_read = summary.is_lone_dml() && summary.writes == 0 && summary.notable == 0;
+        let ends_hold = self.state.deferred.is_empty() && self.state.status.contains(Status::SERVER_STATUS_AUTOCOMMIT);
         let wish = Wish {
+            needs_clean: pins || !(is_plain_read && ends_hold),
             kind: &identity.kind,
             old_password: &identity.password,
             variables: &self.state.variables,
@@ -94,8 +98,7 @@ impl Session<'_> {
             worker: self.client.worker,
         };
         let mut connection = slot.connection(&wish, &self.client.shared, now).await?;
-        let last_client = connection.last_client.replace(self.client.id);
-        connection.is_shared |= last_client.is_some_and(|last| last != self.client.id);
+        connection.last_client = Some(self.client.id);
         self.client.meter.use_thread(connection.channel.thread.0);
         self.client.handle.activity.lock().thread = Some(connection.channel.thread);
         let lease = self.lease.insert(Lease {
@@ -107,20 +110,30 @@ impl Session<'_> {
             has_savepoint: false,
             half_sent_statements: 0,
             insert_id: InsertId::Zero,
-            own_variables: BTreeSet::new(),
-            may_have_hidden_state: last_client == Some(self.client.id),
+            has_administered: false,
             has_state: false,
             failed: false,
         });
         let adopting = async {
             if identity.account.catalogue_is_due(now) {
-                let trusted = &settings.config.pool.trusted_programs;
-                Box::pin(identity.account.refresh_catalogue(&mut lease.connection, trusted)).await?;
+                Box::pin(identity.account.refresh_catalogue(&mut lease.connection, &settings.config.pool)).await?;
             }
             lease.connection.adopt(&self.state.variables, if leaves_schema { &None } else { &self.state.schema });
-            lease.connection.channel.settle().await
+            if lease.is_out_of_step() { Box::pin(lease.connection.channel.settle()).await } else { Ok(()) }
         };
         adopting.await.inspect_err(|_| _ = self.abandon_lease())
+    }
+
+    async fn refresh_catalogue_while_pinned(&mut self) -> Result<(), Fault> {
+        let Self { lease: Some(lease), identity, client, state, .. } = self else { return Ok(()) };
+        lease.has_administered = false;
+        // The client's own settings may refuse the queries. The catalogue then stays stale, which is allowed for.
+        match identity.account.refresh_catalogue(&mut lease.connection, &client.settings.config.pool).await {
+            Ok(()) | Err(Fault::Server(_)) => lease.connection.adopt(&state.variables, &None),
+            Err(fault) => return Err(fault),
+        }
+        let restored = lease.connection.channel.settle().await;
+        Ok(restored.map_err(|_| ProtocolError::Expected("the client's variables to be accepted again"))?)
     }
 
     fn claim(&self, tag: Option<&Tag>, pins: bool, now: Instant) -> (Claim, Option<Duration>) {
@@ -199,7 +212,7 @@ impl Session<'_> {
             return Ok(());
         };
         if !lease.connection.channel.out.is_empty() {
-            lease.connection.channel.flush().await?;
+            Box::pin(lease.connection.channel.flush()).await?;
         }
         let (meter, label) = (&self.client.meter, &lease.slot.claim().tag);
         let tables_locked = lease.connection.channel.progress.tables_locked;
@@ -235,38 +248,44 @@ impl Session<'_> {
         }
         if self.lease()?.pins.cleanup != Cleanup::Nothing {
             Box::pin(self.end_lease()).await;
-        } else if let Some((lease, false)) = self.take_lease() {
-            lease.slot.give_back(lease.connection);
+        } else {
+            let now = Instant::now();
+            if let Some((lease, false)) = self.take_lease(now) {
+                lease.slot.give_back(lease.connection, now);
+            }
         }
         Ok(())
     }
 
     /// Rolls back whatever the connection has open and drops all its state, or else closes it.
     pub(super) async fn end_lease(&mut self) {
-        let Some((mut lease, is_targeted)) = self.take_lease() else { return };
+        let Some((mut lease, is_targeted)) = self.take_lease(Instant::now()) else { return };
         let _ = lease.slot.amend(Claim { pins: false, ..lease.slot.claim().clone() });
         let limit = self.client.settings.config.pool.stall_timeout;
         if lease.is_out_of_step() {
             return;
         }
-        if is_targeted || lease.pins.cleanup == Cleanup::Close {
+        if is_targeted || lease.pins.cleanup == Cleanup::Close || !lease.connection.can_reset {
             // Its locks are gone once the server has closed it.
             let _ = timeout(limit, lease.connection.channel.close()).await;
         } else if let Ok(Ok(())) = timeout(limit, lease.connection.reset()).await {
-            lease.slot.give_back(lease.connection);
+            lease.slot.give_back(lease.connection, Instant::now());
         }
     }
 
     /// Closes the connection, and says whether the client had state on it.
     pub(super) fn abandon_lease(&mut self) -> bool {
         self.lease.iter_mut().for_each(|lease| lease.failed = true);
-        self.take_lease().is_some_and(|(lease, _)| lease.has_state)
+        self.take_lease(Instant::now()).is_some_and(|(lease, _)| lease.has_state)
     }
 
     /// Ends the hold. The flag says that a `KILL` may yet hit the connection.
-    fn take_lease(&mut self) -> Option<(Lease, bool)> {
+    fn take_lease(&mut self, now: Instant) -> Option<(Lease, bool)> {
         let mut lease = self.lease.take()?;
-        self.client.meter.finish_command(lease.outcome(), Instant::now());
+        if lease.half_sent_statements + lease.pins.cursors > 0 {
+            self.state.statements.forget_connection();
+        }
+        self.client.meter.finish_command(lease.outcome(), now);
         let mut activity = self.client.handle.activity.lock();
         activity.thread = None;
         Some((lease, std::mem::take(&mut activity.is_targeted)))

@@ -137,12 +137,15 @@ impl Session<'_> {
     /// Sends what is queued, then the deferred statements, and waits for all the answers: a statement must not run
     /// outside the transaction that the client believes in. After an error the transaction is still pending.
     pub(super) async fn send_deferred(&mut self) -> Result<(), Fault> {
-        self.lease()?.connection.channel.settle().await?;
-        if self.is_interrupted() {
-            return Err(super::lease::interrupted().into());
+        if !self.state.deferred.is_empty() || self.lease()?.is_out_of_step() {
+            Box::pin(self.settle_with_deferred()).await?;
         }
+        if self.is_interrupted() { Err(super::lease::interrupted().into()) } else { Ok(()) }
+    }
+
+    async fn settle_with_deferred(&mut self) -> Result<(), Fault> {
         if self.state.deferred.is_empty() {
-            return Ok(());
+            return self.lease()?.connection.channel.settle().await;
         }
         let statements = self.state.deferred.statements();
         let lease = self.lease()?;

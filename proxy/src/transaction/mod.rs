@@ -25,7 +25,6 @@ mod relay;
 mod request;
 mod statement;
 mod translator;
-mod user_variables;
 mod watchdog;
 
 use std::net::SocketAddr;
@@ -134,8 +133,10 @@ impl Session<'_> {
     }
 
     async fn handle(&mut self, request: &mut Request) -> Result<(), Fault> {
-        if let Some(verdict) = self.verdict.take_if(|_| request.command.is_answered()) {
-            return Err(verdict);
+        if self.verdict.is_some() {
+            // A command without a reply belongs to state that is gone.
+            Box::pin(self.skip_rest_of_request()).await?;
+            return self.verdict.take_if(|_| request.command.is_answered()).map_or(Ok(()), Err);
         }
         match request.command {
             Command::Query => self.query(request).await?,

@@ -87,6 +87,11 @@ impl Pins {
         self.lasting.contains(&reason)
     }
 
+    /// Whether the client is in the middle of work that has an end, as under a lock.
+    pub(super) fn will_pass(&self) -> bool {
+        self.in_force.iter().any(|reason| !self.has(*reason))
+    }
+
     pub(super) fn apply(&mut self, effect: &Effect, sql: &[u8], schema: &Schema, outcome: Outcome) {
         let resolve = |name: &TableName| TableName {
             schema: name.schema.clone().or_else(|| Some(schema.as_ref()?.as_bytes().to_vec())),
@@ -99,7 +104,10 @@ impl Pins {
                 self.named_locks.push(sql[name.clone()].to_vec());
             }
             (Effect::TakesLock(_), _) => self.has_unknown_lock = true,
-            (Effect::ReleasesAllLocks, Outcome::Ran) => self.has_unknown_lock = false,
+            // The call may have been in a branch that never ran.
+            (Effect::ReleasesAllLocks, Outcome::Ran) if self.has_unknown_lock => {
+                (self.has_unknown_lock, self.cleanup) = (false, self.cleanup.max(Cleanup::Reset));
+            }
             (Effect::FlushesWithLock | Effect::CreatesTemporary(_), Outcome::Failed) => {}
             (Effect::FlushesWithLock, _) => self.has_flush_lock = true,
             (Effect::UnlocksTables, Outcome::Ran) => self.has_flush_lock = false,

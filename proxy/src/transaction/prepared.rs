@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use holdup_wire::sql::{Effects, Summary};
+use holdup_wire::sql::{Control, Effects, Summary};
 use holdup_wire::{Command, ParameterTypes, Part, ProtocolError, ServerError, StatementId, code, set_statement_id};
 
 use super::Session;
@@ -66,6 +66,11 @@ impl Statements {
                 return StatementId(self.last_id);
             }
         }
+    }
+
+    /// The ids of cursors and long data would name other clients' statements on the next connection.
+    pub(super) fn forget_connection(&mut self) {
+        self.by_id.values_mut().for_each(|statement| statement.in_use = None);
     }
 
     pub(super) fn fail_next_execution(&mut self, id: StatementId, error: ServerError) {
@@ -150,10 +155,13 @@ impl Session<'_> {
         }
         exchanged.map_err(|_| ServerError::new(1210, b"HY000", "Incorrect arguments to COM_STMT_EXECUTE"))?;
         let Text { source, summary, effects, .. } = &*text;
+        if let Some(Control::Kill { only_query, target }) = effects.control {
+            return Box::pin(self.kill(only_query, target)).await;
+        }
         let (sql, dialect) = (&source.sql[..], source.variables.dialect);
         let work =
             Work { sql, dialect, summary, effects, opens_cursor: cursor, is_cut: false, keeps_conditions: false };
-        let (source, mut treatment) = self.personalise(&text);
+        let (source, mut treatment) = self.personalise(&text)?;
         treatment.visits_schema = source.schema != self.state.schema;
 
         let risk = self.ready(&work, request.arrived).await?;
@@ -179,14 +187,14 @@ impl Session<'_> {
     }
 
     /// The statement with this client's values in place of the connection's.
-    fn personalise(&self, Text { source, effects, .. }: &Text) -> (Arc<Source>, Treatment) {
-        match self.substitute(&source.sql, &effects.list) {
+    fn personalise(&self, Text { source, effects, .. }: &Text) -> Result<(Arc<Source>, Treatment), Fault> {
+        Ok(match self.substitute(&source.sql, &effects.list)? {
             None => (Arc::clone(source), Treatment::default()),
             Some((sql, substitutions)) => (
                 Source::new(sql, source.schema.clone(), Arc::clone(&source.variables)),
                 Treatment { substitutions, ..Treatment::default() },
             ),
-        }
+        })
     }
 
     async fn find_prepared(&mut self, id: StatementId, source: &Arc<Source>) -> Result<Prepared, Fault> {
@@ -234,7 +242,7 @@ impl Session<'_> {
         let statement = self.state.statements.get(id)?;
         statement.error.clone().map_or(Ok(()), Err)?;
         let text = Arc::clone(&statement.text);
-        self.borrow(&text.summary, false, false, request.arrived).await?;
+        self.borrow(&text.summary.only_tag(), false, false, request.arrived).await?;
         let prepared = match self.take_in_use(id) {
             Some(InUse::LongData(prepared)) => prepared,
             other => {
@@ -242,7 +250,7 @@ impl Session<'_> {
                     self.lease()?.connection.channel.enqueue(&command_for(code::CLOSE_STATEMENT, prepared.id));
                 }
                 // A cached one may have seen other types, and by the execution it is too late to replace it.
-                self.prepare_again(&self.personalise(&text).0).await?
+                self.prepare_again(&self.personalise(&text)?.0).await?
             }
         };
         set_statement_id(&mut request.payload, prepared.id);

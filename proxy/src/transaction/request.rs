@@ -80,7 +80,10 @@ impl Session<'_> {
             return Poll::Ready(Err(fault));
         }
         let in_transaction = self.lease.as_ref().is_some_and(|lease| lease.in_transaction());
-        if self.client.handle.is_set(Signal::Drain) && !in_transaction && !self.state.deferred.has_begun() {
+        let has_passing_pin = || self.lease.as_ref().is_some_and(|lease| lease.pins.will_pass());
+        if self.client.handle.is_set(Signal::Drain)
+            && !(in_transaction || self.state.deferred.has_begun() || has_passing_pin())
+        {
             return Poll::Ready(Ok(Wake::Leave));
         }
         if !self.front.link.unread().is_empty() {

@@ -57,7 +57,7 @@ impl Session<'_> {
                 return Box::pin(self.run_query(&work, &payload, Treatment::default(), request)).await;
             }
         }
-        match self.substitute(sql, &effects.list) {
+        match self.substitute(sql, &effects.list)? {
             None => self.run_query(&work, &request.payload, Treatment::default(), request).await,
             Some((sql, substitutions)) => {
                 let payload = [&request.payload[..start], &sql].concat();
@@ -77,7 +77,8 @@ impl Session<'_> {
                 } else {
                     (SessionValue::WarningCount, "warning")
                 };
-                Ok(Some(format!("SELECT {} AS `@@session.{name}_count`", diagnostics.expression(value, 0)).into()))
+                let count = diagnostics.expression(value, 0, work.dialect.is_mariadb());
+                Ok(Some(format!("SELECT {count} AS `@@session.{name}_count`").into()))
             }
             Some(Control::GetDiagnostics(items)) => {
                 let sql = diagnostics.assignments(work.sql, items, self.state.variables.results_charset());
@@ -102,7 +103,12 @@ impl Session<'_> {
         if work.effects.runs_no_program {
             return Risk::default();
         }
-        self.identity.account.catalogue().risk(work.sql, work.dialect, work.summary.writes > 0, work.calls())
+        let catalogue = self.identity.account.catalogue();
+        let mut risk = catalogue.risk(work.sql, work.dialect, work.summary.writes > 0, work.calls());
+        if work.is_cut {
+            risk |= catalogue.risk_of_unread_text();
+        }
+        risk
     }
 
     /// Borrows a connection and restores what the statement reads.
@@ -116,17 +122,15 @@ impl Session<'_> {
         self.borrow(work.summary, pins, effects.starts_with_use, now).await?;
         // Only now is the catalogue sure to be fresh.
         let risk = self.risk(work);
-        if risk.hides_state
-            && let Err(congestion) = self.allow_pin()
-        {
-            if !is_new_hold {
-                return Err(Fault::PinRefused(congestion));
-            }
-            self.give_back().await?;
-            Box::pin(self.borrow(work.summary, true, false, Instant::now())).await?;
+        if risk.hides_state {
+            Box::pin(self.make_room_for_pin(work.summary, is_new_hold)).await?;
         }
-        if effects.list.iter().any(|effect| matches!(effect, Effect::MentionsUserVariable(_))) {
-            Box::pin(self.clear_foreign_variables(work)).await?;
+        if risk.may_run_unseen || (!is_new_hold && self.identity.account.catalogue_is_stale(now)) {
+            self.lease()?.connection.unseen_state = Some(self.client.id);
+        }
+        if risk.reads_counts && is_new_hold {
+            // A program would read the last client's.
+            self.lease()?.connection.channel.enqueue_query("SELECT 1 FROM DUAL WHERE 0");
         }
         if risk.uses_insert_id || work.is_cut || effects.has(&Effect::UsesInsertId) {
             self.restore_insert_id()?;
@@ -135,6 +139,16 @@ impl Session<'_> {
             self.lease()?.connection.channel.enqueue_query("DO 0");
         }
         Ok(risk)
+    }
+
+    /// For a pin that showed only after the connection was borrowed. A new hold can start again, and wait for room.
+    async fn make_room_for_pin(&mut self, summary: &Summary, is_new_hold: bool) -> Result<(), Fault> {
+        let (allowed, id) = (self.allow_pin(), self.client.id);
+        if !is_new_hold || (allowed.is_ok() && self.lease()?.connection.is_clean_for(id)) {
+            return allowed.map_err(Fault::PinRefused);
+        }
+        self.give_back().await?;
+        self.borrow(summary, true, false, Instant::now()).await
     }
 
     /// Sends a query or an execution over a connection that is ready, relays the reply and learns from it.
@@ -163,7 +177,7 @@ impl Session<'_> {
         self.client.meter.count_statements(work.summary, &query);
         let lease = self.lease()?;
         lease.has_state |= !(work.summary.is_lone_dml() && lease.connection.channel.progress.autocommits());
-        lease.may_have_hidden_state |= work.summary.writes > 0;
+        lease.has_administered |= treatment.administers;
         self.send(payload, request).await?;
         let rest_had_effects = work.is_cut && self.scan_rest(work.summary);
         let seen = self.relay_reply(command, &treatment).await?;

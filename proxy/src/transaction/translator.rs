@@ -48,8 +48,8 @@ impl Seen {
     pub(super) fn note(&mut self, change: &Change<'_>) {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         match *change {
-            // MySQL 8.4 reports this with every statement.
-            Change::Variable { name: b"statement_id", .. } => {}
+            // The server sets these itself: MySQL the first with every statement, MariaDB the second with every commit.
+            Change::Variable { name: b"statement_id" | b"last_gtid", .. } => {}
             Change::Variable { name, value } => self.variables.push((text(name), text(value))),
             Change::Schema(name) => self.schema = Some(text(name)),
             Change::Something => self.changed_something = true,

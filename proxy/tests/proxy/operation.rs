@@ -32,6 +32,19 @@ fn shutting_down_lets_an_open_transaction_finish() {
 }
 
 #[test]
+fn shutting_down_lets_a_pooled_client_finish_under_its_lock() {
+    let rig = Rig::pooled(3, "");
+    let (mut pinned_for_good, mut locking) = (rig.connect(), rig.connect());
+    pinned_for_good.run("SET @x = 1");
+    locking.run("CREATE TABLE t (a INT); LOCK TABLES t WRITE");
+    let stopping = shut_down(rig.proxy);
+    pinned_for_good.expect_close();
+    locking.run("INSERT INTO t VALUES (1)");
+    locking.run("UNLOCK TABLES");
+    assert_eq!(stopping.join().unwrap(), 0);
+}
+
+#[test]
 fn shutting_down_does_not_wait_for_ever() {
     for rig in Rig::in_each_mode("shutdown_timeout = '100ms'") {
         let mut stuck = rig.connect();

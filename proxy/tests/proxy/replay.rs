@@ -85,6 +85,7 @@ pub(crate) fn comparable(mut answer: Answer, capabilities: Capabilities) -> Answ
 }
 
 /// MySQL 8.4 now and then reports a transaction's state although nobody asked, and when depends on what ran before.
+/// MariaDB lists variables in any order.
 fn drop_transaction_reports(part: &mut Part, payload: &mut Vec<u8>, capabilities: Capabilities) {
     let ends_rows = matches!(part, Part::RowsEnd(_));
     let tracks = capabilities.contains(Capabilities::CLIENT_SESSION_TRACK | Capabilities::CLIENT_DEPRECATE_EOF);
@@ -93,8 +94,9 @@ fn drop_transaction_reports(part: &mut Part, payload: &mut Vec<u8>, capabilities
         let original = std::mem::take(payload);
         let ok = OkPacket::parse(&original).unwrap();
         let kept = ok.changes().map(Result::unwrap).filter(|(change, _)| !matches!(change, Change::Transaction(_)));
-        let report: Vec<u8> = kept.flat_map(|(_, encoded)| encoded.to_vec()).collect();
-        OkPacket { report: &report, ..ok }.write(payload, ends_rows, capabilities);
+        let mut entries: Vec<_> = kept.map(|(_, encoded)| encoded).collect();
+        entries.sort();
+        OkPacket { report: &entries.concat(), ..ok }.write(payload, ends_rows, capabilities);
     }
 }
 

@@ -124,7 +124,9 @@ fn kill(rest: &mut Cursor<'_, '_>) -> Option<Control> {
     if rest.eat("connection_id ( )") {
         return Some(Control::Kill { only_query, target: None });
     }
+    let is_enclosed = rest.eat("(");
     let mut id = *rest.next()?;
+    (!is_enclosed || rest.eat(")")).then_some(())?;
     // Drivers that fill in placeholders themselves may quote the number.
     id.text = id.text.strip_prefix(b"'").and_then(|text| text.strip_suffix(b"'")).unwrap_or(id.text);
     Some(Control::Kill { only_query, target: Some(id.number()?) })

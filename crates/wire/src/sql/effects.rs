@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::lexer::Kind;
+use super::scanner::is_quotable_function;
 use super::tokens::{Cursor, Token, defines_program, statements, tokens};
 use super::{Control, Dialect};
 
@@ -51,7 +52,7 @@ pub enum Effect {
     /// Leaves state on the connection.
     Leaves(Lasting),
     /// Reads or writes a user variable.
-    MentionsUserVariable(Range<usize>),
+    MentionsUserVariable,
     /// Reads a value that earlier commands, or the login, gave the session.
     Reads(SessionValue, Range<usize>),
     /// Reads or sets the last insert id, or may change it without saying so in its reply.
@@ -169,7 +170,13 @@ impl Reader {
         let copies_rows = is_definition && !defines_program(statement) && statement.contains("select");
         // The `@` of an account is no variable, and a column's default is not evaluated now.
         if copies_rows || !(is_definition || statement.starts_with("drop|rename|grant|revoke|show")) {
+            let earlier = self.list.len();
             self.read_expressions(statement);
+            // There the id is compared with the server's own ids, so it must be one of them.
+            let is_own_id = |effect: &mut Effect| matches!(effect, Effect::Reads(SessionValue::ConnectionId, _));
+            if self.list[earlier..].iter_mut().any(is_own_id) && statement.0.iter().any(shows_thread_ids) {
+                self.list.extract_if(earlier.., is_own_id).for_each(drop);
+            }
         }
         self.read_verb(statement);
         self.is_first = false;
@@ -185,10 +192,10 @@ impl Reader {
             "use" => &[ExplainsChange],
             "call" => {
                 let name = table_name(&mut rest).map(|name| String::from_utf8_lossy(&name.table).to_lowercase());
-                &[Calls(name.unwrap_or_default()), UsesInsertId]
+                &[Calls(name.unwrap_or_default()), UsesInsertId, CountsUnsentRows]
             }
             "load" => &[UsesInsertId],
-            "prepare" | "execute" => &[Leaves(Lasting::SqlPrepare), UsesInsertId],
+            "prepare" | "execute" => &[Leaves(Lasting::SqlPrepare), UsesInsertId, CountsUnsentRows],
             "handler" => &[Leaves(Lasting::Handler)],
             "lock" if rest.starts_with("instance") => &[Leaves(Lasting::Other)],
             "backup" | "binlog" => &[Leaves(Lasting::Other)],
@@ -273,14 +280,17 @@ impl Reader {
             let before = &statement.0[..statement.0.len() - rest.0.len()];
             let Some(&Token { kind, start, .. }) = rest.0.first() else { return };
             if kind != Kind::Symbol(b'@') {
-                if kind == Kind::Word && before.last().is_none_or(|token| token.kind != Kind::Symbol(b'.')) {
+                // A built-in function can be called by a quoted name too.
+                let may_be_built_in =
+                    kind == Kind::Word || (kind == Kind::QuotedName && rest.0.get(1).is_some_and(|next| next.is("(")));
+                if may_be_built_in && before.last().is_none_or(|token| token.kind != Kind::Symbol(b'.')) {
                     self.read_word(rest);
                 }
                 rest.next();
             } else if rest.eat("@ @") {
                 self.read_system_variable(&mut rest, start, is_set);
-            } else if let Some(variable) = rest.user_variable() {
-                self.list.push(Effect::MentionsUserVariable(variable));
+            } else if rest.user_variable().is_some() {
+                self.list.push(Effect::MentionsUserVariable);
                 if assigns_all || before.last().is_some_and(|token| token.is("into")) || rest.starts_with(": =") {
                     self.list.push(Effect::Leaves(Lasting::UserVariable));
                 }
@@ -310,11 +320,13 @@ impl Reader {
         let Some(word) = here.0.first() else { return };
         let reads = |value| Effect::Reads(value, word.start..here.0.get(2).map_or(word.end(), |close| close.end()));
         let mut lower = [0; 20];
-        let length = word.text.len().min(lower.len());
-        lower[..length].copy_from_slice(&word.text[..length]);
+        let spelling = word.spelling().unwrap_or_default();
+        let length = spelling.len().min(lower.len());
+        lower[..length].copy_from_slice(&spelling[..length]);
         lower.make_ascii_lowercase();
         let after = Cursor(&here.0[1..]);
         self.list.push(match &lower[..length] {
+            _ if word.kind == Kind::QuotedName && !is_quotable_function(spelling) => return,
             b"connection_id" if after.starts_with("( )") => reads(SessionValue::ConnectionId),
             b"row_count" if after.starts_with("( )") && self.is_first => reads(SessionValue::RowCount),
             b"found_rows" if after.starts_with("( )") && !self.has_selected => reads(SessionValue::FoundRows),
@@ -334,6 +346,11 @@ impl Reader {
             _ => return,
         });
     }
+}
+
+fn shows_thread_ids(token: &Token<'_>) -> bool {
+    const NAMES: [&str; 5] = ["is_used_lock", "processlist", "processlist_id", "ps_thread_id", "trx_mysql_thread_id"];
+    token.spelling().is_some_and(|spelling| NAMES.iter().any(|name| spelling.eq_ignore_ascii_case(name.as_bytes())))
 }
 
 fn table_name(rest: &mut Cursor<'_, '_>) -> Option<TableName> {

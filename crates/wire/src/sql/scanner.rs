@@ -108,6 +108,15 @@ struct Findings {
     position: Position,
     /// Counts down from a `LIMIT` to the token at which a comma would give it an offset.
     until_limit_comma: u8,
+    /// The start of the quoted name that is arriving, with its closing quote, and how long all of that is.
+    name: ([u8; 18], usize),
+}
+
+/// The functions with effects that are not keywords, so that MySQL also finds them in backticks.
+pub(super) fn is_quotable_function(name: &[u8]) -> bool {
+    ["get_lock", "release_lock", "release_all_locks", "last_insert_id", "connection_id", "found_rows"]
+        .iter()
+        .any(|function| name.eq_ignore_ascii_case(function.as_bytes()))
 }
 
 impl Findings {
@@ -135,6 +144,10 @@ impl Findings {
         };
         let is_notable = match (kind, word) {
             (Kind::Symbol(b'@'), _) => true,
+            (Kind::QuotedName, _) => {
+                let length = std::mem::take(&mut self.name.1);
+                self.name.0.get(..length.saturating_sub(1)).is_some_and(is_quotable_function)
+            }
             (Kind::Symbol(b','), _) => self.until_limit_comma == 1,
             (_, b"last_insert_id" | b"identity" | b"sql_calc_found_rows" | b"offset") => true,
             (_, b"get_lock" | b"release_lock" | b"release_all_locks" | b"nextval" | b"next") => true,
@@ -187,6 +200,9 @@ impl Sink for Findings {
     #[inline]
     fn name_text(&mut self, text: &[u8]) {
         self.fingerprinter.name_text(text);
+        let (start, length) = &mut self.name;
+        start.iter_mut().skip(*length).zip(text).for_each(|(kept, byte)| *kept = *byte);
+        *length = length.saturating_add(text.len());
     }
 
     fn comment_text(&mut self, text: &[u8]) {
@@ -214,6 +230,7 @@ impl Scanner {
             summary: Summary::default(),
             position: Position::default(),
             until_limit_comma: 0,
+            name: Default::default(),
         };
         Self { lexer: Lexer::default(), findings }
     }
@@ -226,6 +243,7 @@ impl Scanner {
         self.findings.summary = Summary::default();
         self.findings.position = Position::default();
         self.findings.until_limit_comma = 0;
+        self.findings.name.1 = 0;
     }
 
     /// Reads the next part of the query's text.

@@ -19,6 +19,7 @@ fn state_that_the_server_does_not_report_is_found() {
         ("DO 1; /*!50000 SET @a = 1 */", &sets_variable),
         ("SELECT get_lock(CONCAT('a', 1), 0)", &Effect::TakesLock(None)),
         ("SELECT GET_LOCK('a', 0)", &Effect::TakesLock(Some(16..19))),
+        ("SELECT `Get_Lock`('a', 0)", &Effect::TakesLock(Some(18..21))),
         ("FLUSH TABLES WITH READ LOCK", &Effect::FlushesWithLock),
         ("HANDLER t OPEN", &Effect::Leaves(Lasting::Handler)),
         ("set role all", &Effect::Leaves(Lasting::Role)),
@@ -35,6 +36,7 @@ fn text_that_only_looks_like_state_is_none() {
         "SELECT '@a := 1', `get_lock`, t.connection_id FROM t -- SET @a = 1",
         "INSERT INTO t VALUES ('it''s @a'), (\"\\\" GET_LOCK(\")",
         "SELECT get_lock FROM t LIMIT 1",
+        "SELECT IS_USED_LOCK('a') = CONNECTION_ID()",
     ] {
         assert_eq!(effects(sql).list, [], "{sql}");
     }
@@ -64,7 +66,7 @@ fn only_a_whole_plain_query_is_answered_by_the_proxy() {
 }
 
 fn soup() -> impl Strategy<Value = String> {
-    let words = "select insert with set statement for create procedure end into limit offset get_lock connection_id \
+    let words = "select insert with set statement for create procedure end into limit offset get_lock `get_lock` `offset` connection_id \
                  row_count session_track_schema next value t 1 @ @@ := ; , . ( ) ' \" ` \\ /* /*! */ -- #";
     let word = prop::sample::select(words.split(' ').chain(["\n"]).collect::<Vec<_>>());
     prop::collection::vec((word, prop::sample::select(vec![" ", " ", ""])), 0..14)

@@ -16,7 +16,8 @@ fn an_execution_without_types_gets_the_ones_sent_before() {
 
 #[test]
 fn a_column_keeps_the_name_that_the_original_query_gave_it() {
-    let (sql, substitutions) = Substitutions::apply(b"row_count() + 1", [(0..11, "CAST(3 AS SIGNED)".to_owned())]);
+    let (sql, substitutions) =
+        Substitutions::apply(b"row_count() + 1", [(0..11, "CAST(3 AS SIGNED)".to_owned())]).unwrap();
     let definition = |name: &[u8]| [b"\x03def\0\0\0", &[name.len() as u8][..], name, b"\0\x0c\x3f\0"].concat();
     assert!(sql.ends_with(b"3 AS SIGNED) + 1"));
     assert_eq!(substitutions.restore_names(&definition(&sql)).unwrap(), definition(b"row_count() + 1"));

@@ -13,6 +13,13 @@ fn start_long_query(rig: &Rig, client: &mut Client) {
     eventually("the query runs", || !watcher.run(&running).column().is_empty());
 }
 
+/// An interrupted `SLEEP` returns 1 on MySQL, and fails on MariaDB.
+#[track_caller]
+fn assert_cut_short(client: &mut Client) {
+    let answer = client.receive().unwrap();
+    assert!(answer.column() == ["1"] || answer.error().is_some_and(|error| error.code == 1317), "{answer:?}");
+}
+
 #[test]
 fn the_connection_id_is_the_greetings() {
     let rig = Rig::pooled(1, "");
@@ -30,10 +37,14 @@ fn a_query_is_killed_while_the_pool_is_full_and_its_transaction_goes_on() {
     let rig = Rig::pooled(1, "");
     rig.direct.connect().run("CREATE TABLE t (a INT)");
     let (mut victim, mut killer) = (rig.connect(), rig.connect());
+    let (prepared, _) = killer.prepare(&format!("KILL QUERY ({})", victim.id));
     victim.run("BEGIN; INSERT INTO t VALUES (1)");
     start_long_query(&rig, &mut victim);
     killer.run(format!("KILL /*!50000 QUERY */ {}", victim.id));
-    assert_eq!(victim.receive().unwrap().column(), ["1"]);
+    assert_cut_short(&mut victim);
+    start_long_query(&rig, &mut victim);
+    killer.command(&prepared.execute(Execution::Plain, &[]));
+    assert_cut_short(&mut victim);
     victim.run("COMMIT");
     assert_eq!(killer.value("SELECT COUNT(*) FROM t"), "1");
 }

@@ -7,6 +7,7 @@ mod kill;
 mod login;
 mod pins;
 mod queue;
+mod unseen;
 
 use crate::client::Client;
 use crate::rig::Rig;

@@ -1,13 +1,12 @@
 //! State that cannot be carried: it keeps its connection, is counted, and reaches nobody else.
 
 use holdup_proxy::stats::PinReason;
-use holdup_servers::Mysql;
 use holdup_wire::code;
 
 use super::pins;
 use crate::client::Execution;
 use crate::replay::compare_pooled;
-use crate::rig::{Rig, eventually, new_account, new_schema, unique};
+use crate::rig::{Rig, eventually, unique};
 
 #[test]
 fn pinned_state_reads_as_it_does_directly() {
@@ -118,44 +117,6 @@ fn stored_programs_pin_only_if_they_hide_state() {
         drop(client);
         rig.await_lent(0);
     }
-}
-
-#[test]
-fn a_trigger_that_the_account_cannot_see_leaks_nothing() {
-    let admin = new_schema(Mysql::shared().unwrap());
-    let (account, schema) = (new_account(&admin, "", ""), admin.schema.clone().unwrap());
-    admin.connect().run(format!(
-        "CREATE TABLE t (a INT); CREATE TRIGGER hidden BEFORE INSERT ON t FOR EACH ROW SELECT NEW.a INTO @x;
-         REVOKE TRIGGER ON {schema}.* FROM {}",
-        account.user
-    ));
-    // MariaDB lists the trigger without its body, and the pin for that needs a second connection.
-    let rig = Rig::pool_for(&[&account], 2, "");
-    let (mut writer, mut reader) = (rig.connect(), rig.connect());
-    writer.run("INSERT INTO t VALUES (42)");
-    drop(writer);
-    rig.await_lent(0);
-    assert_eq!(reader.value("SELECT @x"), "NULL");
-}
-
-#[test]
-fn a_user_variable_is_the_same_however_it_is_spelled() {
-    let rig = Rig::pooled(2, "");
-    let on_a_used_connection = || {
-        rig.await_lent(0);
-        rig.connect().run("DO 1");
-        rig.await_lent(0);
-        rig.connect()
-    };
-    let mut client = on_a_used_connection();
-    client.run("SET @`_p.1` = 5");
-    assert_eq!(client.value("SELECT @_P.1 + @'_p.1' + @\"_p.1\""), "15");
-    drop(client);
-
-    let mut client = on_a_used_connection();
-    client.run("SET @É = 5");
-    assert_eq!(client.error("SELECT @é").code, 1235, "it must not be cleared");
-    assert_eq!(client.value("SELECT @`É`"), "5");
 }
 
 #[test]

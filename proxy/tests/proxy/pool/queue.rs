@@ -100,6 +100,19 @@ fn a_reload_resizes_the_pool_and_changes_budgets_without_dropping_anyone() {
 }
 
 #[test]
+fn long_data_after_a_rollback_for_idleness_goes_nowhere() {
+    let rig = Rig::pooled(1, "budget = [{ tag = '*', max_idle_in_transaction = '100ms' }]");
+    let mut client = rig.connect();
+    let (statement, _) = client.prepare("SELECT ?");
+    let more = statement.command(holdup_wire::code::LONG_DATA, b"\0\0data");
+    client.send(&more);
+    eventually("its hold has been ended", || rig.tag("(untagged)").holds.count() == 2);
+    client.send(&more);
+    let answer = client.command(&statement.execute(crate::client::Execution::Plain, &[None]));
+    assert_eq!((answer.error().unwrap().code, rig.tag("(untagged)").waits.count()), (1152, 2));
+}
+
+#[test]
 fn a_client_that_stops_reading_loses_its_connection() {
     let rig = Rig::pooled(1, "pool.wait_timeout = '1m'");
     let mut stuck = rig.connect();
