@@ -176,14 +176,15 @@ impl Variables {
         // MariaDB gives results a collation only through `SET NAMES`, which sets two more variables.
         let needs_names = self.dialect.is_mariadb() && self.get(RESULTS) != current.get(RESULTS);
         let names = self.results_collation().filter(|_| needs_names);
-        let differing = NAMES.iter().zip(self.values.iter().zip(&current.values)).filter_map(|(name, (wanted, had))| {
-            let is_due = match *name {
-                RESULTS if names.is_some() => false,
-                "character_set_client" | "collation_connection" if names.is_some() => true,
-                _ => wanted != had && had.is_some() && TRACKING.iter().all(|(tracking, _)| tracking != name),
-            };
-            Some((*name, wanted.as_deref().filter(|_| is_due)?))
-        });
+        let differing =
+            NAMES.iter().zip(self.values.iter().zip(&current.values)).filter_map(|(name, (wanted, had))| {
+                let is_due = match *name {
+                    RESULTS if names.is_some() => false,
+                    "character_set_client" | "collation_connection" if names.is_some() => true,
+                    _ => wanted != had && had.is_some() && TRACKING.iter().all(|(tracking, _)| tracking != name),
+                };
+                Some((*name, wanted.as_deref().filter(|_| is_due)?))
+            });
         let sql = Some(assignment(differing)).filter(|sql| !sql.is_empty())?;
         Some(match names {
             Some(names) => sql.replacen("SET", &format!("SET NAMES {} COLLATE {},", names.charset, names.collation), 1),

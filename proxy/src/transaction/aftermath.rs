@@ -31,9 +31,6 @@ fn contains(text: &[u8], word: &[u8]) -> bool {
 impl Session<'_> {
     /// For a command that runs no SQL.
     pub(super) async fn learn_from_command(&mut self, command: Command, mut seen: Seen) -> Result<(), Fault> {
-        if command == Command::Prepare {
-            self.state.diagnostics.clear_conditions();
-        }
         if seen.error.is_some() || (seen.warnings > 0 && matches!(command, Command::Prepare | Command::Fetch(_))) {
             self.collect_conditions(&mut seen).await?;
         }
@@ -56,7 +53,7 @@ impl Session<'_> {
             self.pool.found_read_only();
         }
         if !work.keeps_conditions {
-            self.state.diagnostics.clear_conditions();
+            self.clear_conditions(work.sql);
         }
         if seen.error.is_some() || seen.warnings > 0 {
             Box::pin(self.collect_conditions(&mut seen)).await?;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use holdup_wire::sql::{Diagnostic, Effect, SessionValue};
+use holdup_wire::sql::{Diagnostic, Effect, SessionValue, names};
 use holdup_wire::{Completion, OkPacket, ProtocolError, Substitutions, column_count_payload, row_values};
 
 use super::Session;
@@ -46,10 +46,6 @@ fn is_error(row: &[u8]) -> bool {
 impl Diagnostics {
     pub(super) fn has_conditions(&self) -> bool {
         self.conditions.is_some()
-    }
-
-    pub(super) fn clear_conditions(&mut self) {
-        self.conditions = None;
     }
 
     pub(super) fn note_refusal(&mut self) {
@@ -115,6 +111,18 @@ impl Diagnostics {
 }
 
 impl Session<'_> {
+    /// A new statement ends the last one's conditions. On MariaDB only one that uses a table does.
+    pub(super) fn clear_conditions(&mut self, sql: &[u8]) {
+        let (dialect, diagnostics) = (self.state.variables.dialect, &mut self.state.diagnostics);
+        let names_a_table = |(word, _): &(String, bool)| {
+            matches!(
+                &**word,
+                "from" | "into" | "insert" | "replace" | "update" | "table" | "tables" | "truncate" | "show"
+            )
+        };
+        diagnostics.conditions.take_if(|_| !dialect.is_mariadb() || names(sql, dialect).iter().any(names_a_table));
+    }
+
     /// The query with this client's values in place of the connection's, if it reads any.
     pub(super) fn substitute(&self, sql: &[u8], effects: &[Effect]) -> Result<Option<(Vec<u8>, Substitutions)>, Fault> {
         let is_mariadb = self.state.variables.dialect.is_mariadb();

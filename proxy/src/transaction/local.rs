@@ -111,7 +111,7 @@ impl Session<'_> {
             }
             _ => return Ok(false),
         }
-        self.state.diagnostics.clear_conditions();
+        self.clear_conditions(sql);
         Ok(true)
     }
 

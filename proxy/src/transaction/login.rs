@@ -89,8 +89,10 @@ impl Attempt<'_> {
         // An unknown user goes through the same steps, so that they do not show who is listed.
         let password = listed.map_or("unlisted", |(_, password)| password);
         let is_right = |plugin: &[u8], proof: &[u8]| {
-            let expected = scramble(plugin, &self.challenge.nonce, password);
-            expected.is_some_and(|expected| expected.ct_eq(if proof == [0] { &[] } else { proof }).into())
+            // Some drivers take the closing NUL for part of the nonce. MySQL lets them in by asking again.
+            let nonces = [self.challenge.nonce.clone(), [&self.challenge.nonce[..], &[0]].concat()];
+            let mut expected = nonces.iter().filter_map(|nonce| scramble(plugin, nonce, password));
+            expected.any(|expected| expected.ct_eq(if proof == [0] { &[] } else { proof }).into())
         };
         let can_switch = self.capabilities.contains(Capabilities::CLIENT_PLUGIN_AUTH);
         let mut plugin = if can_switch { &*login.plugin } else { NATIVE };

@@ -121,6 +121,7 @@ impl Session<'_> {
                 .by_id
                 .insert(id, Statement { text, types: ParameterTypes::default(), in_use: None, error: None });
         }
+        self.clear_conditions(sql);
         self.learn_from_command(Command::Prepare, seen).await
     }
 

@@ -77,6 +77,7 @@ impl Session<'_> {
             let unasked = || Fault::backend(read.err().unwrap_or(ProtocolError::Expected("silence").into()));
             let fault = link.parting_error().map_or_else(unasked, Fault::Server);
             self.abandon_lease();
+            self.front.link.sequence = u8::from(!matches!(fault, Fault::Server(_)));
             return Poll::Ready(Err(fault));
         }
         let in_transaction = self.lease.as_ref().is_some_and(|lease| lease.in_transaction());
@@ -104,6 +105,8 @@ impl Session<'_> {
             (Some(verdict), _) => Err(verdict),
             (None, Some(limit)) => Ok(Wake::IdleInTransaction(Fault::IdleInTransaction(limit))),
             (None, None) => {
+                // Drivers know MySQL's own notice by this number, and reconnect.
+                self.front.link.sequence = 0;
                 Err(ServerError::new(4031, b"HY000", "The client was idle for longer than its wait_timeout").into())
             }
         })

@@ -136,7 +136,8 @@ impl Session<'_> {
             self.restore_insert_id()?;
         }
         if effects.has(&Effect::ReadsConditions) {
-            self.lease()?.connection.channel.enqueue_query("DO 0");
+            // It clears the last client's conditions. MariaDB keeps them unless a table is used.
+            self.lease()?.connection.channel.enqueue_query("DO (SELECT 1 FROM (SELECT 1) AS t)");
         }
         Ok(risk)
     }

@@ -89,6 +89,13 @@ pub(crate) fn comparable(mut answer: Answer, capabilities: Capabilities) -> Answ
 fn drop_transaction_reports(part: &mut Part, payload: &mut Vec<u8>, capabilities: Capabilities) {
     let ends_rows = matches!(part, Part::RowsEnd(_));
     let tracks = capabilities.contains(Capabilities::CLIENT_SESSION_TRACK | Capabilities::CLIENT_DEPRECATE_EOF);
+    // MariaDB leaves the flag in an EOF packet, which can have no report.
+    if let (Part::DefinitionsEnd | Part::RowsEnd(_), [0xFE, _, _, _, high]) = (&part, &mut payload[..]) {
+        *high &= !Status::SERVER_SESSION_STATE_CHANGED.bits().to_le_bytes()[1];
+    }
+    if let Part::RowsEnd(completion) = part {
+        completion.status -= Status::SERVER_SESSION_STATE_CHANGED;
+    }
     if let (Part::Done(completion) | Part::RowsEnd(completion), true) = (part, tracks) {
         completion.status -= Status::SERVER_SESSION_STATE_CHANGED;
         let original = std::mem::take(payload);
