@@ -21,12 +21,16 @@ LOGIN_ACCOUNTS = {
     "nopass_caching_sha2": "",
 }
 
+OWN_PLUGIN = "The login works, but the test expects the account's plugin, and the proxy checks passwords with its own."
+
 # For each mode: the tests whose outcome may differ from a direct connection's, and why.
 EXPLAINED: dict[str, dict[str, str]] = {
     "session": {},
     "transaction": {
         "test_issue_36": "It finds an id in the process list, kills it and expects to lose its own connection. "
         "That list shows pooled connections, and a client outlives those.",
+        "test_sha256_pw": OWN_PLUGIN,
+        "test_sha256_nopw": OWN_PLUGIN,
     },
 }
 
