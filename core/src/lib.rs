@@ -19,6 +19,7 @@
 //!
 //! // Take the payment here, outside any transaction.
 //!
+//! // `checkout_id` is a unique key, since a repeated claim answers `Claimed` again.
 //! let mut connection = Conn::new(config.opts()).await?;
 //! let mut transaction = connection.start_transaction(TxOpts::default()).await?;
 //! transaction.exec_drop("INSERT INTO orders (checkout_id) VALUES (?)", (id.as_str(),)).await?;
@@ -46,6 +47,7 @@ mod metrics;
 mod names;
 mod ops;
 mod outcome;
+#[doc(hidden)]
 pub mod outside;
 mod reservation;
 mod schema;

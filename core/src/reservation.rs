@@ -141,11 +141,12 @@ impl Record {
     pub(crate) fn from_row(row: Row) -> Result<(ReservationId, Self)> {
         let (id, state, expires_at, ended_at, detail): (String, String, u64, Option<u64>, Vec<u8>) = columns(row)?;
         let states = [State::Held, State::Claimed, State::Released, State::Expired];
+        let damaged = |cause: &dyn std::fmt::Display| unreadable(format_args!("reservation {id:?}: {cause}"));
         let record = Self {
-            state: states.into_iter().find(|known| known.word() == state).ok_or_else(|| unreadable("unknown state"))?,
+            state: states.into_iter().find(|known| known.word() == state).ok_or_else(|| damaged(&"unknown state"))?,
             expires_at: Timestamp::from_micros(expires_at),
             ended_at: ended_at.map(Timestamp::from_micros),
-            detail: serde_json::from_slice(&detail).map_err(unreadable)?,
+            detail: serde_json::from_slice(&detail).map_err(|error| damaged(&error))?,
         };
         Ok((id.parse().map_err(unreadable)?, record))
     }

@@ -77,13 +77,13 @@ impl Shop {
     /// # }
     /// ```
     pub async fn claim(&self, id: &ReservationId) -> Result<ClaimOutcome> {
-        let request = Claim { id: id.clone(), part: None };
+        let request = Claim::new(id, None);
         self.counted(Operation::Claim, self.inventory.0.claims.submit(self.id, request)).await
     }
 
     /// Claims part of what is held, and frees the rest.
     pub async fn claim_part(&self, id: &ReservationId, part: &Quantities) -> Result<ClaimOutcome> {
-        let request = Claim { id: id.clone(), part: Some(part.clone()) };
+        let request = Claim::new(id, Some(part));
         self.counted(Operation::Claim, self.inventory.0.claims.submit(self.id, request)).await
     }
 
@@ -95,7 +95,7 @@ impl Shop {
     /// The items' ledger rows stay locked until the transaction ends, so claim last and commit at once. If this future
     /// is dropped, drop the connection too. The [crate's front page](crate) has an example.
     pub async fn claim_in(&self, transaction: &mut Transaction<'_>, id: &ReservationId) -> Result<ClaimOutcome> {
-        self.claim_in_callers(transaction, Claim { id: id.clone(), part: None }).await
+        self.claim_in_callers(transaction, Claim::new(id, None)).await
     }
 
     /// [`claim_part`](Self::claim_part) in the caller's transaction, as for [`claim_in`](Self::claim_in).
@@ -105,7 +105,7 @@ impl Shop {
         id: &ReservationId,
         part: &Quantities,
     ) -> Result<ClaimOutcome> {
-        self.claim_in_callers(transaction, Claim { id: id.clone(), part: Some(part.clone()) }).await
+        self.claim_in_callers(transaction, Claim::new(id, Some(part))).await
     }
 
     /// Frees what is held, and rules out a later claim.

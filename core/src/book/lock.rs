@@ -207,6 +207,10 @@ impl Book {
     pub(crate) async fn lock_units(&mut self, session: &mut Session<'_>, wanted: &[(StockKey, i64)]) -> Result<()> {
         let (table, shop, wait) = (&session.tables().units, session.shop, self.wait_unless(|_| false));
         let (select, for_update) = (wait.select(), wait.for_update());
+        if session.shares_claims() && wait == Wait::Fully && !session.is_callers() && !wanted.is_empty() {
+            // A stock change has not opened the tables. Failing gives up its ledger rows, and it is tried again.
+            session.query(session.open_tables(&Wait::UpTo(Duration::from_millis(50)).select())).await?;
+        }
         for (key, count) in wanted {
             let pool = self.shelf(key)?.pool;
             // With a lower bound on `id`, MariaDB would also wait for the first row of the next item.

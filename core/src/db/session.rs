@@ -35,7 +35,9 @@ enum Link<'a> {
 enum Phase {
     Autocommit,
     /// `START TRANSACTION` will go with the next statement.
-    Beginning,
+    Beginning {
+        opens_tables: bool,
+    },
     Open,
 }
 
@@ -94,8 +96,34 @@ impl<'a> Session<'a> {
 
     pub(crate) fn begin(&mut self) {
         if self.phase == Phase::Autocommit {
-            self.phase = Phase::Beginning;
+            self.phase = Phase::Beginning { opens_tables: self.shares_claims() };
         }
+    }
+
+    /// The same, for work that must go on while a reservation table is locked.
+    pub(crate) fn begin_on_ledger(&mut self) {
+        if self.phase == Phase::Autocommit {
+            self.phase = Phase::Beginning { opens_tables: false };
+        }
+    }
+
+    /// Waits for whoever has locked a whole reservation table, and keeps others from doing so until the commit.
+    ///
+    /// A transaction that met such a lock later could be holding a ledger row, which another decider's claims need.
+    pub(crate) fn open_tables(&self, select: &str) -> String {
+        let Tables { reservations, units, quantities, endings, .. } = self.tables();
+        format!("{select} 1 FROM {reservations}, {units}, {quantities}, {endings} LIMIT 0 FOR UPDATE")
+    }
+
+    /// The statements that start the transaction, unless it is open.
+    fn start(&mut self) -> Vec<String> {
+        let mut start = vec!["START TRANSACTION".to_owned()];
+        match std::mem::replace(&mut self.phase, Phase::Open) {
+            Phase::Open => start.clear(),
+            Phase::Beginning { opens_tables: true } => start.push(self.open_tables("SELECT")),
+            Phase::Beginning { opens_tables: false } | Phase::Autocommit => {}
+        }
+        start
     }
 
     /// Starts a transaction whose reads all see one moment.
@@ -152,16 +180,13 @@ impl<'a> Session<'a> {
         let mut replies = Vec::with_capacity(statements.len());
         let mut unsent = statements.iter().peekable();
         while unsent.peek().is_some() {
-            let begins = self.phase == Phase::Beginning;
-            let mut packet = String::from(if begins { "START TRANSACTION" } else { "" });
+            let start = if matches!(self.phase, Phase::Beginning { .. }) { self.start() } else { Vec::new() };
+            let mut packet = start.join("; ");
             while let Some(statement) = unsent.next_if(|_| packet.len() < BYTES_PER_PACKET) {
                 packet.push_str(if packet.is_empty() { "" } else { "; " });
                 packet.push_str(&statement.sql);
             }
-            if begins {
-                self.phase = Phase::Open;
-            }
-            replies.extend(self.send(&packet).await?.into_iter().skip(begins.into()));
+            replies.extend(self.send(&packet).await?.into_iter().skip(start.len()));
         }
         for (Statement { must_affect, .. }, Reply { affected, .. }) in statements.iter().zip(&replies) {
             if let Some(expected) = must_affect.filter(|expected| expected != affected) {
@@ -194,9 +219,10 @@ impl<'a> Session<'a> {
             self.write(writes).await?;
             return self.commit().await;
         }
-        let start = (std::mem::replace(&mut self.phase, Phase::Open) != Phase::Open).then_some("START TRANSACTION");
+        let start = self.start();
         let sql: Vec<_> = start
-            .into_iter()
+            .iter()
+            .map(String::as_str)
             .chain(statements.iter().map(|statement| statement.sql.as_str()))
             .chain(["COMMIT"])
             .collect();

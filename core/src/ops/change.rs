@@ -20,7 +20,7 @@ pub(crate) async fn change_stock(session: &mut Session<'_>, change: &StockChange
     let key = StockKey::new(item, location);
     let keys = BTreeSet::from([key.clone()]);
 
-    session.begin();
+    session.begin_on_ledger();
     let mut book = Book::new(&Patience::default());
     if expect.is_none_or(|expected| expected == 0) {
         book.create_ledger(session, &keys).await?;

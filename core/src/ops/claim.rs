@@ -11,9 +11,11 @@ use crate::{ClaimOutcome, Error, Item, Operation, Quantities, ReservationId, Res
 
 #[derive(Debug)]
 pub(crate) struct Claim {
-    pub(crate) id: ReservationId,
+    pub(super) id: ReservationId,
     /// `None` claims all that was held.
-    pub(crate) part: Option<Quantities>,
+    pub(super) part: Option<Quantities>,
+    /// An earlier round found its stock cut below the hold, so it looks for more as a late claim does.
+    is_displaced: bool,
 }
 
 pub(super) type Wanted = BTreeMap<Item, u32>;
@@ -44,17 +46,21 @@ impl Batched for Claim {
 }
 
 pub(crate) async fn in_callers_transaction(session: &mut Session<'_>, claim: Claim) -> Result<ClaimOutcome> {
-    let (book, mut verdicts) = decide(session, &[claim], &Patience::default()).await?;
-    let Some(Verdict::Done(outcome)) = verdicts.pop() else { return Err(Error::Busy) };
-    if !outcome.is_refusal() {
-        book.commit(session).await?;
+    let mut batch = [claim];
+    loop {
+        let (book, mut verdicts) = decide(session, &mut batch, &Patience::default()).await?;
+        match verdicts.pop() {
+            Some(Verdict::Done(outcome)) if outcome.is_refusal() => return Ok(outcome),
+            Some(Verdict::Done(outcome)) => return book.commit(session).await.map(|()| outcome),
+            Some(Verdict::Again) => {}
+            _ => return Err(Error::Busy),
+        }
     }
-    Ok(outcome)
 }
 
 async fn decide(
     session: &mut Session<'_>,
-    batch: &[Claim],
+    batch: &mut [Claim],
     patience: &Patience,
 ) -> Result<(Book, Vec<Verdict<ClaimOutcome>>)> {
     let mut book = Book::new(patience);
@@ -62,10 +68,10 @@ async fn decide(
 
     let mut keys = BTreeSet::new();
     let (mut plain, mut late) = (Vec::new(), LateClaims::default());
-    for claim in batch {
+    for claim in &*batch {
         if let Ok((record, wanted)) = claim.examine(&book) {
             keys.extend(record.allotted_keys().cloned());
-            if record.state_at(book.now) == State::Expired {
+            if claim.is_displaced || record.state_at(book.now) == State::Expired {
                 late.add(&claim.id, record, &wanted);
             } else if claim.part.is_none() {
                 plain.push(&claim.id);
@@ -79,11 +85,15 @@ async fn decide(
         late.lock(session, &mut book, keys).await?;
     }
 
-    let verdicts = batch.iter().map(|claim| claim.apply(&mut book, &late)).collect::<Result<_>>()?;
+    let verdicts = batch.iter_mut().map(|claim| claim.apply(&mut book, &late)).collect::<Result<_>>()?;
     Ok((book, verdicts))
 }
 
 impl Claim {
+    pub(crate) fn new(id: &ReservationId, part: Option<&Quantities>) -> Self {
+        Self { id: id.clone(), part: part.cloned(), is_displaced: false }
+    }
+
     /// What there is to deduct, or else the verdict.
     fn examine<'a>(&self, book: &'a Book) -> Result<(&'a Record, Wanted), Verdict<ClaimOutcome>> {
         if let Some(blocker) = book.busy_reservation(&self.id) {
@@ -107,7 +117,7 @@ impl Claim {
         }
     }
 
-    fn apply(&self, book: &mut Book, late: &LateClaims) -> Result<Verdict<ClaimOutcome>> {
+    fn apply(&mut self, book: &mut Book, late: &LateClaims) -> Result<Verdict<ClaimOutcome>> {
         let (record, wanted) = match self.examine(book) {
             Ok((record, wanted)) => (record.clone(), wanted),
             Err(verdict) => return Ok(verdict),
@@ -115,7 +125,8 @@ impl Claim {
         if let Some(blocker) = book.busy_hold(&self.id) {
             return Ok(Verdict::Blocked(blocker));
         }
-        let placed = if record.state == State::Held {
+        let is_plain = record.state == State::Held && !self.is_displaced;
+        let placed = if is_plain {
             // Stock may have been cut below what is held. Claims are then served while it lasts.
             let mut on_hand = Vec::new();
             for line in &record.detail.lines {
@@ -132,7 +143,11 @@ impl Claim {
                 book.sell(&self.id, record, lines)?;
                 Ok(Verdict::Done(outcome))
             }
-            Err(short) => match late.doubt(&short).filter(|_| record.state != State::Held) {
+            Err(_) if is_plain => {
+                self.is_displaced = true;
+                Ok(Verdict::Again)
+            }
+            Err(short) => match late.doubt(&short) {
                 Some(blocker) => Ok(Verdict::Blocked(blocker)),
                 None => Ok(Verdict::Done(ClaimOutcome::SoldOut { short })),
             },

@@ -25,7 +25,7 @@ pub(crate) async fn import(
         return Ok(outcome);
     }
 
-    session.begin();
+    session.begin_on_ledger();
     let mut tally = Tally::default();
     for chunk in import.counts.chunks(ROWS_PER_CHUNK) {
         let mut book = Book::new(&Patience::default());

@@ -1,5 +1,5 @@
 //! A claim after expiry holds nothing, so it has to find free stock: where it was held, or else wherever its cart may
-//! ship from. In the caller's transaction every read here locks.
+//! ship from. So has a live hold whose stock was cut. In the caller's transaction every read here locks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -114,7 +114,7 @@ impl LateClaims {
     }
 
     pub(super) fn place(&self, book: &Book, record: &Record, wanted: &Wanted) -> Result<Vec<Placed>, Vec<Shortage>> {
-        let free: Vec<_> = record.detail.lines.iter().map(|line| book.takeable(&line.key)).collect();
+        let free: Vec<_> = record.detail.lines.iter().map(|line| within_reach(book, record, &line.key)).collect();
         let displaced = from_own_lines(record, wanted, free.clone()).err().unwrap_or_default();
         let mut in_place = wanted.clone();
         let (mut moved, mut short) = (Vec::new(), Vec::new());
@@ -124,7 +124,7 @@ impl LateClaims {
             let candidates = self.locations.get(&item).map(|all| routing.candidates(all)).unwrap_or_default();
             let candidates = candidates.into_iter().map(|(location, group_id)| {
                 let key = StockKey::new(&item, location);
-                let free = book.takeable(&key);
+                let free = within_reach(book, record, &key);
                 ((key, *group_id), free)
             });
             match routing.place(wanted, &candidates.collect::<Vec<_>>()) {
@@ -149,6 +149,13 @@ impl LateClaims {
     pub(super) fn doubt(&self, short: &[Shortage]) -> Option<Blocker> {
         short.iter().find_map(|shortage| self.doubts.get(&shortage.item).cloned())
     }
+}
+
+/// The free units, and what is left of those that the reservation itself still holds.
+fn within_reach(book: &Book, record: &Record, key: &StockKey) -> i64 {
+    let own = record.allotted_lines().iter().find(|line| line.key == *key).map_or(0, |line| line.quantity);
+    let on_hand = book.shelves.get(key).and_then(|shelf| shelf.ledger).map_or(0, |ledger| ledger.on_hand);
+    on_hand.clamp(0, own.into()) + book.takeable(key).max(0)
 }
 
 fn has_pool(book: &Book, key: &StockKey) -> bool {

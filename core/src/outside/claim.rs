@@ -80,7 +80,7 @@ impl Batched for Deduction {
     }
 
     async fn run(session: &mut Session<'_>, batch: &mut [Self], patience: &Patience) -> Result<Vec<Verdict<Deducted>>> {
-        session.begin();
+        session.begin_on_ledger();
         let mut book = Book::new(patience);
         let keys: BTreeSet<_> = batch.iter().flat_map(Self::all_lines).map(key_of).collect();
         book.lock_ledger(session, &keys).await?;

@@ -3,7 +3,7 @@ use holdup_core::mysql_async::IsolationLevel::RepeatableRead;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::mysql_async::{Row, Transaction};
 
-use crate::recipe::{self, DRIFT, GUARD, adjust, backfill, sell};
+use crate::recipe::{self, DRIFT, GUARD, adjust, backfill, sell, take};
 use crate::rig::*;
 
 const SKUS: [&str; 3] = ["cap", "hat", "mütze"];
@@ -57,6 +57,14 @@ async fn a_shop_moves_its_stock_to_the_ledger_while_it_trades() {
     assert_eq!(rig.sql::<i64>("SELECT quantity FROM products ORDER BY sku").await, [20, 30, 20]);
     rig.assert_consistent().await;
 
+    // A product that is made again under an old name, and a rush on the present checkout.
+    for _ in 0..2 {
+        rig.sql::<Row>("REPLACE INTO products VALUES ('pin', 5, FALSE)").await;
+        committed(rig, async |tx| backfill(shop, tx, "pin").await).await;
+        let rush = join_all((0..8).map(|_| committed(rig, async |tx| take(shop, tx, "pin", 2).await))).await;
+        assert_eq!((rush.iter().filter(|has| **has).count(), rig.counts("pin").await.as_str()), (2, "1/0/1"));
+    }
+
     let missed_writer = "UPDATE products SET quantity = 29 WHERE sku = 'hat'";
     let refusal = rig.connection().await.query_drop(missed_writer).await.unwrap_err();
     assert!(refusal.to_string().contains("use adjust"), "{refusal}");
@@ -70,7 +78,7 @@ async fn a_shop_moves_its_stock_to_the_ledger_while_it_trades() {
 fn the_page_quotes_the_code_that_is_tested() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/existing-inventory.md")).unwrap();
     let functions: Vec<_> = include_str!("recipe.rs").split("\n\n").filter(|part| part.contains("async fn")).collect();
-    assert_eq!(functions.len(), 6);
+    assert_eq!(functions.len(), 7);
     for code in functions {
         assert!(page.contains(&code.replace("pub(crate) ", "")), "{code}");
     }

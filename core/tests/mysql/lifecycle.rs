@@ -125,6 +125,29 @@ async fn a_lapsed_hold_at_the_first_location_does_not_push_a_line_to_the_second(
 }
 
 #[tokio::test]
+async fn a_live_hold_follows_stock_that_was_moved() {
+    let rig = Rig::new().await;
+    rig.set("hat@east", 6).await;
+    for name in ["a", "in-own"] {
+        assert_eq!(rig.reserve(name, "hat=2").await, "reserved");
+    }
+    let east_only = cart("hat=2").ship_from([location("east")]).unwrap();
+    assert!(!rig.shop.reserve(&id("east-only"), &east_only, long()).await.unwrap().is_refusal());
+    rig.set("hat@east", 0).await;
+    rig.set("hat@west", 5).await;
+    assert_eq!([rig.reserve("rival", "hat=1").await, rig.claim("east-only").await], ["reserved", "sold_out"]);
+
+    let ClaimOutcome::Claimed { lines } = rig.shop.claim(&id("a")).await.unwrap() else { panic!("refused") };
+    assert_eq!(places(&lines), [("west", 2)]);
+    let mut connection = rig.connection().await;
+    let mut transaction = connection.start_transaction(Default::default()).await.unwrap();
+    assert_eq!(rig.shop.claim_in(&mut transaction, &id("in-own")).await.unwrap().word(), "claimed");
+    transaction.commit().await.unwrap();
+    assert_eq!(rig.counts("hat").await, "0/2/0 1/1/0");
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
 async fn a_late_claim_takes_free_stock_wherever_it_is() {
     let rig = Rig::new().await;
     rig.set("hat@east", 2).await;

@@ -67,16 +67,16 @@ impl Model {
         (self.on_hand.get(place).unwrap_or(&0) - self.held(place, Some(id))).max(0)
     }
 
-    fn has(&self, id: &ReservationId, wish: &Wish, item: &Item, wanted: i64) -> bool {
+    fn has(&self, free: impl Fn(&Place) -> i64, wish: &Wish, item: &Item, wanted: i64) -> bool {
         let places = self.on_hand.keys().filter(|(other, at)| other == item && wish.allows(at));
-        let free = places.map(|place| self.free(place, id));
+        let free = places.map(free);
         wanted <= if wish.no_split { free.max().unwrap_or(0) } else { free.sum() }
     }
 
-    fn may_take(&self, id: &ReservationId, wish: &Wish, wanted: &Totals, lines: &Lines) -> bool {
+    fn may_take(free: impl Fn(&Place) -> i64, wish: &Wish, wanted: &Totals, lines: &Lines) -> bool {
         totals(lines) == *wanted
             && (!wish.no_split || lines.len() == wanted.len())
-            && lines.iter().all(|(place, units)| wish.allows(&place.1) && *units <= self.free(place, id))
+            && lines.iter().all(|(place, units)| wish.allows(&place.1) && *units <= free(place))
     }
 
     pub(crate) fn lapse(&mut self, id: &ReservationId) {
@@ -164,14 +164,15 @@ impl Model {
                 return *outcome == ReserveOutcome::Conflict;
             }
         }
+        let free = |place: &Place| self.free(place, id);
         match outcome {
-            ReserveOutcome::Reserved { lines, .. } if self.may_take(id, wish, &wish.totals, &to_lines(lines)) => {
+            ReserveOutcome::Reserved { lines, .. } if Self::may_take(free, wish, &wish.totals, &to_lines(lines)) => {
                 let (wish, lines, claimed) = (wish.clone(), to_lines(lines), Lines::new());
                 let hold = Hold { state: State::Held, wish, lines, claimed, may_lapse: is_brief, was_saved: false };
                 self.holds.insert(id.clone(), hold);
                 true
             }
-            ReserveOutcome::SoldOut { .. } => wish.totals.iter().any(|(item, n)| !self.has(id, wish, item, *n)),
+            ReserveOutcome::SoldOut { .. } => wish.totals.iter().any(|(item, n)| !self.has(free, wish, item, *n)),
             _ => false,
         }
     }
@@ -181,6 +182,8 @@ impl Model {
         let wanted = part.unwrap_or(&hold.wish.totals);
         let exceeds = wanted.iter().any(|(item, units)| units > hold.wish.totals.get(item).unwrap_or(&0));
         let within_hold = |place: &Place| (*hold.lines.get(place).unwrap_or(&0)).min(self.on_hand[place]).max(0);
+        let is_live = hold.state == State::Held;
+        let reach = |place: &Place| self.free(place, id).max(if is_live { within_hold(place) } else { 0 });
         let lines = match (hold.state, outcome) {
             (State::Released, _) => return *outcome == ClaimOutcome::AlreadyReleased,
             (State::Claimed, ClaimOutcome::Claimed { lines }) => {
@@ -188,21 +191,17 @@ impl Model {
             }
             (State::Claimed, _) => return *outcome == ClaimOutcome::Conflict && totals(&hold.claimed) != *wanted,
             _ if exceeds => return *outcome == ClaimOutcome::Conflict,
-            (State::Held, ClaimOutcome::SoldOut { .. }) => {
-                let left = totals(&hold.lines.keys().map(|place| (place.clone(), within_hold(place))).collect());
-                return wanted.iter().any(|(item, units)| left[item] < *units);
-            }
             (_, ClaimOutcome::SoldOut { .. }) => {
-                return wanted.iter().any(|(item, units)| !self.has(id, &hold.wish, item, *units));
+                return wanted.iter().any(|(item, units)| !self.has(reach, &hold.wish, item, *units));
             }
             (_, ClaimOutcome::Claimed { lines }) => to_lines(lines),
             _ => return false,
         };
-        let is_right = if hold.state == State::Held {
-            totals(&lines) == *wanted && lines.iter().all(|(place, units)| *units <= within_hold(place))
-        } else {
-            self.may_take(id, &hold.wish, wanted, &lines)
-        };
+        // A live hold moves an item only if too little of it is left where it is held.
+        let left = totals(&hold.lines.keys().map(|place| (place.clone(), within_hold(place))).collect());
+        let may_move = |item: &Item| !is_live || left.get(item) < wanted.get(item);
+        let is_right = Self::may_take(reach, &hold.wish, wanted, &lines)
+            && lines.iter().all(|(place, units)| *units <= within_hold(place) || may_move(&place.0));
         for (place, units) in &lines {
             *self.on_hand.get_mut(place).unwrap() -= units;
         }

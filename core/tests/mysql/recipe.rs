@@ -37,11 +37,20 @@ pub(crate) async fn adjust(shop: &Shop, tx: &mut Transaction<'_>, id: &str, sku:
     }
 }
 
+/// For the present checkout. Says whether there was enough.
+pub(crate) async fn take(shop: &Shop, tx: &mut Transaction<'_>, sku: &str, units: u32) -> Result<bool> {
+    let has_enough = lock_product(tx, sku).await?.0 >= units.into();
+    if has_enough {
+        adjust(shop, tx, ChangeId::random().as_str(), sku, -i64::from(units)).await?;
+    }
+    Ok(has_enough)
+}
+
 /// Hands one product over to the ledger.
 pub(crate) async fn backfill(shop: &Shop, tx: &mut Transaction<'_>, sku: &str) -> Result<()> {
     let (quantity, in_ledger) = lock_product(tx, sku).await?;
     if !in_ledger {
-        change_ledger(shop, tx, &format!("backfill:{sku}"), sku, Amount::Set(quantity)).await?;
+        change_ledger(shop, tx, ChangeId::random().as_str(), sku, Amount::Set(quantity)).await?;
         tx.exec_drop("UPDATE products SET in_ledger = TRUE WHERE sku = ?", (sku,)).await?;
     }
     Ok(())

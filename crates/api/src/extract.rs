@@ -54,6 +54,9 @@ impl FromRequestParts<Arc<Service>> for Addressed {
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Problem> {
         let ReservationPath { shop, id } = path(parts).await?;
+        if parts.uri.query().is_some_and(|query| !query.is_empty()) {
+            return Err(Problem::invalid("a reservation takes no query; use the body, and write `?` in an id as %3F"));
+        }
         Ok(Self(service.admit(ShopId(shop))?, id))
     }
 }

@@ -77,7 +77,14 @@ impl Context {
     }
 
     pub(crate) fn database(&self) -> Result<holdup_core::Config, Failure> {
-        self.database_at(&self.url().ok_or_else(|| Failure::usage("no database: pass --url or set HOLDUP_URL"))?)
+        self.database_at(&self.url().ok_or_else(|| self.no_url())?)
+    }
+
+    pub(crate) fn no_url(&self) -> Failure {
+        Failure::usage(match self.config.pods[..] {
+            [] => "no database: pass --url or set HOLDUP_URL",
+            _ => "this command works on one database: pass a pod's --url, and no config that has pods",
+        })
     }
 
     pub(crate) fn database_at(&self, url: &str) -> Result<holdup_core::Config, Failure> {

@@ -90,6 +90,15 @@ pub(crate) async fn in_each<T>(
     pods: &Pods,
     work: impl AsyncFn(&Pod) -> holdup_rollout::Result<T>,
 ) -> Result<Vec<T>, Failure> {
+    let (done, failure) = try_each(pods, work).await;
+    failure.map_or(Ok(done), Err)
+}
+
+/// The same, but keeps the results of some pods beside the failure of the others.
+pub(crate) async fn try_each<T>(
+    pods: &Pods,
+    work: impl AsyncFn(&Pod) -> holdup_rollout::Result<T>,
+) -> (Vec<T>, Option<Failure>) {
     let (mut done, mut failures) = (Vec::new(), Vec::new());
     for (pod, result) in pods.all().iter().zip(join_all(pods.all().iter().map(|pod| work(pod))).await) {
         match result {
@@ -97,11 +106,9 @@ pub(crate) async fn in_each<T>(
             Err(error) => failures.push(format!("{}{error}", label(pods, pod))),
         }
     }
-    match (failures.is_empty(), done.len()) {
-        (true, _) => Ok(done),
-        (false, 0) => Err(Failure::failed(failures.join("; "))),
-        (false, count) => {
-            Err(Failure::failed(format!("{} (done in {count} of {} pods)", failures.join("; "), pods.all().len())))
-        }
-    }
+    let message = match done.len() {
+        0 => failures.join("; "),
+        count => format!("{} (done in {count} of {} pods)", failures.join("; "), pods.all().len()),
+    };
+    (done, (!failures.is_empty()).then(|| Failure::failed(message)))
 }

@@ -12,6 +12,8 @@ use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage, Step};
 const KILL_TRIES: u32 = 5;
 /// How long a kill waits for tables that may be its reason.
 const CATCH_UP_LIMIT: Duration = Duration::from_millis(2_500);
+const NO_HOLD_IS_SAFE: &str =
+    "Redis had lost its data, so any held stock may be promised again until the tables answer";
 
 impl Pod {
     /// Hands the decision back to Redis at once, in `shadow`. It needs no reservation table.
@@ -40,13 +42,16 @@ impl Pod {
             }
             return Ok(Step::Done { from, stage: from, paused_ms: 0, notes });
         }
-        match self.stores(term, ShopId(0)).read_counters(&[]).await {
+        let view = match self.stores(term, ShopId(0)).read_counters(&[]).await {
             Err(error @ Error::Counters(_)) => return refused(&format_args!("nobody could reserve: {error}")),
             reached => reached?,
         };
         let term = self.0.watch.change(term, term.entering(Stage::Shadow, Phase::CatchingUp(Source::Tables))).await?;
         let caught_up = timeout(CATCH_UP_LIMIT, self.catch_up(term, SEEN_WITHIN)).await;
-        notes.extend(caught_up.map_err(Error::from).flatten().err().map(|_| STILL_CATCHING_UP.to_owned()));
+        if !matches!(caught_up, Ok(Ok(()))) {
+            notes.extend((!view.is_filled).then(|| NO_HOLD_IS_SAFE.to_owned()));
+            notes.push(STILL_CATCHING_UP.to_owned());
+        }
         Ok(Step::Done { from, stage: Stage::Shadow, paused_ms: 0, notes })
     }
 }

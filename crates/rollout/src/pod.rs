@@ -9,7 +9,7 @@ use crate::counters::Counters;
 use crate::figures::{Event, Figures};
 use crate::mirror::Mirror;
 use crate::shadow::Shadow;
-use crate::stage::{Source, Term};
+use crate::stage::Term;
 use crate::stores::Stores;
 use crate::upkeep::Schedule;
 use crate::watch::Watch;
@@ -161,13 +161,5 @@ impl Pod {
 
     pub(crate) fn counters(&self, stage: Stage) -> Result<&dyn Counters> {
         Ok(&*self.rollout(stage)?.counters)
-    }
-
-    pub(crate) fn source(&self, source: Source) -> Option<&Books> {
-        match source {
-            Source::Tables => Some(&self.0.tables),
-            Source::Shadow => self.0.rollout.as_ref().map(|rollout| &rollout.shadow.books),
-            Source::Claims => None,
-        }
     }
 }

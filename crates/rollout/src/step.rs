@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use holdup_core::ShopId;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
@@ -10,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use crate::counters::Revision;
 use crate::stage::{Phase, Source, Term};
 use crate::status::judgements;
+use crate::upkeep::SHOPS_AT_ONCE;
 use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage};
 
 /// Buyers wait during a step. After this long they take it to have crashed, and undo it.
@@ -127,6 +129,8 @@ impl Pod {
     /// Between `redis` and `shadow`, or from `mysql` to `mysql-only`.
     async fn keep_decider(&self, old: Term, to: Stage) -> Result<()> {
         if to == Stage::Shadow {
+            // What is left of an earlier shadow is out of date, and may be broken.
+            self.rollout(to)?.shadow.remove().await?;
             self.seed_shadow(old).await?;
         }
         let new = self.0.watch.change(old, old.entering(to, Phase::Steady)).await?;
@@ -141,12 +145,13 @@ impl Pod {
 
     /// Copies while Redis still decides, fences it, and copies what has changed since.
     async fn hand_to_mysql(&self, old: Term, to: Stage) -> Result<Duration> {
-        let mut copied = BTreeMap::new();
+        let mut copied = BTreeMap::<ShopId, Revision>::new();
         let mut copy = async |term| -> Result<()> {
-            for shop in self.shops().await? {
-                let revision: &mut Revision = copied.entry(shop).or_default();
-                *revision = self.stores(term, shop).copy_to_tables(*revision).await?;
-            }
+            let copies = self.shops().await?.into_iter().map(|shop| {
+                let (stores, after) = (self.stores(term, shop), copied.get(&shop).copied().unwrap_or_default());
+                async move { stores.copy_to_tables(after).await.map(|last| (shop, last)) }
+            });
+            copied = stream::iter(Vec::from_iter(copies)).buffer_unordered(SHOPS_AT_ONCE).try_collect().await?;
             Ok(())
         };
         copy(old).await?;

@@ -16,7 +16,7 @@ impl Shop {
     pub async fn change_stock(&self, change: &StockChange) -> Result<StockOutcome> {
         let outcome = self.stores().await?.core().change_stock(change).await?;
         if !outcome.is_refusal() {
-            self.announce(std::slice::from_ref(&change.item)).await?;
+            self.announce(std::slice::from_ref(&change.item)).await;
         }
         Ok(outcome)
     }
@@ -26,7 +26,7 @@ impl Shop {
         let beside_holds = self.beside_holds(import).await?;
         let outcome = self.core().import(beside_holds.as_ref().unwrap_or(import), progress).await?;
         if !outcome.is_refusal() && self.pod.0.rollout.is_some() {
-            self.announce(&distinct(import.items().map(|(item, _)| item))).await?;
+            self.announce(&distinct(import.items().map(|(item, _)| item))).await;
         }
         Ok(outcome)
     }
@@ -111,8 +111,14 @@ impl Shop {
         .await
     }
 
-    /// While Redis decides, a change is not done until Redis has it.
-    async fn announce(&self, items: &[Item]) -> Result<()> {
+    /// The ledger has changed, and an error would invite a second change. A repair makes up for what is missed here.
+    async fn announce(&self, items: &[Item]) {
+        if let (Err(error), Some(term)) = (self.try_announce(items).await, self.pod.0.watch.last_seen()) {
+            self.pod.0.figures.mirror_failed(term, items.len(), &error);
+        }
+    }
+
+    async fn try_announce(&self, items: &[Item]) -> Result<()> {
         self.in_term(|stores| async move {
             match stores.term.stage {
                 Stage::MysqlOnly => {}

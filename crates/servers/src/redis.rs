@@ -22,29 +22,14 @@ pub struct Redis {
 }
 
 impl Redis {
-    /// Starts the program that `REDIS_SERVER` names, or else `redis-server`. It keeps nothing over a restart.
+    /// Starts the program that `REDIS_SERVER` names, or else `redis-server`. A restart keeps only a `SAVE`.
     pub fn start() -> Result<Self, Error> {
-        Self::start_with("")
-    }
-
-    /// The same, but each write reaches its append-only file before it is answered, and so outlives a kill.
-    pub fn start_persistent() -> Result<Self, Error> {
-        Self::start_with("appendonly yes\nappendfsync no\n")
-    }
-
-    /// This process's shared server, started on first use. Whoever kills or pauses a server should start their own.
-    pub fn shared() -> Result<&'static Self, Error> {
-        static SHARED: OnceLock<Result<Redis, Error>> = OnceLock::new();
-        SHARED.get_or_init(Self::start).as_ref().map_err(Error::clone)
-    }
-
-    fn start_with(settings: &str) -> Result<Self, Error> {
         let program = env::var_os("REDIS_SERVER").filter(|path| !path.is_empty()).unwrap_or("redis-server".into());
         Command::new(&program).arg("--version").output().map_err(|cause| Error::NoRedis(Arc::new(cause)))?;
         let sandbox = Sandbox::new()?;
         // Every local user can reach the port, and could read a password among the arguments.
         let password = Alphanumeric.sample_string(&mut rand::rng(), 20);
-        let config = format!("bind 127.0.0.1\nsave \"\"\nrequirepass {password}\n{settings}");
+        let config = format!("bind 127.0.0.1\nsave \"\"\nrequirepass {password}\n");
         fs::write(sandbox.directory().join(CONFIG_FILE), config)?;
 
         let mut server = Self { program, port: 0, password, sandbox: Mutex::new(sandbox) };
@@ -57,6 +42,12 @@ impl Redis {
                 started => return started.map(|()| server),
             }
         }
+    }
+
+    /// This process's shared server, started on first use. Whoever kills or pauses a server should start their own.
+    pub fn shared() -> Result<&'static Self, Error> {
+        static SHARED: OnceLock<Result<Redis, Error>> = OnceLock::new();
+        SHARED.get_or_init(Self::start).as_ref().map_err(Error::clone)
     }
 
     /// A `redis://` URL with the password.

@@ -21,14 +21,17 @@ struct Reply {
     all: Audit,
     shops: usize,
     inconsistent_shops: Vec<ShopId>,
+    /// Why some pods were not audited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let audit = async |shop: &Shop| if args.repair { shop.repair().await } else { shop.audit().await };
-    let audits = match context.named_shop() {
-        Some(shop) => vec![(shop, context.with_shop(audit)?)],
+    let (audits, failure) = match context.named_shop() {
+        Some(shop) => (vec![(shop, context.with_shop(audit)?)], None),
         None => context.with_pods(async |pods| {
-            let by_pod = pods::in_each(pods, async |pod| {
+            let by_pod = pods::try_each(pods, async |pod| {
                 pod.connect().await?;
                 let mut audits = Vec::new();
                 for shop in pod.shops().await? {
@@ -36,7 +39,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
                 }
                 Ok(audits)
             });
-            Ok(by_pod.await?.concat())
+            let (by_pod, failure) = by_pod.await;
+            Ok((by_pod.concat(), failure))
         })?,
     };
 
@@ -55,7 +59,15 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         0 | 1 => describe(&reply.all),
         shops => format!("{} in {shops} shops", summary(&reply.all)),
     });
-    context.output.verdict(reply.all.is_consistent(), &reply, lines.join("\n"))
+    match failure {
+        // A pod that is down must not hide what is wrong in the others.
+        Some(failure) if reply.all.is_consistent() => Err(failure),
+        failure => {
+            lines.extend(failure.as_ref().map(|failure| format!("not audited: {failure}")));
+            reply.error = failure.map(|failure| failure.to_string());
+            context.output.verdict(reply.all.is_consistent(), &reply, lines.join("\n"))
+        }
+    }
 }
 
 fn summary(audit: &Audit) -> String {

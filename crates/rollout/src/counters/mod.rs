@@ -31,7 +31,7 @@ pub trait Counters: Send + Sync {
         changes: &'a [Change],
     ) -> BoxFuture<'a, Result<Vec<bool>>>;
 
-    /// Sets [`Snapshot::is_filled`] for every shop. The mark must be lost whenever the data is.
+    /// Sets [`Snapshot::is_filled`] for every shop. The mark must be lost whenever any write may have been.
     fn mark_filled(&self, scope: Scope) -> BoxFuture<'_, Result<()>>;
 
     /// Deletes all that a rollout has stored.
@@ -69,7 +69,7 @@ pub struct Revision(pub u64);
 pub struct Snapshot {
     /// The store's clock.
     pub now: Timestamp,
-    /// Whether [`Counters::mark_filled`] was called since the store was last empty.
+    /// Whether [`Counters::mark_filled`] was called since the store could last have lost a write.
     pub is_filled: bool,
     /// Each record's id, revision and text.
     pub records: Vec<(ReservationId, Revision, String)>,

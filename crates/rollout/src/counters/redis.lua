@@ -1,8 +1,9 @@
--- Every operation on the counters. ARGV: the rollout's key prefix, the epoch, the shop, the operation, and its JSON.
+-- Every operation on the counters. ARGV: the rollout's key prefix, the epoch, the shop, the operation, its JSON, and the
+-- server's run id, which changes with each restart and failover. Either may have lost the last writes.
 -- Large numbers travel as text, because Lua would print them rounded.
 local rollout, epoch, operation, request = ARGV[1], tonumber(ARGV[2]), ARGV[4], cjson.decode(ARGV[5])
 local shop = rollout .. ARGV[3] .. ':'
-local state = rollout .. 'state'        -- hash: epoch, filled
+local state = rollout .. 'state'        -- hash: epoch, revision, filled (a run id)
 local texts = shop .. 'texts'           -- hash: id -> text
 local revisions = shop .. 'revisions'   -- sorted set: id by revision
 local takings = shop .. 'takings'       -- hash: id -> [[item, location, quantity]], while it takes them
@@ -51,7 +52,7 @@ end
 if #lapsed == PAGE then return {'again', false} end
 
 if operation == 'mark_filled' then
-    return {'done', redis.call('HSET', state, 'filled', 1)}
+    return {'done', redis.call('HSET', state, 'filled', ARGV[6])}
 end
 
 if operation == 'read' then
@@ -63,7 +64,7 @@ if operation == 'read' then
         if text then records[#records + 1] = {id, tonumber(redis.call('ZSCORE', revisions, id) or 0), text} end
     end
     for index, item in ipairs(request.items) do counters[index] = redis.call('HGETALL', counter(item)) end
-    return {'done', {now, number(state, 'filled'), records, counters}}
+    return {'done', {now, redis.call('HGET', state, 'filled') == ARGV[6] and 1 or 0, records, counters}}
 end
 
 for _, count in ipairs(request.counts) do

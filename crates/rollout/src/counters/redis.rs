@@ -1,7 +1,7 @@
 //! [`Counters`] on Redis, as one Lua script.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use holdup_core::outside::Count;
 use holdup_core::{Item, Timestamp};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, RedisResult, Script};
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, InfoDict, RedisError, RedisResult, Script};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
@@ -23,7 +23,14 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 /// One Redis server, which must not evict keys. It is reached at the first call, and again after any break.
 pub struct Redis {
     client: Client,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Mutex<Option<Link>>,
+}
+
+#[derive(Clone)]
+struct Link {
+    connection: MultiplexedConnection,
+    /// Names one life of one server.
+    run_id: Arc<str>,
 }
 
 impl Redis {
@@ -33,17 +40,20 @@ impl Redis {
         Ok(Self { client: Client::open(url).map_err(malformed)?, connection: Mutex::default() })
     }
 
-    async fn connection(&self) -> RedisResult<MultiplexedConnection> {
+    async fn connection(&self) -> RedisResult<Link> {
         let mut slot = self.connection.lock().await;
         if let Some(connection) = &*slot {
             return Ok(connection.clone());
         }
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        Ok(slot.insert(self.client.get_multiplexed_async_connection_with_config(&config).await?).clone())
+        let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
+        let info: InfoDict = redis::cmd("INFO").arg("server").query_async(&mut connection).await?;
+        let run_id = info.get::<String>("run_id").unwrap_or_default().into();
+        Ok(slot.insert(Link { connection, run_id }).clone())
     }
 
     /// Every command here is safe to repeat, so a connection that turns out to be broken is replaced at once.
-    async fn send<T, F>(&self, command: impl Fn(MultiplexedConnection) -> F) -> Result<T>
+    async fn send<T, F>(&self, command: impl Fn(Link) -> F) -> Result<T>
     where
         F: Future<Output = RedisResult<T>>,
     {
@@ -67,11 +77,13 @@ impl Redis {
     }
 
     async fn run<T: FromRedisValue>(&self, scope: Scope, operation: &str, request: Value) -> Result<T> {
-        let mut call = SCRIPT.arg(prefix(scope.rollout_id));
-        let call = &*call.arg(scope.epoch).arg(scope.shop.0).arg(operation).arg(request.to_string());
+        let (prefix, request) = (&prefix(scope.rollout_id), &request.to_string());
+        let call = |Link { mut connection, run_id }| async move {
+            let arguments = (prefix, scope.epoch, scope.shop.0, operation, request, &*run_id);
+            SCRIPT.arg(arguments).invoke_async(&mut connection).await
+        };
         loop {
-            let reply: (String, Option<T>) =
-                self.send(|mut link| async move { call.invoke_async(&mut link).await }).await?;
+            let reply: (String, Option<T>) = self.send(call).await?;
             match reply {
                 (_, Some(answer)) => return Ok(answer),
                 (word, None) if word == "fenced" => return Err(Error::StageChanged),
@@ -129,7 +141,7 @@ impl Counters for Redis {
         Box::pin(async move {
             let (pattern, mut cursor) = (&format!("{}*", prefix(rollout_id)), 0);
             loop {
-                let clear_some = |mut link| async move {
+                let clear_some = |Link { connection: mut link, .. }| async move {
                     let mut scan = redis::cmd("SCAN");
                     scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1_000);
                     let (next, keys): (u64, Vec<Vec<u8>>) = scan.query_async(&mut link).await?;

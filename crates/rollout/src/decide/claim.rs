@@ -17,6 +17,8 @@ type Wanted = BTreeMap<Item, u32>;
 
 impl Stores {
     pub(crate) async fn claim(&self, id: &ReservationId, part: Option<&Quantities>) -> Result<ClaimOutcome> {
+        // The ledger has refused the hold's own lines, and other locations may have the stock.
+        let mut is_displaced = false;
         loop {
             let view = self.find(id).await?;
             let Some(hold) = view.hold(id) else { return Ok(ClaimOutcome::NotFound) };
@@ -24,8 +26,8 @@ impl Stores {
                 (State::Released, _) => return Ok(ClaimOutcome::AlreadyReleased),
                 (_, None) => return Ok(ClaimOutcome::Conflict),
                 (State::Claimed, Some(wanted)) => return Ok(repeated(hold, &wanted)),
-                (State::Held, Some(wanted)) => Ok((hold.lines.clone(), wanted)),
-                (State::Expired, Some(wanted)) => {
+                (State::Held, Some(wanted)) if !is_displaced => Ok((hold.lines.clone(), wanted)),
+                (State::Held | State::Expired, Some(wanted)) => {
                     let stock = self.read_one(id, &distinct(wanted.keys())).await?.filled()?;
                     if stock.revision(id) != view.revision(id) {
                         continue;
@@ -55,6 +57,10 @@ impl Stores {
                 Deducted::SoldOut { short, .. } => match self.settled(id, &[]).await?.hold(id) {
                     // Stock came in between the two tries.
                     Some(hold) if hold.state == State::Claimed => Ok(repeated(hold, &intent.wanted)),
+                    _ if !is_displaced => {
+                        is_displaced = true;
+                        continue;
+                    }
                     _ => Ok(ClaimOutcome::SoldOut { short }),
                 },
                 Deducted::Fenced => Err(Error::StageChanged),
@@ -99,7 +105,12 @@ fn repeated(claimed: &Hold, wanted: &Wanted) -> ClaimOutcome {
 fn place_late(hold: &Hold, wanted: &Wanted, stock: &View) -> Result<Vec<Line>, Vec<Shortage>> {
     let (mut lines, mut short) = (Vec::new(), Vec::new());
     for (item, &wanted) in wanted {
-        let (free, mut missing, mut in_place) = (stock.free(item), wanted, Vec::new());
+        let (mut free, mut missing, mut in_place) = (stock.free(item), wanted, Vec::new());
+        for line in hold.lines.iter().filter(|line| line.item == *item && hold.state == State::Held) {
+            let on_hand = stock.counter(item, &line.location).map_or(0, |(count, _)| count.on_hand);
+            let free = free.entry(line.location.clone()).or_default();
+            *free = (*free).max(0) + on_hand.clamp(0, line.quantity.into());
+        }
         for line in hold.lines.iter().filter(|line| line.item == *item) {
             let quantity =
                 free.get(&line.location).map_or(0, |free| (*free).clamp(0, line.quantity.min(missing).into())) as u32;

@@ -88,15 +88,14 @@ impl Stores {
     /// A reservation that should exist. One that the counters lack is looked for wherever else it may be.
     pub(crate) async fn find(&self, id: &ReservationId) -> Result<View> {
         let view = self.settled(id, &[]).await?;
-        if view.entry(id).is_some() {
+        // Counters that are catching up may have missed its claim.
+        if view.hold(id).is_some_and(|hold| hold.state == State::Claimed || self.term.phase == Phase::Steady) {
             return Ok(view);
         }
         let ids = std::slice::from_ref(id);
         let mut found = self.pod.0.ledger.claims(self.shop, ids).await?;
-        if let (true, Phase::CatchingUp(source)) = (found.is_empty(), self.term.phase)
-            && let Some(books) = self.pod.source(source)
-        {
-            found = timeout(LOOKUP_LIMIT, books.holds(self.shop, ids)).await??;
+        if found.is_empty() && view.entry(id).is_none() {
+            found = timeout(LOOKUP_LIMIT, self.in_source(|books| books.holds(self.shop, ids))).await??;
         }
         self.adopt(&found).await?;
         self.settled(id, &[]).await

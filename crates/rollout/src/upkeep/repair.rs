@@ -7,6 +7,8 @@ use holdup_core::outside::Count;
 use holdup_core::{ReservationId, ShopId};
 use tokio::time::sleep;
 
+use super::SHOPS_AT_ONCE;
+use super::to_redis::unless_broken;
 use crate::counters::{PAGE, Select};
 use crate::figures::Event;
 use crate::stage::{Phase, Source, Term};
@@ -15,7 +17,6 @@ use crate::{Pod, Result, SEEN_WITHIN, Stage};
 
 /// A difference that is gone after this long was only a write on its way.
 const GRACE: Duration = Duration::from_millis(300);
-const SHOPS_AT_ONCE: usize = 4;
 
 impl Pod {
     /// Compares the stores' stock and live holds now, and corrects whichever is behind. Returns how many it corrected.
@@ -76,7 +77,7 @@ impl Pod {
         self.in_each_shop(term, |stores| async move { stores.seed_shadow().await.map(|()| 0) }).await.map(drop)
     }
 
-    /// If Redis decides and has lost its data, gives it enough to go on: the counts, and the live holds if they can be had.
+    /// If Redis decides and may have lost data, gives it enough to go on: the counts, and the live holds if they can be had.
     pub(crate) async fn refill(&self) -> Result<()> {
         let _alone = self.0.schedule.refilling.lock().await;
         let Some(old) = self.0.watch.last_seen().filter(|term| term.stage.redis_decides()) else { return Ok(()) };
@@ -92,31 +93,32 @@ impl Pod {
         self.in_each_shop(term, |stores| async move { stores.copy_counts(&stores.ledger().await?).await.map(|()| 0) })
             .await?;
         // Buyers wait for this, and the source may be locked. What is missed now is caught up on later.
-        let _ = tokio::time::timeout(2 * SEEN_WITHIN, self.adopt_live(term, source)).await;
+        let _ = tokio::time::timeout(2 * SEEN_WITHIN, self.adopt_live(term)).await;
         self.0.figures.count(term, Event::DataLost, 1);
         self.mark_filled(term).await
     }
 
     /// Gives Redis every reservation that it lacks, once no process can still be answering from the tables.
     pub(crate) async fn catch_up(&self, term: Term, wait: Duration) -> Result<()> {
-        let Phase::CatchingUp(source) = term.phase else { return Ok(()) };
+        let Phase::CatchingUp(_) = term.phase else { return Ok(()) };
         if !self.is_filled(term).await? {
             self.refill().await?;
             let term = self.0.watch.current().await?.term;
             return Box::pin(self.catch_up(term, wait)).await;
         }
-        let (first, ()) = tokio::join!(self.adopt_live(term, source), sleep(wait));
-        first.and(self.adopt_live(term, source).await)?;
-        self.in_each_shop(term, |stores| async move { stores.adopt_all(source).await }).await?;
+        let (first, ()) = tokio::join!(self.adopt_live(term), sleep(wait));
+        first.and(self.adopt_live(term).await)?;
+        self.in_each_shop(term, |stores| async move { stores.adopt_all().await }).await?;
         if term.stage == Stage::Shadow {
-            self.seed_shadow(term).await?;
+            unless_broken(self.seed_shadow(term).await)?;
         }
         self.0.watch.change(term, Term { phase: Phase::Steady, ..term }).await.map(drop)
     }
 
-    async fn adopt_live(&self, term: Term, source: Source) -> Result<()> {
-        let Some(books) = self.source(source) else { return Ok(()) };
-        self.in_each_shop(term, |stores| async move { stores.adopt_live(books).await.map(|()| 0) }).await.map(drop)
+    async fn adopt_live(&self, term: Term) -> Result<()> {
+        // For every shop first, since the source may be locked.
+        self.in_each_shop(term, |stores| async move { stores.adopt_claims_of_live().await }).await?;
+        self.in_each_shop(term, |stores| async move { stores.adopt_live().await }).await.map(drop)
     }
 
     async fn is_filled(&self, term: Term) -> Result<bool> {
@@ -201,11 +203,11 @@ impl Stores {
         Ok(self.repaired(holds, still.len()))
     }
 
-    async fn adopt_all(&self, source: Source) -> Result<usize> {
+    async fn adopt_all(&self) -> Result<usize> {
         self.copy_counts(&self.counts_ahead(&self.ledger().await?).await?).await?;
         let (mut adopted, mut after) = (0, None);
-        while let Some(books) = self.pod.source(source) {
-            let holds = books.holds_page(self.shop, after.as_ref()).await?;
+        loop {
+            let holds = self.in_source(|books| books.holds_page(self.shop, after.as_ref())).await?;
             let Some(last) = holds.keys().next_back() else { break };
             after = Some(last.clone());
             adopted += self.adopt(&holds).await?;

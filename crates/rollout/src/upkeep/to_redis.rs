@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use holdup_core::outside::{Books, Count, Holds};
-use holdup_core::{ReservationId, State};
+use holdup_core::{ReservationId, State, Timestamp};
 
-use crate::Result;
 use crate::counters::{Change, PAGE, Select};
 use crate::figures::Event;
 use crate::stage::{Phase, Source};
 use crate::stores::{Entry, Stores, View, deletion, distinct};
+use crate::{Error, Result};
 
 impl Stores {
     /// While MySQL decides: makes these reservations in Redis what they are there. Returns how many differed.
@@ -52,7 +52,7 @@ impl Stores {
         }
         let view = self.read(Select::Ids(&holds.keys().cloned().collect::<Vec<_>>()), &[]).await?;
         let follows_tables = self.term.phase == Phase::CatchingUp(Source::Tables);
-        let mut missing = holds.clone();
+        let mut missing = self.with_true_claims(holds, view.now).await?;
         missing.retain(|id, hold| {
             view.entry(id).is_none_or(|Entry { hold: own, decided_in, claiming }| {
                 let is_copy = follows_tables && *decided_in < self.term.first_epoch_of_stage;
@@ -83,14 +83,48 @@ impl Stores {
         Ok(missing.len())
     }
 
-    /// Adopts what holds stock in `source`. What Redis takes to be held goes first, since it may free stock.
-    pub(super) async fn adopt_live(&self, source: &Books) -> Result<()> {
-        for ids in [self.ids_taking_stock().await?, source.held_ids(self.shop).await?] {
+    /// The shadow may have missed a claim, or have made one that Redis refused. Only the ledger's list counts.
+    async fn with_true_claims(&self, holds: &Holds, now: Timestamp) -> Result<Holds> {
+        let mut holds = holds.clone();
+        if self.term.phase == Phase::CatchingUp(Source::Shadow) {
+            for hold in holds.values_mut().filter(|hold| hold.state == State::Claimed) {
+                (hold.state, hold.expires_at, hold.claimed) = (State::Expired, now, Vec::new());
+            }
+            holds.extend(self.pod.0.ledger.claims(self.shop, &Vec::from_iter(holds.keys().cloned())).await?);
+        }
+        Ok(holds)
+    }
+
+    /// Ends the holds that the ledger has sold. It needs no reservation table.
+    pub(super) async fn adopt_claims_of_live(&self) -> Result<usize> {
+        let mut adopted = 0;
+        for ids in Vec::from_iter(self.ids_taking_stock().await?).chunks(PAGE) {
+            adopted += self.adopt(&self.pod.0.ledger.claims(self.shop, ids).await?).await?;
+        }
+        Ok(adopted)
+    }
+
+    /// Adopts what holds stock in the source. What Redis takes to be held goes first, since it may free stock.
+    pub(super) async fn adopt_live(&self) -> Result<usize> {
+        let mut adopted = 0;
+        for ids in [self.ids_taking_stock().await?, self.in_source(|books| books.held_ids(self.shop)).await?] {
             for ids in Vec::from_iter(ids).chunks(PAGE) {
-                self.adopt(&source.holds(self.shop, ids).await?).await?;
+                adopted += self.adopt(&self.in_source(|books| books.holds(self.shop, ids)).await?).await?;
             }
         }
-        Ok(())
+        Ok(adopted)
+    }
+
+    /// Reads from the tables that Redis is catching up on, and finds nothing if there are none.
+    pub(crate) async fn in_source<'a, T: Default, F>(&'a self, read: impl FnOnce(&'a Books) -> F) -> Result<T>
+    where
+        F: Future<Output = holdup_core::Result<T>>,
+    {
+        match self.term.phase {
+            Phase::CatchingUp(Source::Tables) => Ok(read(&self.pod.0.tables).await?),
+            Phase::CatchingUp(Source::Shadow) => unless_broken(read(&self.shadow()?.books).await.map_err(Error::from)),
+            Phase::CatchingUp(Source::Claims) | Phase::Steady | Phase::Moving => Ok(T::default()),
+        }
     }
 
     /// The reservations that hold stock in Redis or in `books`.
@@ -148,5 +182,16 @@ impl Stores {
     async fn counts_of_claims(&self, holds: &Holds) -> Result<Vec<Count>> {
         let items = distinct(holds.values().flat_map(|hold| &hold.claimed).map(|line| &line.item));
         if items.is_empty() { Ok(Vec::new()) } else { Ok(self.pod.0.ledger.counts(self.shop, &items).await?) }
+    }
+}
+
+/// A shadow that will not mend by itself, as after a dropped table, must not keep the pod catching up for ever.
+pub(super) fn unless_broken<T: Default>(from_shadow: Result<T>) -> Result<T> {
+    match from_shadow {
+        Err(Error::Core(error)) if !error.is_retryable() => {
+            tracing::warn!(%error, "the shadow's tables are passed over");
+            Ok(T::default())
+        }
+        result => result,
     }
 }

@@ -117,6 +117,61 @@ async fn an_empty_redis_is_refilled_from_the_shadow() {
 }
 
 #[tokio::test]
+async fn a_redis_that_restarts_from_a_snapshot_is_brought_up_to_date() {
+    let redis = Redis::start().unwrap();
+    let rig = Rig::on(&redis, Stage::Shadow).await;
+    rig.set("hat", 2).await;
+    rig.pod.close(PATIENCE).await;
+    assert_eq!(reserve(&rig.shop, "paid", 1).await, "reserved");
+    redis::cmd("SAVE").exec(&mut redis::Client::open(redis.url()).unwrap()).unwrap();
+    assert_eq!((rig.claim("paid").await, reserve(&rig.shop, "live", 1).await), ("claimed", "reserved"));
+    rig.pod.close(PATIENCE).await;
+
+    redis.restart().unwrap();
+    rig.pod.repair().await.unwrap();
+    assert_eq!((rig.hats().await, rig.shop.release(&id("paid")).await.unwrap().word()), ((1, 1), "already_claimed"));
+    assert_eq!((rig.claim("live").await, rig.report().await.redis_losses), ("claimed", 1));
+}
+
+#[tokio::test]
+async fn a_claim_that_only_the_shadow_made_never_becomes_real() {
+    let redis = Redis::start().unwrap();
+    let rig = Rig::on(&redis, Stage::Shadow).await;
+    rig.set("hat", 1).await;
+    rig.pod.close(PATIENCE).await;
+    assert_eq!(reserve(&rig.shop, "a", 1).await, "reserved");
+    rig.pod.close(PATIENCE).await;
+    let cut = setting("hat", Location::default(), 0);
+    assert!(!rig.pod.inventory().shop(SHOP).change_stock(&cut).await.unwrap().is_refusal());
+    assert_eq!(rig.claim("a").await, "sold_out");
+    assert_eq!(rig.report().await.mismatches[0].examples[0].mysql, "claimed hat=1@default");
+
+    redis.restart().unwrap();
+    assert_eq!(rig.claim("a").await, "sold_out");
+    rig.pod.repair().await.unwrap();
+    assert_eq!((rig.claim("a").await, rig.hats().await), ("sold_out", (0, 0)));
+}
+
+#[tokio::test]
+async fn a_broken_shadow_and_an_empty_redis_leave_a_way_on() {
+    let redis = Redis::start().unwrap();
+    let rig = Rig::on(&redis, Stage::Shadow).await;
+    rig.set("hat", 1).await;
+    rig.sql("DROP TABLE shadow_reservations").await;
+    redis.kill().unwrap();
+    // The ledger has taken the change, so it is no error.
+    rig.set("hat", 2).await;
+    redis.restart().unwrap();
+    assert_eq!(rig.shop.release(&id("unknown")).await.unwrap().word(), "not_found");
+
+    rig.go(Stage::Redis).await;
+    rig.go(Stage::Shadow).await;
+    assert_eq!((reserve(&rig.shop, "a", 2).await, rig.claim("a").await), ("reserved", "claimed"));
+    let report = rig.report().await;
+    assert_eq!((report.comparisons, report.mismatches), (2, vec![]));
+}
+
+#[tokio::test]
 async fn while_redis_decides_reserves_outlast_a_silent_mysql() {
     let mysql = Mysql::start().unwrap();
     let counters = Arc::new(holdup_rollout::Redis::from_url(&Redis::shared().unwrap().url()).unwrap());

@@ -1,6 +1,9 @@
+use std::time::Duration;
+
+use holdup_core::Location;
 use holdup_rollout::{Stage, Step};
 
-use crate::rig::{PATIENCE, Rig, SHOP, id, reserve};
+use crate::rig::{PATIENCE, Rig, SHOP, id, reserve, setting};
 
 #[tokio::test]
 async fn it_frees_buyers_who_wait_for_locked_tables() {
@@ -12,7 +15,7 @@ async fn it_frees_buyers_who_wait_for_locked_tables() {
     let locked = rig.lock_reservation_tables("").await;
     let operator = rig.process().0;
     let (waiting, claiming, step) = tokio::join!(reserve(&rig.shop, "c", 2), rig.claim("a"), async {
-        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
         operator.kill().await.unwrap()
     });
     assert!(matches!(&step, Step::Done { stage: Stage::Shadow, notes, .. } if notes.len() == 1), "{step:?}");
@@ -25,6 +28,61 @@ async fn it_frees_buyers_who_wait_for_locked_tables() {
     rig.go(Stage::Mysql).await;
     assert_eq!((rig.claim("a").await, rig.claim("c").await, rig.hats().await), ("claimed", "claimed", (0, 0)));
     rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn no_locked_table_leaves_a_ledger_row_held() {
+    for table in ["reservation_units", "reserved_quantities", "reservations"] {
+        let rig = Rig::at(Stage::Mysql).await;
+        rig.set("hat", 9).await;
+        for name in ["a", "b", "c"] {
+            assert_eq!(reserve(&rig.shop, name, 1).await, "reserved");
+        }
+        rig.pod.close(PATIENCE).await;
+
+        // The lock outlasts every call, so one that waited for it would time out.
+        let _locked = rig.sql(&format!("LOCK TABLES {table} WRITE")).await;
+        let (operator, freed) = (rig.process().0, id("b"));
+        let (claimed, released, _) = tokio::join!(rig.claim("a"), rig.shop.release(&freed), async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            operator.kill().await.unwrap()
+        });
+        assert_eq!((claimed, released.unwrap().word()), ("claimed", "released"), "{table}");
+
+        // The cut has unit rows to delete, and must wait.
+        let cut = setting("hat", Location::default(), 1);
+        let claim = async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            rig.claim("c").await
+        };
+        tokio::select! {
+            cut = rig.shop.change_stock(&cut) => panic!("{table}: {cut:?}"),
+            claimed = claim => assert_eq!(claimed, "claimed", "{table}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_claim_that_the_mirror_missed_cannot_be_released() {
+    let rig = Rig::at(Stage::Mysql).await;
+    rig.set("hat", 2).await;
+    assert_eq!([reserve(&rig.shop, "a", 1).await, reserve(&rig.shop, "b", 1).await], ["reserved"; 2]);
+    assert_eq!(rig.shop.release(&id("b")).await.unwrap().word(), "released");
+    rig.pod.close(PATIENCE).await;
+    let (process, link) = rig.process();
+    link.fail_after(0);
+    assert_eq!(reserve(&process.shop(SHOP), "b", 1).await, "reserved");
+    for name in ["a", "b"] {
+        assert_eq!(process.shop(SHOP).claim(&id(name)).await.unwrap().word(), "claimed");
+    }
+
+    let _locked = rig.lock_reservation_tables("").await;
+    let _ = rig.pod.kill().await.unwrap();
+    assert_eq!(rig.hats().await, (0, 0));
+    for name in ["a", "b"] {
+        let released = rig.shop.release(&id(name)).await.unwrap().word();
+        assert_eq!((released, rig.claim(name).await), ("already_claimed", "claimed"));
+    }
 }
 
 #[tokio::test]

@@ -29,7 +29,8 @@ async fn nobody_logs_in_without_the_password() {
     for user in ["root", "", Mysql::USER] {
         let opts = OptsBuilder::from_opts(server.opts()).user(Some(user)).pass(None::<String>).db_name(None::<String>);
         let error = Conn::new(opts).await.unwrap_err().to_string();
-        assert!(error.contains("Access denied"), "{user}: {error}");
+        // MySQL gives an unknown user a random plugin, which may be one that is switched off.
+        assert!(error.contains("Access denied") || error.contains("ERROR 1524"), "{user}: {error}");
     }
 }
 
