@@ -54,6 +54,12 @@ pub enum Fault {
     LoneCell(Quoted),
     #[error("this looks like a row of totals; remove it")]
     Totals,
+    #[error("the column {0} looks like totals, and would be taken for a location; remove it")]
+    TotalsColumn(Quoted),
+    #[error("a quoted cell has rows of stock inside it; a quote is stray, or not doubled")]
+    RowsInsideQuotes,
+    #[error("the new count is `not stocked`, but there are units on hand; write 0")]
+    NoLongerStocked,
     #[error("{0} is blank")]
     Blank(Quoted),
     #[error("{column} is {value}, which is not a whole number")]
@@ -70,8 +76,10 @@ pub enum Fault {
     HiddenCharacter { name: Quoted, code: u32 },
     #[error("{name} cannot be a name: {cause}")]
     BadName { name: Quoted, cause: Invalid },
-    #[error("the location {name} is {other} on line {line}; spell them alike, or put quotes around a different place")]
+    #[error("the location {name} is {other} on line {line}; spell them alike, or pass --similar-locations")]
     LocationSpelledTwoWays { name: Quoted, other: Quoted, line: usize },
+    #[error("the location {name} is {other} in the shop; spell them alike, or pass --similar-locations")]
+    LocationSpelledAnew { name: Quoted, other: Quoted },
     #[error("{item} in {location} is also on line {first}; remove one, or pass --repeats add or --repeats first")]
     Repeated { item: Quoted, location: Quoted, first: usize },
 }

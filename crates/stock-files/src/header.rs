@@ -23,6 +23,8 @@ enum Role {
     OnHandCurrent,
     OnHandNew,
     Available,
+    /// Units that are on hand and not for sale.
+    Unsellable,
     /// A column of Shopify's that says nothing of stock.
     Descriptive,
 }
@@ -44,6 +46,7 @@ fn role(label: &str) -> Option<Role> {
         "onhandcurrent" => Role::OnHandCurrent,
         "onhandnew" => Role::OnHandNew,
         "available" | "availablenoteditable" => Role::Available,
+        "committed" | "committednoteditable" | "unavailable" | "unavailablenoteditable" => Role::Unsellable,
         "title" | "option1name" | "option2name" | "option3name" | "hscode" | "coo" => Role::Descriptive,
         _ => return None,
     })
@@ -80,6 +83,7 @@ pub(crate) struct Header<'a> {
     pub(crate) variant: Vec<usize>,
     pub(crate) location: Option<usize>,
     pub(crate) counts: Counts,
+    pub(crate) unsellable: Vec<usize>,
 }
 
 /// A sheet, split at its header.
@@ -96,10 +100,12 @@ pub(crate) fn find(text: &str) -> Result<Parts<'_>, Error> {
     for _ in 0..MOST_TITLE_ROWS {
         for (above, below) in &mut candidates {
             let Some(Ok(record)) = below.next() else { continue };
-            let roles: Vec<_> = record.cells.iter().map(|cell| role(&cell.text)).collect();
+            let roles: Vec<_> = record.cells.iter().map(|cell| role(cell)).collect();
             match interpret(&record, &roles) {
                 Ok(Columns { sku, variant, location, counts }) => {
-                    let header = Header { labels: record, sku, variant, location, counts };
+                    let unsellable = (0..roles.len()).filter(|&column| roles[column] == Some(Role::Unsellable));
+                    let header =
+                        Header { labels: record, sku, variant, location, counts, unsellable: unsellable.collect() };
                     let below = std::mem::replace(below, Records::new("", ','));
                     return Ok(Parts { above: std::mem::take(above), header, below });
                 }

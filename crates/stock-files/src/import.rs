@@ -49,7 +49,7 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Vec<Row>, Error> {
     let Parts { above, header, below } = header::find(text)?;
     let header_line = header.labels.line;
     let notation = Notation { decimal_mark: options.decimal_mark, separator: below.separator };
-    let mut reader = RowReader::new(header, notation, options.location.clone())?;
+    let reader = RowReader::new(header, notation, options.location.clone())?;
     if let Some(record) = above.iter().find(|record| reader.looks_like_data(record)) {
         return Err(Fault::DataAboveHeader { header: header_line }.on(record.line));
     }

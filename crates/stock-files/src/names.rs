@@ -69,13 +69,15 @@ fn is_mangled(name: &str) -> bool {
 
 /// Whether a spreadsheet would take the name for a number or a date, and save it in another form.
 fn would_be_converted(name: &str) -> bool {
-    const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+    const MONTHS: &str = "january february march april may june july august september october november december";
     if is_digits(name) {
         return name.len() > 11 || name.len() > 1 && name.starts_with('0');
     }
-    let letters = name.trim_matches(|character: char| character.is_ascii_digit() || " .,:/+-%".contains(character));
+    let is_numeric = |character: char| character.is_ascii_digit() || " .,:/+-%()$€£¥".contains(character);
+    let letters = name.trim_matches(is_numeric).to_ascii_lowercase();
+    let is_month = || letters.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(&letters));
     name.contains(|character: char| character.is_ascii_digit())
-        && (letters.is_empty() || MONTHS.iter().chain(&["e"]).any(|word| letters.eq_ignore_ascii_case(word)))
+        && (["", "e", "am", "pm"].contains(&letters.as_str()) || is_month())
 }
 
 fn is_digits(text: &str) -> bool {

@@ -12,19 +12,13 @@ const LINE_ENDS: [char; 2] = ['\r', '\n'];
 #[derive(Debug)]
 pub(crate) struct Record<'a> {
     pub(crate) line: usize,
-    pub(crate) cells: Vec<Cell<'a>>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Cell<'a> {
-    pub(crate) text: Cow<'a, str>,
-    pub(crate) is_quoted: bool,
+    pub(crate) cells: Vec<Cow<'a, str>>,
 }
 
 impl Record<'_> {
     /// A row may stop short of the header: the rest is blank.
     pub(crate) fn text(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", |cell| &cell.text)
+        self.cells.get(column).map_or("", |cell| cell)
     }
 
     pub(crate) fn is_blank(&self, column: usize) -> bool {
@@ -49,14 +43,14 @@ impl<'a> Records<'a> {
     }
 
     /// The cells of the next row, and what follows the last of them.
-    fn split_row(&self) -> Result<(Vec<Cell<'a>>, &'a str), Fault> {
+    fn split_row(&self) -> Result<(Vec<Cow<'a, str>>, &'a str), Fault> {
         let (mut cells, mut rest) = (Vec::new(), self.rest);
         while cells.len() < MOST_COLUMNS {
             let (cell, after) = match rest.trim_start_matches(' ').strip_prefix('"') {
                 Some(inside) => split_quoted(inside)?,
                 None => {
                     let (text, after) = rest.split_at(rest.find([self.separator, '\r', '\n']).unwrap_or(rest.len()));
-                    (Cell { text: text.into(), is_quoted: false }, after)
+                    (text.into(), after)
                 }
             };
             cells.push(cell);
@@ -101,7 +95,7 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-fn split_quoted(inside: &str) -> Result<(Cell<'_>, &str), Fault> {
+fn split_quoted(inside: &str) -> Result<(Cow<'_, str>, &str), Fault> {
     let mut end = 0;
     loop {
         end += inside[end..].find('"').ok_or(Fault::UnclosedQuote)?;
@@ -112,7 +106,7 @@ fn split_quoted(inside: &str) -> Result<(Cell<'_>, &str), Fault> {
     }
     let raw = &inside[..end];
     let text = if raw.contains('"') { raw.replace("\"\"", "\"").into() } else { raw.into() };
-    Ok((Cell { text, is_quoted: true }, inside[end + 1..].trim_start_matches(' ')))
+    Ok((text, inside[end + 1..].trim_start_matches(' ')))
 }
 
 /// Counts LF, CRLF and a lone CR alike.

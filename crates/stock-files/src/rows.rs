@@ -1,7 +1,5 @@
 //! From the cells of one row to counts.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::str::FromStr;
 
 use holdup_core::{Invalid, Item, Location};
@@ -9,7 +7,7 @@ use holdup_core::{Invalid, Item, Location};
 use crate::header::{Counts, Header};
 use crate::names::{self, fold};
 use crate::quantity::{BadNumber, Notation};
-use crate::records::Record;
+use crate::records::{Record, Records};
 use crate::{Error, Fault};
 
 /// What a sheet says of one item in one location.
@@ -23,6 +21,8 @@ pub struct Row {
     pub location: Location,
     /// How much there is.
     pub count: Count,
+    /// Whether the count includes units that Shopify shows as committed or unavailable.
+    pub includes_unsellable: bool,
 }
 
 /// A number of units, and what the sheet means by it.
@@ -41,7 +41,9 @@ pub enum Count {
     Available(i64),
 }
 
-const TOTALS: [&str; 5] = ["total", "totals", "grandtotal", "subtotal", "sum"];
+fn is_total(cell: &str) -> bool {
+    ["total", "totals", "grandtotal", "subtotal", "sum"].contains(&fold(cell).as_str())
+}
 
 pub(crate) struct RowReader<'a> {
     header: Header<'a>,
@@ -53,7 +55,6 @@ pub(crate) struct RowReader<'a> {
     /// One past the last column that has a label.
     labelled: usize,
     last_is_a_remark: bool,
-    locations: Locations,
 }
 
 impl<'a> RowReader<'a> {
@@ -63,6 +64,9 @@ impl<'a> RowReader<'a> {
         let mut places = Vec::new();
         if let Counts::PerLocation(columns) = &header.counts {
             for &column in columns {
+                if is_total(labels.text(column)) {
+                    return Err(Fault::TotalsColumn(labels.text(column).into()).on(labels.line));
+                }
                 places.push((column, name(labels.text(column)).map_err(|fault| fault.on(labels.line))?));
             }
         } else if header.location.is_none() && fallback.is_none() {
@@ -75,15 +79,7 @@ impl<'a> RowReader<'a> {
         let last = columns.last().copied().unwrap_or_default();
         let last_is_a_remark =
             !(header.counts.columns().contains(&last) || last == header.sku || Some(last) == header.location);
-        Ok(Self {
-            header,
-            notation,
-            fallback,
-            places,
-            labelled: last + 1,
-            last_is_a_remark,
-            locations: Locations::default(),
-        })
+        Ok(Self { header, notation, fallback, places, labelled: last + 1, last_is_a_remark })
     }
 
     /// Whether a row has an item and a count, as the data has when sorting has moved the header down.
@@ -93,15 +89,11 @@ impl<'a> RowReader<'a> {
         !record.is_blank(self.header.sku) && names_place && self.header.counts.columns().iter().any(is_count)
     }
 
-    pub(crate) fn read(
-        &mut self,
-        record: &Record,
-        mut found: impl FnMut(Row) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    pub(crate) fn read(&self, record: &Record, mut found: impl FnMut(Row) -> Result<(), Fault>) -> Result<(), Fault> {
         self.check_width(record)?;
+        self.check_remarks(record)?;
         let names_place = self.header.location.filter(|&column| !record.is_blank(column));
-        let is_total = |&column: &usize| TOTALS.contains(&fold(record.text(column)).as_str());
-        if names_place.is_none() && [0, self.header.sku].iter().any(is_total) {
+        if names_place.is_none() && [0, self.header.sku].iter().any(|&column| is_total(record.text(column))) {
             return Err(Fault::Totals);
         }
 
@@ -114,7 +106,8 @@ impl<'a> RowReader<'a> {
                 for (column, location) in &self.places {
                     if let Some(units) = self.units(record, *column)? {
                         let (item, location) = (item.clone(), location.clone());
-                        found(Row { line: record.line, item, location, count: Count::Available(units) })?;
+                        let count = Count::Available(units);
+                        found(Row { line: record.line, item, location, count, includes_unsellable: false })?;
                     }
                 }
                 None
@@ -122,16 +115,27 @@ impl<'a> RowReader<'a> {
         };
         let Some(count) = count else { return Ok(()) };
         let location = match names_place {
-            Some(column) => self.locations.read(record, column)?,
+            Some(column) => name(record.text(column))?,
             None => self.fallback.clone().ok_or_else(|| Fault::Blank("Location".into()))?,
         };
-        found(Row { line: record.line, item: self.item(record)?, location, count })
+        let has_units = |&column: &usize| self.notation.parse(record.text(column)).is_ok_and(|units| units > 0);
+        let includes_unsellable = !matches!(count, Count::Available(_)) && self.header.unsellable.iter().any(has_units);
+        found(Row { line: record.line, item: self.item(record)?, location, count, includes_unsellable })
+    }
+
+    /// A stray quote in a remark, and another some rows on, make one cell of all that lies between.
+    fn check_remarks(&self, record: &Record) -> Result<(), Fault> {
+        let is_remark = |column| column != self.header.sku && Some(column) != self.header.location;
+        let later_lines = (0..record.cells.len()).filter(|&column| is_remark(column));
+        let later_lines = later_lines.filter_map(|column| Some(record.text(column).split_once(['\r', '\n'])?.1));
+        let mut inside = later_lines.flat_map(|lines| Records::new(lines, self.notation.separator).flatten());
+        if inside.any(|record| self.looks_like_data(&record)) { Err(Fault::RowsInsideQuotes) } else { Ok(()) }
     }
 
     /// A separator that lacks its quotes, as in `1,200`, pushes the later cells to the right.
     fn check_width(&self, record: &Record) -> Result<(), Fault> {
         if let [only] = &record.cells[..] {
-            return Err(Fault::LoneCell((*only.text).into()));
+            return Err(Fault::LoneCell((**only).into()));
         }
         let is_wider = record.cells.len() > self.header.labels.cells.len();
         let spilled_into_remark = is_wider && self.last_is_a_remark && !record.is_blank(self.labelled - 1);
@@ -143,7 +147,10 @@ impl<'a> RowReader<'a> {
             return Ok(self.units(record, current)?.map(Count::Unedited));
         };
         let expect = if record.is_blank(current) { None } else { Some(self.units(record, current)?.unwrap_or(0)) };
-        Ok(self.units(record, new)?.map(|units| Count::OnHand { units, expect }))
+        match self.units(record, new)? {
+            None if expect.is_some_and(|units| units != 0) => Err(Fault::NoLongerStocked),
+            units => Ok(units.map(|units| Count::OnHand { units, expect })),
+        }
     }
 
     /// `None` for `not stocked`.
@@ -176,40 +183,6 @@ impl<'a> RowReader<'a> {
         parts.retain(|part| !part.is_empty() && part != "Default Title");
         parse(&parts.join("/"))
     }
-}
-
-/// The locations met so far. A slip of the keyboard must not found a new one, whose stock would then be sold.
-#[derive(Default)]
-struct Locations {
-    by_cell: HashMap<String, Location>,
-    by_likeness: HashMap<String, (Location, usize)>,
-}
-
-impl Locations {
-    fn read(&mut self, record: &Record, column: usize) -> Result<Location, Fault> {
-        let cell = &record.cells[column];
-        if let Some(location) = self.by_cell.get(&*cell.text) {
-            return Ok(location.clone());
-        }
-        let location: Location = name(&cell.text)?;
-        match self.by_likeness.entry(likeness(location.as_str())) {
-            Entry::Occupied(earlier) if earlier.get().0 != location && !cell.is_quoted => {
-                let (other, line) = earlier.get();
-                let (name, other) = (location.as_str().into(), other.as_str().into());
-                return Err(Fault::LocationSpelledTwoWays { name, other, line: *line });
-            }
-            entry => entry.or_insert((location.clone(), record.line)),
-        };
-        self.by_cell.insert(cell.text.to_string(), location.clone());
-        Ok(location)
-    }
-}
-
-/// Word by word, so that the shelves `1-11` and `11-1` stay apart.
-fn likeness(location: &str) -> String {
-    let words = location.split(|character: char| character.is_whitespace() || character.is_ascii_punctuation());
-    let words: Vec<String> = words.map(fold).filter(|word| !word.is_empty()).collect();
-    if words.is_empty() { location.to_owned() } else { words.join(" ") }
 }
 
 fn name<T: FromStr<Err = Invalid>>(cell: &str) -> Result<T, Fault> {

@@ -23,6 +23,17 @@ fn sell(rig: &Rig, line: &str) {
 }
 
 #[test]
+fn a_new_location_must_not_look_like_one_that_the_shop_has() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 1 --location Bonn", "ok");
+    let sheet = "SKU,Location,Quantity\npen,Bonn,1\npen,bonn,2\n";
+    let refused = import(&rig, sheet, &[]);
+    assert!(refused.stderr.contains("line 3: the location `bonn` is `Bonn` in the shop"), "{}", refused.stderr);
+    assert_eq!(tally(&import(&rig, sheet, &["--similar-locations"]).json()), json!([1, 0, 1]));
+    assert_eq!(tally(&import(&rig, sheet, &[]).json()), json!([0, 0, 2]));
+}
+
+#[test]
 fn a_dry_run_tells_what_the_import_then_does() {
     let rig = Rig::migrated();
     rig.expect("stock set pen 1 --location Bonn", "ok");

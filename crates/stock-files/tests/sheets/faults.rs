@@ -58,3 +58,10 @@ fn a_huge_cell_or_row_makes_a_short_message() {
     assert!(read(sheet.as_bytes(), &ReadOptions::default()).unwrap_err().to_string().len() < 300);
     assert_refused(&format!("SKU,Quantity\npen,1{}\n", ",".repeat(100_000)), 2, "columns");
 }
+
+#[test]
+fn two_stray_quotes_do_not_swallow_the_rows_between() {
+    let header = "SKU,Location,Quantity,Notes\n";
+    assert_refused(&format!("{header}A,x,1,\"big\nB,x,2,\nC,x,3,size 5\"\n"), 2, "rows of stock inside");
+    assert_eq!(crate::rows(&format!("{header}A,x,1,\"two\nlines, of text\"\n")), ["A|x|1"]);
+}

@@ -7,11 +7,12 @@ mod plain;
 mod round_trip;
 mod shopify;
 
-use holdup_stock_files::{Count, ReadOptions, read};
+use holdup_stock_files::{Count, NewLocations, ReadOptions, read};
 
 /// Each row as `item|location|count`, or else the error's message.
 fn read_with(sheet: &str, options: &ReadOptions) -> Result<Vec<String>, String> {
     let rows = read(sheet.as_bytes(), options).map_err(|error| error.to_string())?;
+    NewLocations::of(&rows).check_spelling().map_err(|error| error.to_string())?;
     let describe = |count| match count {
         Count::OnHand { units, expect: None } => units.to_string(),
         Count::OnHand { units, expect: Some(seen) } => format!("{seen}->{units}"),

@@ -66,7 +66,7 @@ fn a_repeated_item_needs_an_answer_unless_both_are_nothing() {
 }
 
 #[test]
-fn a_location_spelled_two_ways_is_refused_unless_quoted() {
+fn a_location_spelled_two_ways_is_refused() {
     for slip in ["main store", "Main  Store", "Main Store.", "Ｍａｉｎ Store"] {
         assert_refused(
             &format!("SKU,Location,Quantity\npen,Main Store,1\nink,{slip},1\n"),
@@ -74,6 +74,6 @@ fn a_location_spelled_two_ways_is_refused_unless_quoted() {
             "`Main Store` on line 2",
         );
     }
-    assert_eq!(rows("SKU,Location,Quantity\npen,east,1\npen,\"East\",2\n"), ["pen|east|1", "pen|East|2"]);
+    assert_refused("SKU,Location,Quantity\npen,\"a, b\",1\npen,\"A,  b\",2\n", 3, "--similar-locations");
     assert_eq!(rows("SKU,Location,Quantity\npen,A1-11,1\npen,A11-1,2\n").len(), 2);
 }

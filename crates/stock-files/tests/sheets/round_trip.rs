@@ -99,7 +99,7 @@ proptest! {
 #[test]
 fn names_that_a_spreadsheet_would_convert_are_guarded() {
     let cell = |name| String::from_utf8(export(&[level(name, "Bonn", 1)], Columns::Quantity)).unwrap();
-    for name in ["0072", "4006381333931", "3-4", "1/2", "12E3", "MAR-01", "1.50"] {
+    for name in ["0072", "4006381333931", "3-4", "1/2", "12E3", "MAR-01", "1.50", "SEPT2", "$10", "(12)", "5 PM"] {
         assert!(cell(name).contains(&format!("\"'{name}\"")), "{name}");
     }
     for name in ["72", "MUG-01", "Crème brûlée", "'s-Hertogenbosch"] {

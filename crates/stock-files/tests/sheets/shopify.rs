@@ -1,4 +1,4 @@
-use holdup_stock_files::{ReadOptions, Repeats};
+use holdup_stock_files::{ReadOptions, Repeats, read};
 
 use crate::{assert_refused, read_with, rows};
 
@@ -44,6 +44,15 @@ fn a_column_per_location_holds_available_stock() {
     ];
     assert_eq!(rows(&sheet), expected);
     assert_refused(&format!("{header}{LAMP},LAMP-1,,,4,some,\n"), 2, "`Dock 4, York` is `some`");
+    assert_refused(&format!("{PRODUCT},Leeds,York,Total\n{LAMP},LAMP-1,,,3,4,7\n"), 1, "`Total` looks like totals");
+}
+
+#[test]
+fn committed_units_are_pointed_out_and_stock_is_not_dropped_in_silence() {
+    let sheet = format!("{PRODUCT},{STATES}\n{LAMP},A,,,Studio,,0,2,7,1,10,\n{LAMP},B,,,Studio,,4,0,0,1,1,\n");
+    let found = read(sheet.as_bytes(), &ReadOptions::default()).unwrap();
+    assert_eq!(found.iter().map(|row| row.includes_unsellable).collect::<Vec<_>>(), [true, false]);
+    assert_refused(&format!("{PRODUCT},{STATES}\n{LAMP},A,,,Studio,,0,0,0,10,10,not stocked\n"), 2, "write 0");
 }
 
 #[test]

@@ -1,10 +1,12 @@
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use holdup_core::{Basis, ChangeId, Import, ImportOutcome, Location, Progress, StaleCount, StockCount};
-use holdup_stock_files::{self as files, Count, ReadOptions, Row};
+use holdup_core::{Basis, ChangeId, Import, ImportOutcome, Location, Progress, StaleCount, StockCount, limits};
+use holdup_rollout::Shop;
+use holdup_stock_files::{self as files, Count, NewLocations, ReadOptions, Row};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -12,8 +14,10 @@ use super::{ID_CONFLICT, WithId, failed_change};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::{Status, Table};
+use crate::text::printable;
 
 const STALE_ROWS_SHOWN: usize = 20;
+const LOCATIONS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,6 +35,9 @@ pub(crate) struct Args {
     /// What to do with an item that stands twice in one location [default: refuse the sheet]
     #[arg(long, value_name = "RULE")]
     repeats: Option<Repeats>,
+    /// Accept a new location that differs from another only in case, spacing or punctuation
+    #[arg(long)]
+    similar_locations: bool,
     /// Where "On hand (new)" is blank, set existing stock to "On hand (current)", even if sales have changed it since
     #[arg(long)]
     overwrite: bool,
@@ -84,7 +91,9 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let rows = read_sheet(&args)?;
     let lines: Vec<usize> = rows.iter().map(|row| row.line).collect();
     let unedited = rows.iter().filter(|row| matches!(row.count, Count::Unedited(_)) && !args.overwrite).count();
-    let id = args.id.unwrap_or_else(ChangeId::random);
+    let unsellable = rows.iter().filter(|row| row.includes_unsellable).count();
+    let mut new_locations = NewLocations::of(&rows);
+    let id = args.id.clone().unwrap_or_else(ChangeId::random);
     let import = Import::new(id.clone(), rows.into_iter().map(|row| stock_count(row, args.overwrite)).collect())?;
 
     let bar = progress_bar();
@@ -93,6 +102,10 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         bar.set_position(done as u64);
     };
     let outcome = context.with_shop(async |shop| {
+        exclude_known(shop, &mut new_locations).await?;
+        if !args.similar_locations {
+            new_locations.check_spelling().map_err(|error| bad_sheet(&args, &error))?;
+        }
         if args.dry_run {
             Ok(shop.preview_import(&import, progress).await?)
         } else {
@@ -105,6 +118,13 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let (reply, text) = match &outcome {
         ImportOutcome::Imported { created, changed, unchanged } => {
             let mut text = format!("{created} created, {changed} changed, {unchanged} unchanged");
+            text += &describe_new(&new_locations);
+            if unsellable > 0 {
+                text += &format!(
+                    "\nIn {unsellable} rows the count includes committed or unavailable units, which holdup would \
+                     sell. To leave them out, import the sheet without its \"On hand\" columns."
+                );
+            }
             if unedited > 0 && *unchanged > 0 {
                 text +=
                     "\nRows with a blank \"On hand (new)\" leave existing stock alone, unless you pass --overwrite.";
@@ -139,7 +159,34 @@ fn read_sheet(args: &Args) -> Result<Vec<Row>, Failure> {
             Repeats::First => files::Repeats::First,
         }),
     };
-    files::read(&bytes, &options).map_err(|error| Failure::failed(format!("{name}, {error}")))
+    files::read(&bytes, &options).map_err(|error| bad_sheet(args, &error))
+}
+
+fn bad_sheet(args: &Args, error: &files::Error) -> Failure {
+    Failure::failed(format!("{}, {error}", args.file.display()))
+}
+
+/// Reads the shop's stock until every location of the sheet has turned up, which is usually on the first page.
+async fn exclude_known(shop: &Shop, new: &mut NewLocations) -> Result<(), Failure> {
+    let mut page = shop.stock_page(None, limits::PAGE_ROWS).await?;
+    while let Some(last) = page.last() {
+        BTreeSet::from_iter(page.iter().map(|level| &level.location)).into_iter().for_each(|known| new.exclude(known));
+        if new.is_empty() {
+            break;
+        }
+        page = shop.stock_page(Some((&last.item, &last.location)), limits::PAGE_ROWS).await?;
+    }
+    Ok(())
+}
+
+fn describe_new(new: &NewLocations) -> String {
+    let list = new.list();
+    let names: Vec<_> = list.iter().take(LOCATIONS_SHOWN).map(|(_, name)| format!("`{name}`")).collect();
+    match (printable(&names.join(", ")), list.len() - names.len()) {
+        _ if list.is_empty() => String::new(),
+        (names, 0) => format!("\nNew locations: {names}"),
+        (names, more) => format!("\nNew locations: {names} and {more} more"),
+    }
 }
 
 /// Reads one byte past the limit at most, which is enough for the reader to refuse the file.
