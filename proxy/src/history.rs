@@ -105,9 +105,10 @@ impl History {
         }
     }
 
-    /// Calls `read` if a reading is due, at this time since the proxy's start.
-    pub(crate) fn keep_reading(&mut self, uptime: Duration, read: impl FnOnce() -> Stats) {
-        if uptime >= self.readings.back().map_or(Duration::ZERO, |last| last.window) + READING_INTERVAL {
+    /// Calls `read` if a reading is due. That goes by the wall clock, so that all proxies' last minutes line up.
+    pub(crate) fn keep_reading(&mut self, started: Duration, uptime: Duration, read: impl FnOnce() -> Stats) {
+        let interval = |uptime: Duration| (started + uptime).as_secs() / READING_INTERVAL.as_secs();
+        if interval(uptime) > interval(self.readings.back().map_or(Duration::ZERO, |last| last.window)) {
             self.readings.push_back(read());
         }
         while self.readings.get(1).is_some_and(|second| second.window + RECENT <= uptime) {
@@ -134,10 +135,11 @@ mod tests {
         for second in 1..400 {
             let uptime = Duration::from_secs(second);
             let reading = || Stats { window: uptime, clients_accepted: second, ..Stats::default() };
-            history.keep_reading(uptime, reading);
+            history.keep_reading(Duration::from_secs(7), uptime, reading);
             let recent = history.last_minute(reading());
             assert!((second.min(60)..75).contains(&recent.window.as_secs()), "{:?} at {second}", recent.window);
             assert_eq!(recent.clients_accepted, recent.window.as_secs());
+            assert!(second < 75 || recent.window.as_secs() == 60 + (7 + second) % 15);
             assert!(history.readings.len() <= 5);
         }
     }

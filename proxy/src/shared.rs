@@ -37,7 +37,8 @@ pub(crate) struct Shared {
     pub(crate) draining: AtomicBool,
     pub(crate) clients_accepted: AtomicU64,
     client_faults: AtomicU64,
-    started: (SystemTime, Instant),
+    /// Since the Unix epoch, and by the steady clock.
+    started: (Duration, Instant),
     logged: Mutex<(Instant, u32)>,
     readiness: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
 }
@@ -54,7 +55,7 @@ impl Shared {
             draining: AtomicBool::new(false),
             clients_accepted: AtomicU64::new(0),
             client_faults: AtomicU64::new(0),
-            started: (SystemTime::now(), Instant::now()),
+            started: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()),
             logged: Mutex::new((Instant::now(), 0)),
             readiness: tokio::sync::Mutex::default(),
         }
@@ -90,7 +91,7 @@ impl Shared {
         let capacity = self.pool.as_ref().map_or(self.clients.count(), |_| self.settings().config.pool.size);
         let mut history = self.history.lock();
         history.sample(now, self.ledger.held_times(now), capacity as u64);
-        history.keep_reading(self.started.1.elapsed(), || self.stats());
+        history.keep_reading(self.started.0, self.started.1.elapsed(), || self.stats());
     }
 
     pub(crate) fn last_minute(&self) -> Stats {
@@ -111,7 +112,7 @@ impl Shared {
         let mut stats = Stats {
             pool,
             blocked: blocked.unwrap_or_default(),
-            started: self.started.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
+            started: self.started.0,
             window: self.started.1.elapsed(),
             clients: self.clients.count() as u64,
             clients_accepted: self.clients_accepted.load(Ordering::Relaxed),

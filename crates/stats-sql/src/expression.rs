@@ -139,8 +139,11 @@ impl Formula {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Self::of(expr, columns),
             _ => Err(unsupported()),
         };
-        let round =
-            |number: f64, digits: f64| (number * 10f64.powf(digits.round())).round() / 10f64.powf(digits.round());
+        // A negative power of ten is not exact.
+        let round = |number: f64, digits: f64| match 10f64.powf(digits.round().abs()) {
+            scale if digits < 0.0 => (number / scale).round() * scale,
+            scale => (number * scale).round() / scale,
+        };
         match (&*function.name.to_string().to_ascii_lowercase(), arguments) {
             ("round", [number]) => Ok(argument(number)?.arithmetic(Self::constant(Value::Number(0.0)), round)),
             ("round", [number, digits]) => Ok(argument(number)?.arithmetic(argument(digits)?, round)),

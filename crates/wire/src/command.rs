@@ -16,7 +16,7 @@ pub mod code {
     pub const KILL: u8 = 0x0C;
     pub const PING: u8 = 0x0E;
     pub const CHANGE_USER: u8 = 0x11;
-    pub const BINLOG_DUMP: u8 = 0x12;
+    pub(super) const BINLOG_DUMP: u8 = 0x12;
     pub const PREPARE: u8 = 0x16;
     pub const EXECUTE: u8 = 0x17;
     pub const LONG_DATA: u8 = 0x18;
@@ -24,10 +24,10 @@ pub mod code {
     pub const RESET_STATEMENT: u8 = 0x1A;
     pub const SET_OPTION: u8 = 0x1B;
     pub const FETCH: u8 = 0x1C;
-    pub const BINLOG_DUMP_GTID: u8 = 0x1E;
+    pub(super) const BINLOG_DUMP_GTID: u8 = 0x1E;
     pub const RESET: u8 = 0x1F;
-    pub const CLONE: u8 = 0x20;
-    pub const GROUP_REPLICATION: u8 = 0x21;
+    pub(super) const CLONE: u8 = 0x20;
+    pub(super) const GROUP_REPLICATION: u8 = 0x21;
     pub const MARIADB_BULK_EXECUTE: u8 = 0xFA;
 }
 

@@ -24,6 +24,8 @@ pub struct Config {
     pub backend: BackendAddress,
     /// Where the metrics are served.
     pub http: SocketAddr,
+    /// The names that it answers to, besides `localhost` and addresses. With none, beyond loopback, it answers to any.
+    pub http_hosts: Vec<String>,
     /// How many threads relay traffic. By default one per core, up to eight.
     pub threads: Option<NonZeroUsize>,
     /// The networks that clients may come from, besides loopback. MySQL sees them all as the proxy's host.
@@ -79,6 +81,7 @@ impl Default for Config {
             listen: (Ipv4Addr::LOCALHOST, 6033).into(),
             backend: SocketAddr::from((Ipv4Addr::LOCALHOST, 3306)).into(),
             http: (Ipv4Addr::LOCALHOST, 9033).into(),
+            http_hosts: Vec::new(),
             threads: None,
             allow: Vec::new(),
             max_clients: 20_000,

@@ -53,10 +53,14 @@ fn remove_literals(outline: &str) -> String {
             Token::Word(word) => match word.keyword {
                 Keyword::NULL if parts.ends_with(&["is"]) || parts.ends_with(&["not"]) => parts.push(word.value),
                 Keyword::NULL | Keyword::TRUE | Keyword::FALSE => parts.push(VALUE),
-                _ if is_number(&word.value) => parts.push(VALUE),
+                _ if is_number(&word.value) || is_address(&word.value) => parts.push(VALUE),
                 _ => parts.push(word.value),
             },
             Token::RParen if parts.close_list() => {}
+            Token::RParen => {
+                parts.push(")");
+                parts.fold_repeated_row();
+            }
             // Whatever else the tokenizer knows is shown only if it cannot hold a value.
             other => {
                 let text = other.to_string();
@@ -82,6 +86,11 @@ fn is_number(word: &str) -> bool {
     word.starts_with(|first: char| first.is_ascii_digit() || first == '.') && !word.contains('_')
 }
 
+/// An email address that was not quoted.
+fn is_address(word: &str) -> bool {
+    word.trim_start_matches('@').contains('@')
+}
+
 struct Part {
     text: String,
     /// Whether a space comes before it.
@@ -105,7 +114,25 @@ impl Parts {
     }
 
     fn awaits_password(&self) -> bool {
-        self.ends_with(&["identified", "by"])
+        let has = |word| self.list.iter().any(|part| part.text.eq_ignore_ascii_case(word));
+        let sets_password = self.list.get(1).is_some_and(|second| second.text.eq_ignore_ascii_case("password"));
+        (self.ends_with(&["by"]) && has("identified")) || (self.ends_with(&["="]) && sets_password)
+    }
+
+    /// Drops the group in parentheses that has just closed, if it repeats the one before its comma.
+    fn fold_repeated_row(&mut self) {
+        let mut depth = 0;
+        let opens = |part: &Part| {
+            depth += i32::from(part.text == ")") - i32::from(part.text == "(");
+            depth == 0
+        };
+        let Some(comma) = self.list.iter().rposition(opens).and_then(|opening| opening.checked_sub(1)) else { return };
+        let (before, row) = (&self.list[..comma], &self.list[comma + 1..]);
+        let repeats =
+            before.iter().rev().map(|part| &part.text).take(row.len()).eq(row.iter().rev().map(|part| &part.text));
+        if self.list[comma].text == "," && repeats {
+            self.list.truncate(comma);
+        }
     }
 
     /// Folds the open parenthesis and what follows it, if that is only values, so that lists of any length look alike.

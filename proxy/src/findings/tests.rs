@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::Shape;
 use crate::holds::{Ledger, Meter};
-use crate::stats::{Finding, FindingKind as Kind, HoldState, UNTAGGED};
+use crate::stats::{Finding, FindingKind as Kind, HoldState, PinReason, UNTAGGED};
 
 fn text(sql: &str) -> QueryText<'_> {
     QueryText { sql: sql.as_bytes(), is_whole: true, is_prepared: false, dialect: Dialect::default() }
@@ -49,7 +49,7 @@ impl Caller {
 
     fn run(&mut self, sql: &str) -> &mut Self {
         let summary = self.pause(1).scan(sql);
-        self.meter.saw(summary.fingerprint.unwrap(), &text(sql));
+        summary.fingerprint.inspect(|fingerprint| self.meter.saw(*fingerprint, &text(sql)));
         self.meter.start_command(&summary, self.now);
         let begins = sql.starts_with("BEGIN") && !self.in_transaction;
         self.in_transaction = (self.in_transaction || begins) && sql != "COMMIT";
@@ -89,6 +89,32 @@ fn a_gap_is_charged_to_the_statement_before_it_whatever_its_values() {
 }
 
 #[test]
+fn neither_savepoints_nor_the_number_of_rows_split_a_finding() {
+    let mut caller = Caller::new();
+    for rows in 1..=3 {
+        caller.run("BEGIN /* conn_tag:t */").run(&format!("SAVEPOINT `s1_x{rows}`"));
+        caller.run(&format!("INSERT INTO t VALUES {}", vec!["(1, NOW())"; rows].join(", ")));
+        caller.run(&format!("RELEASE SAVEPOINT `s1_x{rows}`")).pause(99).run("COMMIT");
+    }
+    caller.expect(&[(Kind::IdleInTransaction, "INSERT INTO t VALUES (?, NOW())", 300, 3)]);
+}
+
+#[test]
+fn a_pinned_hold_blames_each_caller_for_its_own_gaps() {
+    let mut caller = Caller::new();
+    // To the meter, a pin is a hold that goes on.
+    caller.run("BEGIN /* conn_tag:pinner */").meter.keep_for(PinReason::UserVariable);
+    for (tag, gap) in [("pay", 299), ("ship", 199)] {
+        caller.pause(9).run("BEGIN").run(&format!("DELETE FROM t /* conn_tag:{tag} */")).pause(gap).run("DO 1");
+        caller.meter.keep_for(PinReason::UserVariable);
+    }
+    let findings = caller.findings();
+    let found: Vec<_> = findings.iter().map(|f| (f.subject.kind, &*f.subject.conn_tag, f.time.as_millis())).collect();
+    let idle = Kind::IdleInTransaction;
+    assert_eq!(found, [(idle, "pay", 300), (idle, "ship", 200), (Kind::Pinned, "pinner", 20)]);
+}
+
+#[test]
 fn a_stuck_hold_is_a_finding_while_it_is_open_and_keeps_its_shape_in_a_flood() {
     let mut caller = Caller::new();
     caller.run("BEGIN").run("SELECT * FROM a FOR UPDATE /* conn_tag:stuck */");
@@ -115,6 +141,7 @@ fn a_transaction_is_needless_only_if_it_neither_locks_nor_joins_writes() {
         &["SELECT a FROM t", "CALL p()"],
         &["SELECT a FROM t", "DELETE FROM t"],
         &["DELETE FROM u", "DELETE FROM t"],
+        &["DELETE FROM t", "ROLLBACK"],
     ] {
         Caller::new().transaction(needed).expect(&[]);
     }
@@ -128,6 +155,10 @@ fn a_loop_is_found_among_other_statements() {
         (Kind::RepeatedStatement, "INSERT INTO copies VALUES (...)", 38, 20),
         (Kind::RepeatedStatement, "SELECT * FROM lines WHERE id = ?", 38, 20),
     ]);
+    let mut caller = Caller::new();
+    caller.run("BEGIN /* conn_tag:t */");
+    (0..10).for_each(|_| _ = caller.run("DELETE FROM t").pause(3));
+    caller.run("COMMIT").expect(&[(Kind::RepeatedStatement, "DELETE FROM t", 45, 10)]);
 }
 
 #[test]
@@ -179,6 +210,10 @@ fn shapes_keep_the_words_and_lose_the_values() {
         ("SELECT 'O'Brien secret'", "SELECT ? ..."),
         ("SELECT a FROM t WHERE b = 'never closed", "SELECT a FROM t WHERE b = ..."),
         ("CREATE USER u IDENTIFIED BY hunter2", "CREATE USER u IDENTIFIED BY ..."),
+        ("ALTER USER u IDENTIFIED WITH p BY hunter2", "ALTER USER u IDENTIFIED WITH p BY ..."),
+        ("SET PASSWORD FOR u = hunter2", "SET PASSWORD FOR u = ..."),
+        ("SELECT @@a, @b FROM t WHERE v = alice@example", "SELECT @@a, @b FROM t WHERE v = ?"),
+        ("INSERT INTO t VALUES (1, NOW()), (2, NOW()), (f(a), 3)", "INSERT INTO t VALUES (?, NOW()), (f(a), ?)"),
         ("SELECT `a\u{1b}[2J`", "SELECT `a\u{FFFD}[2J`"),
     ] {
         assert_eq!(shape(sql), expected);

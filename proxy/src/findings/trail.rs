@@ -14,6 +14,9 @@ const MIN_GAP: Duration = Duration::from_millis(2);
 /// A statement that runs this often in one hold is in a loop.
 const MIN_REPEATS: u32 = 10;
 
+/// In a loop, a shorter silence is the work on one row, and goes away with the loop.
+const MAX_GAP_IN_LOOP: Duration = Duration::from_millis(10);
+
 /// How many different statements a trail remembers besides the current one.
 const MAX_EARLIER_STEPS: usize = 31;
 
@@ -75,7 +78,8 @@ pub(crate) struct Trail {
     writes: u32,
     /// Whether a statement took locks, or may have done anything, without counting as a write.
     has_side_effects: bool,
-    /// The time in leads that were given out for want of room.
+    may_undo: bool,
+    /// The time in leads that were given out before the hold's end.
     explained: Duration,
 }
 
@@ -97,6 +101,7 @@ impl Trail {
         self.reads = self.reads.saturating_add(summary.reads);
         self.writes = self.writes.saturating_add(summary.writes);
         self.has_side_effects |= summary.locks_or_calls && summary.writes == 0;
+        self.may_undo |= summary.may_undo;
         let Some(statement) = summary.fingerprint else { return };
         if self.current.statement.is_some_and(|current| current != statement) {
             let known = self.earlier.iter().rposition(|step| step.statement == Some(statement));
@@ -111,6 +116,13 @@ impl Trail {
         self.current.is_control = summary.reads == 0 && summary.writes == 0 && !summary.locks_or_calls;
         self.current.runs = self.current.runs.saturating_add(1);
         self.subject = self.subject.or((!self.current.is_control).then_some(statement));
+    }
+
+    /// Gives out the leads of the statements so far, because the next ones may be another caller's.
+    pub(crate) fn hand_over(&mut self, mut report: impl FnMut(Lead)) {
+        self.explained += self.steps().map(|step| self.judge_step(step, &mut report)).sum::<Duration>();
+        self.earlier.clear();
+        self.current = Step { statement: self.current.statement, ..Step::default() };
     }
 
     #[inline]
@@ -198,16 +210,19 @@ impl Trail {
     /// Returns the time that it reported.
     #[inline]
     fn judge_step(&self, step: &Step, report: &mut impl FnMut(Lead)) -> Duration {
-        if step.gaps > 0 {
-            report(Lead::new(FindingKind::IdleInTransaction, step.statement, step.in_gaps, step.gaps.into()));
+        let is_loop = self.is_loop(step);
+        let are_gaps_brief = is_loop && step.gaps > step.runs / 2 && step.in_gaps < MAX_GAP_IN_LOOP * step.gaps;
+        let idle = if are_gaps_brief { Duration::ZERO } else { step.in_gaps };
+        if !idle.is_zero() {
+            report(Lead::new(FindingKind::IdleInTransaction, step.statement, idle, step.gaps.into()));
         }
-        if !self.is_loop(step) {
-            return step.in_gaps;
+        if !is_loop {
+            return idle;
         }
-        let spent = step.busy + step.round_trips;
+        let spent = step.busy + step.round_trips + (step.in_gaps - idle);
         let all_but_one = spent - spent / step.runs;
         report(Lead::new(FindingKind::RepeatedStatement, step.statement, all_but_one, step.runs.into()));
-        step.in_gaps + all_but_one
+        idle + all_but_one
     }
 
     /// Without the transaction, the connection would be free between statements, and `BEGIN` and `COMMIT` would go.
@@ -216,7 +231,7 @@ impl Trail {
             _ if self.has_side_effects || !self.pins.is_empty() => return None,
             (1.., 0) => (FindingKind::ReadOnlyTransaction, Duration::ZERO),
             // The write would then wait for the log itself, as its `COMMIT` does now.
-            (0, 1) => (FindingKind::SingleStatementTransaction, self.current.busy),
+            (0, 1) if !self.may_undo => (FindingKind::SingleStatementTransaction, self.current.busy),
             _ => return None,
         };
         let overhead = |step: &Step| step.round_trips + if step.is_control { step.busy } else { Duration::ZERO };

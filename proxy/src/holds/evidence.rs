@@ -36,9 +36,9 @@ impl Shard {
                 (false, false) => HoldState::Idle,
             };
             trail.spend(hold.stretch_until(now));
-            let party = occupant.identity.party(tag);
-            trail
-                .judge(false, hold.tag.is_none().then(|| counts.held()), |lead| cases.add(party, lead, &self.glossary));
+            trail.judge(false, hold.tag.is_none().then(|| counts.held()), |lead| {
+                cases.add(occupant.identity.party(occupant.caller.of(&lead, tag)), lead, &self.glossary);
+            });
             let (identity, shape) = (occupant.identity.during(hold), self.glossary.shape(trail.last_statement()));
             sightings.push(Sighting { tag: Arc::clone(tag), identity, state, counts, shape, at: now });
         }

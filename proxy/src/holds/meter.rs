@@ -9,6 +9,7 @@ use holdup_wire::{Finished, Observer};
 use parking_lot::MutexGuard;
 
 use super::Ledger;
+use super::occupant::Caller;
 use super::shard::{Seat, Shard, Totals};
 use crate::findings::Origin;
 use crate::stats::{PinReason, Recorder};
@@ -57,6 +58,10 @@ impl Meter {
         let owner = owner
             .or_else(|| summary.tag.as_ref().map(|tag| shard.slot(tag.as_str(), now, |name| self.ledger.admit(name))));
         shard.start_command(self.seat, owner, now);
+        if let (Caller::Unknown, Some(tag)) = (&shard.occupant(self.seat).caller, &summary.tag) {
+            let slot = shard.slot(tag.as_str(), now, |name| self.ledger.admit(name));
+            shard.occupant(self.seat).caller = Caller::Later(Arc::clone(&shard.totals(slot).name));
+        }
         shard.count_statements(self.seat, summary);
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::hold::{Counts, Hold};
-use crate::findings::{Origin, Party, Shape, Trail};
-use crate::stats::{HoldRow, HoldState, MAX_ENDED_HOLDS_PER_TAG, UNTAGGED};
+use crate::findings::{Lead, Origin, Party, Shape, Trail};
+use crate::stats::{FindingKind, HoldRow, HoldState, MAX_ENDED_HOLDS_PER_TAG, UNTAGGED};
 
 /// How long an ended hold stays in the list.
 const RECENT: Duration = Duration::from_secs(300);
@@ -21,11 +21,29 @@ pub(super) struct Identity {
     pub(super) thread_id: Option<u32>,
 }
 
+/// Whose statements are in a hold's trail. A pinned hold outlasts the caller that began it.
+pub(super) enum Caller {
+    Owner,
+    Unknown,
+    Later(Arc<str>),
+}
+
+impl Caller {
+    #[inline]
+    pub(super) fn of<'a>(&'a self, lead: &Lead, owner: &'a Arc<str>) -> &'a Arc<str> {
+        match self {
+            Self::Later(tag) if !matches!(lead.kind, FindingKind::Pinned | FindingKind::Untagged) => tag,
+            _ => owner,
+        }
+    }
+}
+
 pub(super) struct Occupant {
     pub(super) identity: Identity,
     pub(super) hold: Option<Hold>,
     /// Of the open hold.
     pub(super) trail: Trail,
+    pub(super) caller: Caller,
     /// The last tag that it used. A ping or an untagged statement does not replace it.
     pub(super) last_tag: Option<Arc<str>>,
     pub(super) last_active: Instant,
@@ -34,7 +52,7 @@ pub(super) struct Occupant {
 impl Occupant {
     pub(super) fn new(address: SocketAddr, now: Instant) -> Self {
         let identity = Identity { origin: None, address, thread_id: None };
-        Self { identity, hold: None, trail: Trail::default(), last_tag: None, last_active: now }
+        Self { identity, hold: None, trail: Trail::default(), caller: Caller::Owner, last_tag: None, last_active: now }
     }
 }
 

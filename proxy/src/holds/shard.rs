@@ -10,7 +10,7 @@ use holdup_wire::sql::Summary;
 use slab::Slab;
 
 use super::hold::{Counts, Hold};
-use super::occupant::{Longest, Occupant, Sighting};
+use super::occupant::{Caller, Longest, Occupant, Sighting};
 use crate::findings::{Casebook, Glossary};
 use crate::history::HeldTime;
 use crate::stats::{HoldState, OTHER, PinReason, Recorder, TagStats, UNTAGGED};
@@ -100,18 +100,24 @@ impl Shard {
     }
 
     pub(super) fn start_command(&mut self, seat: Seat, owner: Option<TagSlot>, now: Instant) {
-        let Occupant { hold, trail, .. } = &mut self.seats[seat.0];
+        let Occupant { hold, trail, identity, caller, .. } = &mut self.seats[seat.0];
         let hold = hold.get_or_insert_with(|| Hold::open(now));
         hold.tag = owner;
+        let follows_pin = trail.is_kept_by_pin();
         trail.spend(hold.switch(true, now));
+        if follows_pin {
+            let tag = owner.map_or(&self.untagged, |slot| &self.totals[slot.0].name);
+            trail.hand_over(|lead| self.cases.add(identity.party(caller.of(&lead, tag)), lead, &self.glossary));
+            *caller = Caller::Unknown;
+        }
     }
 
     pub(super) fn count_statements(&mut self, seat: Seat, summary: &Summary) {
-        let Occupant { hold: Some(hold), trail, identity, .. } = &mut self.seats[seat.0] else { return };
+        let Occupant { hold: Some(hold), trail, identity, caller, .. } = &mut self.seats[seat.0] else { return };
         hold.count_statements(summary);
         trail.run(summary, |lead| {
             let tag = hold.tag.map_or(&self.untagged, |slot| &self.totals[slot.0].name);
-            self.cases.add(identity.party(tag), lead, &self.glossary);
+            self.cases.add(identity.party(caller.of(&lead, tag)), lead, &self.glossary);
         });
     }
 
@@ -133,17 +139,18 @@ impl Shard {
         totals.holds.record(counts.held());
         totals.last_used = now;
 
-        let Occupant { identity, trail, last_tag, last_active, .. } = &mut self.seats[seat.0];
+        let Occupant { identity, trail, caller, last_tag, last_active, .. } = &mut self.seats[seat.0];
         trail.spend(hold.stretch_until(now));
         let was_one_transaction = is_complete && (counts.transactions, counts.errors) == (1, 0);
         trail.judge(was_one_transaction, hold.tag.is_none().then(|| counts.held()), |lead| {
-            self.cases.add(identity.party(&totals.name), lead, &self.glossary);
+            self.cases.add(identity.party(caller.of(&lead, &totals.name)), lead, &self.glossary);
         });
         totals.longest.offer(counts.held(), || {
             let (tag, shape) = (Arc::clone(&totals.name), self.glossary.shape(trail.costliest_statement()));
             Sighting { tag, identity: identity.during(&hold), state: HoldState::Ended, counts, shape, at: now }
         });
         trail.restart();
+        *caller = Caller::Owner;
         *last_active = now;
         if hold.tag.is_some() && last_tag.as_ref().is_none_or(|last| !Arc::ptr_eq(last, &totals.name)) {
             *last_tag = Some(Arc::clone(&totals.name));

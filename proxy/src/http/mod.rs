@@ -23,13 +23,11 @@ pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let metrics = async move |State(shared): State<Arc<Shared>>| {
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], exporter.lock().render(shared.totals()))
     };
-    let mut router = view::routes()
+    let router = view::routes()
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready));
-    if shared.settings().config.http.ip().is_loopback() {
-        router = router.layer(middleware::from_fn(refuse_foreign_host));
-    }
+        .route("/readyz", get(ready))
+        .layer(middleware::from_fn_with_state(Arc::clone(&shared), refuse_foreign_host));
     if let Err(error) = axum::serve(listener, router.with_state(shared)).await {
         tracing::error!("the HTTP server stopped: {error}");
     }
@@ -43,14 +41,19 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
 }
 
 /// A web page can point its own name at loopback and read what is served there, but it cannot hide that name.
-async fn refuse_foreign_host(request: Request, next: Next) -> Response {
+async fn refuse_foreign_host(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    let settings = shared.settings();
+    let (is_remote, names) = (!settings.config.http.ip().is_loopback(), &settings.config.http_hosts);
     let is_local = |authority: Authority| {
         let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+        names.iter().map(String::as_str).chain(["localhost"]).any(|name| host.eq_ignore_ascii_case(name))
+            || host.parse::<IpAddr>().is_ok_and(|address| is_remote || address.is_loopback())
     };
     let host = request.headers().get(header::HOST);
-    if host.is_none_or(|host| Authority::try_from(host.as_bytes()).is_ok_and(is_local)) {
+    if (is_remote && names.is_empty())
+        || host.is_none_or(|host| Authority::try_from(host.as_bytes()).is_ok_and(is_local))
+    {
         return next.run(request).await;
     }
-    (StatusCode::FORBIDDEN, "on loopback, holdup answers only to localhost and loopback addresses\n").into_response()
+    (StatusCode::FORBIDDEN, "holdup answers only to localhost, its addresses and `http_hosts`\n").into_response()
 }

@@ -133,7 +133,9 @@ impl Finding {
     pub(super) fn fix(&self) -> &'static str {
         match self.subject.kind {
             FindingKind::IdleInTransaction => "Move what the code does after this statement out of the transaction.",
-            FindingKind::ReadOnlyTransaction => "Read outside a transaction, unless the reads need one snapshot.",
+            FindingKind::ReadOnlyTransaction => {
+                "Read outside a transaction, unless the reads need one snapshot or a function in them writes."
+            }
             FindingKind::SingleStatementTransaction => "Drop BEGIN and COMMIT: one statement is atomic by itself.",
             FindingKind::RepeatedStatement => "Handle the rows together, with IN, a join or a multi-row INSERT.",
             FindingKind::Pinned => "Give up that state as soon as it has served, or do without it.",

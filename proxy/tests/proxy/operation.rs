@@ -69,10 +69,14 @@ fn a_reload_drops_nobody_and_a_bad_one_changes_nothing() {
 
 #[test]
 fn on_loopback_a_foreign_host_header_is_refused() {
-    let rig = Rig::session("");
-    for (host, status) in
-        [("localhost:9033", "200"), ("[::1]", "200"), ("shop.example", "403"), ("localhost.example", "403")]
-    {
+    let rig = Rig::session("http_hosts = ['proxy']");
+    for (host, status) in [
+        ("localhost:9033", "200"),
+        ("[::1]", "200"),
+        ("Proxy:9033", "200"),
+        ("shop.example", "403"),
+        ("localhost.example", "403"),
+    ] {
         let mut socket = TcpStream::connect(rig.proxy.http_address()).unwrap();
         write!(socket, "GET /metrics HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
         assert!(read_until_closed(&mut socket).starts_with(format!("HTTP/1.1 {status}").as_bytes()), "{host}");

@@ -76,7 +76,12 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         })?,
         (None, Some((program, arguments))) => measure(&sources, || run_command(program, arguments))?,
         (None, None) => {
-            merged(sources.fetch_all(if args.last_minute { Span::LastMinute } else { Span::SinceStart })?)
+            let each = sources.fetch_all(if args.last_minute { Span::LastMinute } else { Span::SinceStart })?;
+            let windows = || each.iter().map(|stats| stats.window);
+            if windows().min() < windows().max().map(|longest| longest.mul_f64(0.9)) {
+                output::note("holdup: the proxies differ in age, and rates are over the oldest's time; try --seconds");
+            }
+            merged(each)
         }
     };
 

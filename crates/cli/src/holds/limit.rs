@@ -1,5 +1,6 @@
 //! The thresholds that make a report fail.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use holdup_proxy::stats::{FindingKind, Report, TagRow};
@@ -83,18 +84,27 @@ impl Limit {
             return vec![breach(&self.tags, None, "held no connection".into())];
         }
         let number = |row: Value| row[&self.figure].as_f64().unwrap_or(0.0);
-        let value = |tag: &TagRow| match self.measure {
-            Measure::Findings(kind) => {
-                let own = report.findings.iter().filter(|found| found.kind == kind && found.conn_tag == tag.conn_tag);
-                own.map(|found| found.connections).sum()
-            }
-            _ if self.figure == IDLE_SHARE => tag.idle_share(),
+        let column = |tag: &TagRow| match (&*self.figure, tag.holds) {
+            (IDLE_SHARE, _) => tag.idle_share(),
+            // A hold that never ends must not pass for a short one.
+            ("max_ms", _) | ("p50_ms" | "p99_ms", 0) => number(json!(tag)).max(1000.0 * tag.oldest_open_seconds),
             _ => number(json!(tag)),
         };
+        let mut values = BTreeMap::<&str, f64>::new();
+        match self.measure {
+            Measure::Column => values.extend(tags.into_iter().map(|tag| (&*tag.conn_tag, column(tag)))),
+            Measure::Findings(kind) => {
+                for found in report.findings.iter().filter(|found| found.kind == kind && self.covers(&found.conn_tag)) {
+                    *values.entry(&found.conn_tag).or_default() += found.connections;
+                }
+            }
+            Measure::Growth => {}
+        }
         if !self.needs_comparison() {
-            let over = tags.into_iter().map(|tag| (tag, value(tag))).filter(|(_, value)| *value > self.most);
-            let words = |value| format!("has {}", figures::amount(value));
-            return over.map(|(tag, value)| breach(&tag.conn_tag, Some(value), words(value))).collect();
+            let over = values.into_iter().filter(|(_, value)| *value > self.most);
+            return over
+                .map(|(tag, value)| breach(tag, Some(value), format!("has {}", figures::amount(value))))
+                .collect();
         }
         let changes =
             comparison.iter().flat_map(|comparison| &comparison.tags).filter(|tag| self.covers(&tag.conn_tag));
@@ -124,5 +134,22 @@ impl Document {
             vec![format!("{}: {} {}", self.quote(&breach.limit), self.quote(&breach.conn_tag), breach.words)]
         };
         self.list(&breaches.iter().map(line).collect::<Vec<_>>());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdup_proxy::stats::Stats;
+
+    use super::*;
+
+    #[test]
+    fn a_hold_that_never_ends_breaches_limits_on_its_length() {
+        let (mut report, mut stuck) = (Report::from(&Stats::default()), TagRow::default());
+        (stuck.open_holds, stuck.oldest_open_seconds) = (1, 2.0);
+        report.tags.push(stuck);
+        for (limit, breaches) in [("p99_ms=250", 1), ("max_ms=250", 1), ("max_ms=2500", 0)] {
+            assert_eq!(Limit::parse(limit).unwrap().check(&report, None).len(), breaches, "{limit}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the figures from proxies' HTTP addresses.
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 use std::{fmt, thread};
@@ -39,7 +40,15 @@ impl StatsSource {
         let request =
             ureq::get(self.0.as_str()).query("window", if span == Span::LastMinute { "minute" } else { "all" });
         let request = request.config().timeout_global(Some(FETCH_LIMIT)).max_redirects(0).proxy(None).build();
-        let mut response = request.call().map_err(|error| failed(&error))?;
+        let mut response = request.call().map_err(|error| match error {
+            ureq::Error::StatusCode(403) => {
+                failed(&"it does not answer to this name; use localhost, or see `http_hosts`")
+            }
+            ureq::Error::Protocol(_) => {
+                failed(&"it does not speak HTTP; give the `http` address, by default port 9033")
+            }
+            error => failed(&error),
+        })?;
         let body = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
         serde_json::from_slice(&body.map_err(|error| failed(&error))?).map_err(|error| failed(&error))
     }
@@ -84,7 +93,9 @@ impl Sources {
 }
 
 pub(crate) fn merged(windows: impl IntoIterator<Item = Stats>) -> Stats {
-    let sum = windows.into_iter().reduce(|mut sum, window| {
+    // One proxy may have been named in two ways.
+    let mut seen = HashSet::new();
+    let sum = windows.into_iter().filter(|window| seen.insert(window.started)).reduce(|mut sum, window| {
         sum.merge(&window);
         sum
     });

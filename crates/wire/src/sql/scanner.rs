@@ -68,7 +68,9 @@ pub struct Summary {
     pub session_reads: u32,
     /// Whether it may take locks or run other statements, whatever its verb.
     pub locks_or_calls: bool,
-    /// What tells it from other queries, unless it has no words.
+    /// Whether it rolls back, or sets a savepoint for that.
+    pub may_undo: bool,
+    /// What tells it from other queries, unless it has no words or is only about a savepoint, whose name is often new.
     pub fingerprint: Option<Fingerprint>,
 }
 
@@ -95,6 +97,10 @@ enum Position {
     /// After `SET`, which MariaDB's `SET STATEMENT … FOR` puts before another verb.
     AfterSet,
     BeforeFor,
+    AfterRollback,
+    InSavepoint,
+    /// After an insert's `VALUES`, at this depth of parentheses.
+    InRows(u32),
     InStatement,
     /// In a stored program, whose semicolons end nothing that runs now.
     InProgram,
@@ -163,7 +169,10 @@ impl Findings {
 impl Sink for Findings {
     #[inline]
     fn token(&mut self, kind: Kind, word: &[u8], span: Range<usize>) {
-        self.fingerprinter.token(kind, word, &span);
+        // The number of rows must not tell inserts apart, even if each row calls a function.
+        if !matches!(self.position, Position::InRows(1..)) {
+            self.fingerprinter.token(kind, word, &span);
+        }
         self.look_for_effects(kind, word);
         self.summary.locks_or_calls |= match word {
             b"update" | b"share" | b"get_lock" => true,
@@ -177,8 +186,17 @@ impl Sink for Findings {
             (Position::BeforeVerb, Kind::Word) => match self.count(Verb::of(word)) {
                 _ if matches!(word, b"create" | b"alter") => Position::DefinitionHead,
                 _ if word == b"set" => Position::AfterSet,
+                _ if matches!(word, b"rollback" | b"savepoint" | b"release") => {
+                    self.summary.may_undo = true;
+                    if word == b"rollback" { Position::AfterRollback } else { Position::InSavepoint }
+                }
                 position => position,
             },
+            (Position::AfterRollback, _) if word == b"to" => Position::InSavepoint,
+            (Position::InStatement, _) if self.summary.verb == Verb::Insert && word == b"values" => Position::InRows(0),
+            (Position::InRows(depth), Kind::Symbol(b'(')) => Position::InRows(depth.saturating_add(1)),
+            (Position::InRows(depth), Kind::Symbol(b')')) => Position::InRows(depth.saturating_sub(1)),
+            (Position::InRows(0), Kind::Word) => Position::InStatement,
             (Position::AfterSet, _) if word == b"statement" => Position::BeforeFor,
             (Position::AfterSet, _) => Position::InStatement,
             (Position::BeforeFor, _) if word == b"for" => {
@@ -199,7 +217,9 @@ impl Sink for Findings {
 
     #[inline]
     fn name_text(&mut self, text: &[u8]) {
-        self.fingerprinter.name_text(text);
+        if !matches!(self.position, Position::InRows(1..)) {
+            self.fingerprinter.name_text(text);
+        }
         let (start, length) = &mut self.name;
         start.iter_mut().skip(*length).zip(text).for_each(|(kept, byte)| *kept = *byte);
         *length = length.saturating_add(text.len());
@@ -259,7 +279,8 @@ impl Scanner {
 
     /// What is known of a query that has not ended.
     pub fn so_far(&self) -> Summary {
-        let Findings { tags, fingerprinter, summary, .. } = &self.findings;
-        Summary { tag: tags.tag(), fingerprint: fingerprinter.fingerprint(), ..*summary }
+        let Findings { tags, fingerprinter, summary, position, .. } = &self.findings;
+        let is_savepoint = *position == Position::InSavepoint && summary.statements == 1;
+        Summary { tag: tags.tag(), fingerprint: fingerprinter.fingerprint().filter(|_| !is_savepoint), ..*summary }
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Facts {
 /// Averages over the time watched.
 #[derive(Debug, Default)]
 pub(super) struct Load {
-    /// Threads with a statement, besides the doctor's own.
+    /// Threads with a statement, besides the doctor's own and those of replication and the event scheduler.
     pub(super) running: f64,
     pub(super) waiting_for_rows: f64,
     pub(super) queued_for_innodb: Option<f64>,
@@ -47,6 +47,8 @@ impl Facts {
     pub(super) async fn read(connection: &mut Conn, watch: Duration) -> Result<Self> {
         let mut settings = pairs(connection, "SHOW GLOBAL VARIABLES").await?;
         settings.extend(pairs(connection, "SHOW GLOBAL STATUS").await?);
+        // The session's value is the account's own limit, if it has one.
+        settings.extend(pairs(connection, "SHOW SESSION VARIABLES LIKE 'max_user_connections'").await?);
         Ok(Self { settings, load: watch_load(connection, watch).await?, purge: purge(connection).await? })
     }
 
@@ -89,13 +91,17 @@ async fn engine_status(connection: &mut Conn) -> Result<Option<String>> {
 async fn watch_load(connection: &mut Conn, length: Duration) -> Result<Load> {
     // A profile's CPU times are those of the whole server process, and any account may have its own statements profiled.
     rows::<u8>(connection, "SET SESSION profiling_history_size = 100, profiling = 1").await?;
+    // These count as running while they wait for something to do.
+    let resident = "SELECT COUNT(*) FROM information_schema.PROCESSLIST \
+                    WHERE COMMAND = 'Daemon' OR COMMAND LIKE 'Binlog Dump%' OR USER = 'system user'";
+    let resident: u32 = value(connection, resident).await?.unwrap_or(0);
     let mut load = Load::default();
     let part = |count: f64| count / f64::from(SAMPLES);
     for _ in 0..SAMPLES {
         let sql = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Threads_running', 'Innodb_row_lock_current_waits')";
         let status = pairs(connection, sql).await?;
         let count = |name| status.get(name).and_then(|value| value.parse().ok()).unwrap_or(0.0);
-        let others: f64 = count("threads_running") - 1.0;
+        let others: f64 = count("threads_running") - 1.0 - f64::from(resident);
         load.running += part(others.max(0.0));
         // Some versions let this counter drift, or wrap below zero.
         load.waiting_for_rows += part(count("innodb_row_lock_current_waits").min(others).max(0.0));

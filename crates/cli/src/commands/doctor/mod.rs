@@ -61,7 +61,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
 
 /// Any account may use `information_schema`.
 fn server(context: &Context) -> Result<Opts, Failure> {
-    let url = context.url().ok_or_else(|| Failure::usage("no server: pass --url or set HOLDUP_URL"))?;
+    let url = context.url().ok_or_else(|| context.no_url())?;
     let mut url = Url::parse(&url).map_err(|error| Failure::usage(format!("the database URL: {error}")))?;
     url.set_path("/information_schema");
     Ok(holdup_core::Config::from_url(url.as_str())?.opts())
