@@ -86,15 +86,16 @@ def main() -> int:
     for test, outcome in direct.items():
         if kind(outcome) in ("failure", "error"):
             print(f"fails directly: {test}: {outcome}")
-    unexplained = 0
+    different = unexplained = 0
     for mode in rig.MODES:
         for test, expected in direct.items():
             outcome = results[mode].get(test, "did not run")
             if kind(outcome) != kind(expected):
                 reason = EXPLAINED[mode].get(test.partition("[")[0].rpartition(".")[2])
+                different += 1
                 unexplained += reason is None
                 print(f"differs in {mode} mode: {test}: {outcome}\n    {reason or 'UNEXPLAINED'}")
-    print(f"{len(rig.MODES) * len(direct) - unexplained} passed, {unexplained} failed")
+    print(f"{len(rig.MODES) * len(direct) - different} the same, {different} different, {unexplained} unexplained")
     return 1 if unexplained else 0
 
 

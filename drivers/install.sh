@@ -2,36 +2,7 @@
 # Sourced after scripts/servers.sh: installs the drivers on Debian 12, and exports the paths that find them.
 # Only missing Debian packages need root. The rest goes into the cache.
 
-need_debian_packages() {
-    local package missing=()
-    for package; do
-        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
-    done
-    ((${#missing[@]})) || return 0
-    if ((EUID != 0)); then
-        echo "First run: sudo apt-get install --no-install-recommends ${missing[*]}" >&2
-        return 1
-    fi
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
-}
-
-# cached FUNCTION FILE...: runs FUNCTION in an empty directory, once for each content of FUNCTION and the FILEs.
-# The directory is left in $installed.
-cached() {
-    installed=$cache/drivers/$1-$(declare -f "$1" | cat - "${@:2}" | sha256sum | cut -c1-12)
-    [[ ! -e $installed/.complete ]] || return 0
-    echo "Installing ${1#install_} into $installed" >&2
-    rm -rf "$installed"
-    mkdir -p "$installed"
-    (cd "$installed" || exit; "$1" "${@:2}")
-    touch "$installed/.complete"
-}
-
-install_python() {
-    python3 -m venv .
-    bin/pip install --quiet --disable-pip-version-check --requirement "$1"
-}
+source scripts/packages.sh
 
 install_node() {
     cp "$@" .
@@ -70,8 +41,8 @@ install_connector_j() {
     rm ./*.whl
 }
 
-# need_python FUNCTION: puts the Python environment that FUNCTION installs first on PATH.
-need_python() {
+# need_driver_python FUNCTION: puts the Python environment that FUNCTION installs first on PATH.
+need_driver_python() {
     need_debian_packages gcc libmariadb-dev openssl pkg-config python3-dev python3-venv
     cached "$1" "$PWD/drivers/requirements.txt"
     export PATH=$installed/bin:$PATH
@@ -83,7 +54,7 @@ need_drivers() {
     command -v javac >/dev/null || packages+=(default-jdk-headless)
     command -v npm >/dev/null || packages+=(npm)
     need_debian_packages "${packages[@]}"
-    need_python install_python
+    need_driver_python install_python
 
     cached install_rails
     RUBYLIB=$(<"$installed/load-path")

@@ -2,8 +2,8 @@
 #![no_main]
 
 use holdup_wire::{
-    Capabilities, Command, Framer, OkPacket, ParameterTypes, ServerError, Substitutions, column_collation, row_values,
-    write_message,
+    Capabilities, Command, Framer, OkPacket, ParameterTypes, Reframer, ServerError, Substitutions, column_collation,
+    row_values, write_message,
 };
 
 fn reassemble(stream: &[u8], chunk: usize) -> Vec<u8> {
@@ -25,6 +25,11 @@ libfuzzer_sys::fuzz_target!(|input: (u32, u8, &[u8], &[u8])| {
     let mut stream = Vec::new();
     write_message(&mut stream, &mut { number }, payload);
     assert_eq!(reassemble(&stream, usize::from(number) + 1), payload);
+    let (mut reframer, mut reframed) = (Reframer::default(), Vec::new());
+    reframer.sequence = number;
+    reframer.expect(payload.len(), false);
+    payload.chunks(usize::from(number) + 1).chain([&[][..]]).for_each(|chunk| reframer.write(&mut reframed, chunk));
+    assert_eq!(reframed, stream);
 
     let text_start = Command::parse(payload).text_start(payload, capabilities);
     assert!(text_start.is_none_or(|start| start <= payload.len()));
@@ -36,7 +41,10 @@ libfuzzer_sys::fuzz_target!(|input: (u32, u8, &[u8], &[u8])| {
         let mut written = Vec::new();
         ok.write(&mut written, false, Capabilities::CLIENT_SESSION_TRACK);
         let again = OkPacket::parse(&written).unwrap();
-        assert_eq!((again.info, again.report, again.completion.insert_id), (ok.info, ok.report, ok.completion.insert_id));
+        assert_eq!(
+            (again.info, again.report, again.completion.insert_id),
+            (ok.info, ok.report, ok.completion.insert_id)
+        );
     }
     let mut types = ParameterTypes::default();
     for mut execute in [payload.to_vec(), next.to_vec()] {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use holdup_wire::sql::{Dialect, Effect, Effects, Scanner, TagKeys, names};
+use holdup_wire::sql::{Dialect, Effect, Effects, QueryText, Scanner, TagKeys, names};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [settings, chunk, sql @ ..] = input else { return };
@@ -33,4 +33,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
     }
     names(sql, dialect);
+    let outline = QueryText { sql, is_whole: settings & 32 == 0, is_prepared: false, dialect }.outline();
+    assert!(outline.len() < 2048);
 });

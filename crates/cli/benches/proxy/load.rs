@@ -27,6 +27,10 @@ pub(crate) enum Workload {
     Tags,
     /// BEGIN, two point queries and COMMIT
     Transaction,
+    /// An UPDATE by its key, which finds its value there already and so waits for no log
+    Write,
+    /// The point query, with a pool of 4
+    Crowded,
     /// The point query over TLS, which HAProxy passes on without decrypting it
     Tls,
     /// A login, the point query and a goodbye
@@ -51,12 +55,17 @@ impl Client {
     async fn operate(&mut self, number: usize) -> mysql_async::Result<()> {
         let connection = &mut self.connection;
         match self.workload {
-            Workload::Point | Workload::Tls => connection.query_drop(POINT).await,
+            Workload::Point | Workload::Crowded | Workload::Tls => connection.query_drop(POINT).await,
             Workload::Rows => connection.query_drop("SELECT id, c FROM t /*action='list',conn_tag='rows'*/").await,
             Workload::Prepared => {
                 connection.exec_drop("/* conn_tag:prepared */ SELECT c FROM t WHERE id = ?", (7,)).await
             }
             Workload::Tags => connection.query_drop(POINT.replace("point", &format!("tag_{}", number % 1000))).await,
+            Workload::Write => {
+                connection
+                    .query_drop(format!("/* conn_tag:write */ UPDATE t SET c = c WHERE id = {}", number % 1000))
+                    .await
+            }
             Workload::Transaction => {
                 for sql in ["BEGIN", POINT, POINT, "COMMIT"] {
                     connection.query_drop(sql).await?;

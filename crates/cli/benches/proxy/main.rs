@@ -36,7 +36,7 @@ struct Args {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// The length of one turn
-    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
     turn: Duration,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
@@ -51,12 +51,17 @@ async fn main() -> Result<()> {
     mysql_async::Conn::new(server.opts()).await?.query_drop(load::TABLE).await?;
     let wants = |part| args.parts.is_empty() || args.parts.contains(&part);
 
-    let peers = [Peer::haproxy(&server, &home)?, Peer::session(&server)?, Peer::pooled(&server, &home, CLIENTS)?];
+    let peers = |size| {
+        Result::Ok([Peer::haproxy(&server, &home)?, Peer::session(&server)?, Peer::pooled(&server, &home, size)?])
+    };
     if wants(Part::Cpu) {
-        compare_cpu(&peers, &args).await?;
+        println!("\nProxy CPU per operation, with {CLIENTS} clients and one relay thread");
+        for &workload in if args.workload.is_empty() { Workload::value_variants() } else { &args.workload } {
+            compare_cpu(&peers(if workload == Workload::Crowded { 4 } else { CLIENTS })?, workload, &args).await?;
+        }
     }
     if wants(Part::Latency) {
-        compare_latency(server.database(), &peers, &args).await?;
+        compare_latency(server.database(), &peers(CLIENTS)?, &args).await?;
     }
     // Fresh processes, which have no freed memory to use again.
     let fresh = || Result::Ok([Peer::session(&server)?, Peer::pooled(&server, &home, CLIENTS)?]);
@@ -86,25 +91,25 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-async fn compare_cpu(peers: &[Peer], args: &Args) -> Result<()> {
-    println!("\nProxy CPU per operation, with {CLIENTS} clients and one relay thread");
-    for &workload in if args.workload.is_empty() { Workload::value_variants() } else { &args.workload } {
-        // For each peer and round: operations a second, and microseconds of CPU for each.
-        let mut figures = vec![Vec::new(); peers.len()];
-        for _ in 0..args.rounds {
-            for (peer, figures) in peers.iter().zip(&mut figures) {
-                let clients = load::connect(&peer.database, workload, CLIENTS).await?;
-                let before = peer.cpu()?;
-                let operations = load::run(clients, args.turn).await?.len() as f64;
-                let cpu = (peer.cpu()? - before).as_secs_f64();
-                figures.push((operations / args.turn.as_secs_f64(), 1e6 * cpu / operations));
-            }
+async fn compare_cpu(peers: &[Peer], workload: Workload, args: &Args) -> Result<()> {
+    // For each peer and round: operations, and microseconds of CPU for each.
+    let mut figures = vec![Vec::new(); peers.len()];
+    for round in 0..usize::from(args.rounds) {
+        for index in (0..peers.len()).map(|turn| (round + turn) % peers.len()) {
+            let peer = &peers[index];
+            let clients = load::connect(&peer.database, workload, CLIENTS).await?;
+            let before = peer.cpu()?;
+            let operations = load::run(clients, args.turn).await?.len();
+            figures[index].push((operations, 1e6 * (peer.cpu()? - before).as_secs_f64() / operations as f64));
         }
-        for (peer, own) in peers.iter().zip(&figures) {
-            let (rate, cpu) = (median(own.iter().map(|own| own.0)), median(own.iter().map(|own| own.1)));
-            let ratio = median(own.iter().zip(&figures[0]).map(|(own, haproxy)| own.1 / haproxy.1));
-            println!("{:12} {:12} {rate:7.0}/s {cpu:7.1} µs {ratio:5.2}x", format!("{workload:?}"), peer.name);
-        }
+    }
+    for (peer, own) in peers.iter().zip(&figures) {
+        peer.check_holds(own.iter().map(|own| own.0).sum())?;
+        let rate = median(own.iter().map(|own| own.0 as f64 / args.turn.as_secs_f64()));
+        let ratios = || own.iter().zip(&figures[0]).map(|(own, haproxy)| own.1 / haproxy.1);
+        let (least, most) = (ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max));
+        let (name, cpu, ratio) = (format!("{workload:?}"), median(own.iter().map(|own| own.1)), median(ratios()));
+        println!("{name:12} {:12} {rate:7.0}/s {cpu:7.1} µs {ratio:5.2}x ({least:.2} to {most:.2})", peer.name);
     }
     Ok(())
 }

@@ -33,8 +33,10 @@ pub(crate) async fn growth_while_streaming(peer: &Peer) -> Result<u64> {
     connection.query_drop(POINT).await?;
     let before = peer.memory()?;
     let (mut rows, mut peak) = (connection.query_iter("SELECT REPEAT('x', 1000000) FROM t").await?, before);
-    while rows.next().await?.is_some() {
-        tokio::time::sleep(Duration::from_millis(2)).await;
+    for row in 0..1000 {
+        rows.next().await?.ok_or("the result was cut short")?;
+        // In each long pause the server could send all the rest.
+        tokio::time::sleep(Duration::from_millis(if row % 250 == 0 { 3000 } else { 2 })).await;
         peak = peak.max(peer.memory()?);
     }
     Ok(peak - before)

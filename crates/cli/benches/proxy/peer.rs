@@ -14,16 +14,16 @@ pub(crate) struct Peer {
     pub(crate) name: &'static str,
     pub(crate) database: Database,
     process: Child,
+    http_port: Option<u16>,
 }
 
 fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
-fn holdup(server: &Mysql, port: u16) -> Command {
+fn holdup() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_holdup"));
-    command.env_clear().args(["proxy", "--threads=1", "--http=127.0.0.1:0"]);
-    command.args([format!("--listen=127.0.0.1:{port}"), format!("--backend=127.0.0.1:{}", server.port())]);
+    command.env_clear();
     command
 }
 
@@ -38,21 +38,40 @@ impl Peer {
     }
 
     pub(crate) fn session(server: &Mysql) -> Result<Self> {
-        let port = free_port()?;
-        Self::start("session", &mut holdup(server, port), server, port)
+        Self::proxy("session", &mut holdup(), server)
     }
 
     pub(crate) fn pooled(server: &Mysql, home: &PrivateDir, size: usize) -> Result<Self> {
-        let (port, config) = (free_port()?, home.path().join("pool.toml"));
+        let config = home.path().join("pool.toml");
         let user = format!("user = [{{ name = '{}', password_env = 'PASSWORD' }}]", Mysql::USER);
         fs::write(&config, format!("pool = {{ mode = 'transaction', size = {size} }}\n{user}"))?;
-        let mut command = holdup(server, port);
-        Self::start("transaction", command.env("PASSWORD", server.password()).arg("--config").arg(config), server, port)
+        Self::proxy("transaction", holdup().env("PASSWORD", server.password()).arg("--config").arg(config), server)
+    }
+
+    fn proxy(name: &'static str, command: &mut Command, server: &Mysql) -> Result<Self> {
+        let (port, http_port) = (free_port()?, free_port()?);
+        command.args(["proxy", "--threads=1"]).arg(format!("--http=127.0.0.1:{http_port}"));
+        command.args([format!("--listen=127.0.0.1:{port}"), format!("--backend=127.0.0.1:{}", server.port())]);
+        let mut peer = Self::start(name, command.stderr(Stdio::null()), server, port)?;
+        peer.http_port = Some(http_port);
+        Ok(peer)
+    }
+
+    /// Fails if a proxy was cheap because it measured nothing.
+    pub(crate) fn check_holds(&self, operations: usize) -> Result<()> {
+        let Some(port) = self.http_port else { return Ok(()) };
+        let report = holdup().args(["--json", "report", &format!("--from=127.0.0.1:{port}")]).output()?;
+        let report: serde_json::Value = serde_json::from_slice(&report.stdout)?;
+        let holds: u64 = report["tags"].as_array().into_iter().flatten().filter_map(|tag| tag["holds"].as_u64()).sum();
+        if holds < operations as u64 {
+            return Err(format!("{} counted {holds} holds for {operations} operations", self.name).into());
+        }
+        Ok(())
     }
 
     fn start(name: &'static str, command: &mut Command, server: &Mysql, port: u16) -> Result<Self> {
         let process = command.stdout(Stdio::null()).spawn().map_err(|error| format!("cannot start {name}: {error}"))?;
-        let mut peer = Self { name, database: server.database().via(port), process };
+        let mut peer = Self { name, database: server.database().via(port), process, http_port: None };
         while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
             if let Some(status) = peer.process.try_wait()? {
                 return Err(format!("{name} ended: {status}").into());

@@ -4,6 +4,7 @@
 mod bench;
 mod demo;
 mod doctor;
+mod memory;
 mod pods;
 mod proxy;
 mod report;

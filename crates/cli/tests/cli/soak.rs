@@ -11,8 +11,8 @@ use std::{env, thread};
 
 use holdup_servers::{Database, Mysql};
 use holdup_wire::ServerError;
-use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, OptsBuilder, SslOpts};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -41,7 +41,10 @@ const WORK: [&str; 7] = [
 fn visit_and_vanish(database: &Database, random: &mut StdRng) {
     let patience = Duration::from_micros(random.random_range(200..60_000));
     let visit = async {
-        let mut connection = Conn::new(database.opts()).await?;
+        let unverified =
+            SslOpts::default().with_danger_accept_invalid_certs(true).with_danger_skip_domain_validation(true);
+        let tls = random.random_ratio(1, 4).then_some(unverified);
+        let mut connection = Conn::new(OptsBuilder::from_opts(database.opts()).ssl_opts(tls)).await?;
         while let Some(sql) = WORK.get(random.random_range(0..=WORK.len())) {
             let _ = connection.query_drop(*sql).await;
             connection.exec_drop("SELECT ?", (1,)).await?;
@@ -80,7 +83,7 @@ fn use_up_descriptors(database: &Database) -> usize {
 }
 
 /// Resident bytes and open descriptors, without those of the pool's idle connections.
-fn footprint(proxy: &ProxyProcess) -> (u64, usize) {
+pub(crate) fn footprint(proxy: &ProxyProcess) -> (u64, usize) {
     let (pid, mut system) = (Pid::from_u32(proxy.process.id()), System::new().unwrap());
     let pooled = proxy.stats()["pool"]["open"].as_u64().unwrap_or(0) as usize;
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
@@ -94,9 +97,9 @@ fn await_rest(proxy: &ProxyProcess, descriptors: usize) {
     eventually(|| block_on(serves()).is_ok());
     eventually(|| {
         let stats = proxy.stats();
-        let pool = ["lent", "pinned", "waiting"].map(|gauge| stats["pool"].get(gauge));
-        let holds = stats["tags"].as_array().unwrap().iter().map(|tag| Some(&tag["open_holds"]));
-        pool.into_iter().chain(holds).flatten().chain([&stats["clients"]]).all(|gauge| gauge == 0)
+        let pool = stats["pool"].as_object().map(|pool| ["lent", "pinned", "waiting"].map(|gauge| &pool[gauge]));
+        let holds = stats["tags"].as_array().unwrap().iter().map(|tag| &tag["open_holds"]);
+        pool.into_iter().flatten().chain(holds).chain([&stats["clients"]]).all(|gauge| gauge == 0)
     });
     // One may be the request for the figures.
     eventually(|| footprint(proxy).1 <= descriptors + 1);
@@ -105,6 +108,7 @@ fn await_rest(proxy: &ProxyProcess, descriptors: usize) {
 #[test]
 fn nothing_panics_hangs_or_leaks() {
     let rounds: u64 = env::var("HOLDUP_SOAK_ROUNDS").map_or(4, |rounds| rounds.parse().unwrap());
+    assert!(rounds > 2, "two rounds warm the proxy up");
     let server = Mysql::start().unwrap();
     let create = "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY)";
     block_on(async { Conn::new(server.opts()).await.unwrap().query_drop(create).await.unwrap() });
@@ -145,6 +149,7 @@ fn nothing_panics_hangs_or_leaks() {
     }
     println!("{visits:?} visits; memory went from {when_warm:?} to {:?}", proxies.each_ref().map(|p| footprint(p).0));
     for (proxy, log) in proxies.into_iter().zip(logs) {
+        assert!(proxy.stats()["tags"].as_array().unwrap().len() > WORK.len() / 2, "the visitors hardly ran");
         proxy.process.signal("TERM");
         assert_eq!(proxy.process.wait().status, Some(0));
         assert!(!log.join().unwrap().contains("panicked"));

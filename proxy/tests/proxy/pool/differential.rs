@@ -155,7 +155,7 @@ fn play(rig: &Rig, target: &Target, script: &[(usize, String)]) -> Vec<(String, 
 
 #[test]
 fn random_interleaved_clients_see_no_difference() {
-    let seeds = std::env::var("HOLDUP_TEST_SEEDS").map_or(4, |count| count.parse().unwrap());
+    let seeds = 4 * std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse::<u64>().unwrap());
     let check = |first: u64, capabilities| {
         let (rig, lock) = (Rig::pooled(POOL_SIZE, ""), unique("lock"));
         rig.direct.connect().run(
