@@ -84,6 +84,7 @@ fn every_command_has_a_man_page_without_the_environments_secrets() {
 fn the_example_config_shows_the_true_defaults() {
     assert_eq!(proxy_settings(&printed(&["example", "config"])), Config::default());
     let without_the_examples = Config {
+        http_hosts: Vec::new(),
         allow: Vec::new(),
         threads: None,
         tls_cert: None,

@@ -104,7 +104,9 @@ fn export_then_import_changes_nothing_and_copies_everything() {
     assert_eq!(fs::read_to_string(path).unwrap(), format!("\u{feff}{}", rig.run("stock export").stdout));
     assert_eq!(tally(&rig.json(&["stock", "import", path])), json!([0, 0, names.len()]));
 
-    Ran::of(rig.command(&["--json", "--shop", "2", "stock", "import", "-"]).stdin(File::open(path).unwrap())).json();
+    // To another shop `pen` and `PEN` are both new, and look like a slip.
+    let copy = ["--json", "--shop", "2", "stock", "import", "--similar-locations", "-"];
+    Ran::of(rig.command(&copy).stdin(File::open(path).unwrap())).json();
     assert_eq!(rig.expect("--shop 2 stock show", "ok"), rig.expect("stock show", "ok"));
 
     let for_editing = rig.run("stock export --for-editing").stdout;
