@@ -123,7 +123,7 @@ pub(crate) fn drop_early_hints(answer: &mut Answer) {
     let ignored = if is_short && answer.error().is_none() { HINTS } else { Status::all() };
     for (_, payload) in answer.0.iter_mut().filter(|(part, _)| *part == Part::DefinitionsEnd) {
         let status = u16::from_le_bytes([payload[3], payload[4]]) & !ignored.bits();
-        *payload = [[0, 0], status.to_le_bytes()].concat();
+        *payload = [&[0xFE, 0, 0][..], &status.to_le_bytes()].concat();
     }
 }
 
