@@ -158,6 +158,10 @@ impl Book {
                 self.now = now;
                 return self.enter_reservations(rows);
             }
+            if session.shares_claims() {
+                // What took too long may have been the opening of the tables, in the same packet.
+                session.query(session.open_tables("SELECT")).await?;
+            }
         }
         self.grab_reservations(session, &ids).await?;
         // A skipped row looks like a missing one, until it is read without a lock.

@@ -50,6 +50,14 @@ impl Shadow {
         Ok(holdup_core::drop_tables(&self.config).await?)
     }
 
+    pub(crate) async fn remove_if_broken(&self) -> Result<()> {
+        // The audit of a shop with no stock reads every table, and takes no time.
+        match self.books.inventory().shop(ShopId(u64::MAX)).audit().await {
+            Err(error) if !error.is_retryable() => self.remove().await,
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn backlog(&self) -> usize {
         MOST_WAITING - self.room.available_permits()
     }

@@ -11,11 +11,12 @@ use tokio::time::{sleep, timeout};
 use crate::counters::Revision;
 use crate::stage::{Phase, Source, Term};
 use crate::status::judgements;
-use crate::upkeep::SHOPS_AT_ONCE;
 use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage};
 
 /// Buyers wait during a step. After this long they take it to have crashed, and undo it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Most shops have nothing to copy, so a pass over them is mostly waiting for round trips.
+const SHOPS_AT_ONCE: usize = 16;
 const LOCKED_AFTER: Duration = Duration::from_secs(5);
 pub(crate) const STILL_CATCHING_UP: &str = "Redis may lack the last holds that MySQL made; `holdup serve` or `holdup sweep` copies them once the tables answer";
 
@@ -129,8 +130,7 @@ impl Pod {
     /// Between `redis` and `shadow`, or from `mysql` to `mysql-only`.
     async fn keep_decider(&self, old: Term, to: Stage) -> Result<()> {
         if to == Stage::Shadow {
-            // What is left of an earlier shadow is out of date, and may be broken.
-            self.rollout(to)?.shadow.remove().await?;
+            self.rollout(to)?.shadow.remove_if_broken().await?;
             self.seed_shadow(old).await?;
         }
         let new = self.0.watch.change(old, old.entering(to, Phase::Steady)).await?;

@@ -94,7 +94,7 @@ fn neither_savepoints_nor_the_number_of_rows_split_a_finding() {
     for rows in 1..=3 {
         caller.run("BEGIN /* conn_tag:t */").run(&format!("SAVEPOINT `s1_x{rows}`"));
         caller.run(&format!("INSERT INTO t VALUES {}", vec!["(1, NOW())"; rows].join(", ")));
-        caller.run(&format!("RELEASE SAVEPOINT `s1_x{rows}`")).pause(99).run("COMMIT");
+        caller.run(&format!("RELEASE SAVEPOINT `s1_x{rows}`;")).pause(99).run("COMMIT");
     }
     caller.expect(&[(Kind::IdleInTransaction, "INSERT INTO t VALUES (?, NOW())", 300, 3)]);
 }

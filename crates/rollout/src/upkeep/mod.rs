@@ -19,8 +19,6 @@ use crate::{Error, Pod, Result, Stage};
 const REPAIR_EVERY: Duration = Duration::from_secs(5);
 /// A repair reads the whole ledger, so on a large one it rests this many times as long as it ran.
 const REST_PER_REPAIR: u32 = 10;
-/// Most shops have nothing to copy, so a pass over them is mostly waiting for round trips.
-pub(crate) const SHOPS_AT_ONCE: usize = 16;
 
 /// What one pass did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]

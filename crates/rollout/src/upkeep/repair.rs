@@ -7,7 +7,6 @@ use holdup_core::outside::Count;
 use holdup_core::{ReservationId, ShopId};
 use tokio::time::sleep;
 
-use super::SHOPS_AT_ONCE;
 use super::to_redis::unless_broken;
 use crate::counters::{PAGE, Select};
 use crate::figures::Event;
@@ -17,6 +16,8 @@ use crate::{Pod, Result, SEEN_WITHIN, Stage};
 
 /// A difference that is gone after this long was only a write on its way.
 const GRACE: Duration = Duration::from_millis(300);
+/// Each may wait for a locked table, and stock changes need the other connections.
+const SHOPS_AT_ONCE: usize = 4;
 
 impl Pod {
     /// Compares the stores' stock and live holds now, and corrects whichever is behind. Returns how many it corrected.
@@ -29,7 +30,8 @@ impl Pod {
             return self.repair_redis(term).await;
         }
         self.refill().await?;
-        term = self.0.watch.last_seen().filter(|seen| seen.epoch == term.epoch).ok_or(crate::Error::StageChanged)?;
+        let is_same_stage = |seen: &Term| seen.stage == term.stage && seen.phase != Phase::Moving;
+        term = self.0.watch.last_seen().filter(is_same_stage).ok_or(crate::Error::StageChanged)?;
         let mut repaired = self.in_each_shop(term, |stores| async move { stores.repair_claims().await }).await?;
         if term.phase != Phase::Steady {
             self.catch_up(term, SEEN_WITHIN).await?;
@@ -89,7 +91,9 @@ impl Pod {
             (_, Stage::Shadow) => Source::Shadow,
             _ => Source::Claims,
         };
-        let term = self.0.watch.change(old, Term { phase: Phase::CatchingUp(source), ..old }).await?;
+        // A new epoch tells every process. Only the first to notice starts one, or rivals would fence each other.
+        let phase = Phase::CatchingUp(source);
+        let term = self.0.watch.change(old, if old.phase == phase { old } else { old.fenced(phase) }).await?;
         self.in_each_shop(term, |stores| async move { stores.copy_counts(&stores.ledger().await?).await.map(|()| 0) })
             .await?;
         // Buyers wait for this, and the source may be locked. What is missed now is caught up on later.

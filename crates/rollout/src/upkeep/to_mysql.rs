@@ -10,7 +10,7 @@ use crate::stores::{Stores, View, distinct};
 use crate::{Error, Result};
 
 /// The shadow sets its own deadlines, a little after Redis does.
-const SHADOW_DEADLINE_SLACK: Duration = Duration::from_secs(2);
+pub(super) const SHADOW_DEADLINE_SLACK: Duration = Duration::from_secs(2);
 /// The shadow's tables never have a rollout of their own.
 const SHADOW_EPOCH: u64 = 0;
 

@@ -1,10 +1,12 @@
 //! Copies from MySQL to Redis.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
-use holdup_core::outside::{Books, Count, Holds};
+use holdup_core::outside::{Books, Count, Hold, Holds};
 use holdup_core::{ReservationId, State, Timestamp};
 
+use super::to_mysql::SHADOW_DEADLINE_SLACK;
 use crate::counters::{Change, PAGE, Select};
 use crate::figures::Event;
 use crate::stage::{Phase, Source};
@@ -52,11 +54,14 @@ impl Stores {
         }
         let view = self.read(Select::Ids(&holds.keys().cloned().collect::<Vec<_>>()), &[]).await?;
         let follows_tables = self.term.phase == Phase::CatchingUp(Source::Tables);
+        let follows_shadow = self.term.phase == Phase::CatchingUp(Source::Shadow);
         let mut missing = self.with_true_claims(holds, view.now).await?;
         missing.retain(|id, hold| {
             view.entry(id).is_none_or(|Entry { hold: own, decided_in, claiming }| {
                 let is_copy = follows_tables && *decided_in < self.term.first_epoch_of_stage;
-                let is_outdated = is_copy && (own != hold || claiming.is_some());
+                let is_restored = follows_shadow && *decided_in < self.term.epoch && claiming.is_none();
+                let is_outdated =
+                    (is_copy && (own != hold || claiming.is_some())) || (is_restored && is_later(hold, own));
                 own.state != State::Claimed && (is_outdated || hold.state == State::Claimed)
             })
         });
@@ -182,6 +187,18 @@ impl Stores {
     async fn counts_of_claims(&self, holds: &Holds) -> Result<Vec<Count>> {
         let items = distinct(holds.values().flat_map(|hold| &hold.claimed).map(|line| &line.item));
         if items.is_empty() { Ok(Vec::new()) } else { Ok(self.pod.0.ledger.counts(self.shop, &items).await?) }
+    }
+}
+
+/// Whether the shadow has seen a change that a restored Redis has lost. No change brings a deadline forward, as a rule.
+fn is_later(in_shadow: &Hold, in_redis: &Hold) -> bool {
+    let Ok(apart) = SystemTime::from(in_shadow.expires_at).duration_since(in_redis.expires_at.into()) else {
+        return false;
+    };
+    match in_shadow.state {
+        State::Released => in_redis.state != State::Released,
+        State::Held => apart > SHADOW_DEADLINE_SLACK || Hold::totals(&in_shadow.lines) != Hold::totals(&in_redis.lines),
+        State::Claimed | State::Expired => false,
     }
 }
 

@@ -120,16 +120,24 @@ async fn an_empty_redis_is_refilled_from_the_shadow() {
 async fn a_redis_that_restarts_from_a_snapshot_is_brought_up_to_date() {
     let redis = Redis::start().unwrap();
     let rig = Rig::on(&redis, Stage::Shadow).await;
-    rig.set("hat", 2).await;
+    rig.set("hat", 5).await;
     rig.pod.close(PATIENCE).await;
-    assert_eq!(reserve(&rig.shop, "paid", 1).await, "reserved");
+    for name in ["paid", "grown", "freed"] {
+        assert_eq!(reserve(&rig.shop, name, 1).await, "reserved");
+    }
     redis::cmd("SAVE").exec(&mut redis::Client::open(redis.url()).unwrap()).unwrap();
     assert_eq!((rig.claim("paid").await, reserve(&rig.shop, "live", 1).await), ("claimed", "reserved"));
+    assert_eq!(rig.shop.replace(&id("grown"), &hats(2), Ttl::default()).await.unwrap().word(), "reserved");
+    assert_eq!(rig.shop.release(&id("freed")).await.unwrap().word(), "released");
     rig.pod.close(PATIENCE).await;
 
     redis.restart().unwrap();
     rig.pod.repair().await.unwrap();
-    assert_eq!((rig.hats().await, rig.shop.release(&id("paid")).await.unwrap().word()), ((1, 1), "already_claimed"));
+    assert_eq!((rig.hats().await, rig.shop.release(&id("paid")).await.unwrap().word()), ((4, 3), "already_claimed"));
+    assert_eq!(
+        (rig.claim("grown").await, rig.claim("freed").await, rig.hats().await.0),
+        ("claimed", "already_released", 2)
+    );
     assert_eq!((rig.claim("live").await, rig.report().await.redis_losses), ("claimed", 1));
 }
 

@@ -98,7 +98,6 @@ enum Position {
     AfterSet,
     BeforeFor,
     AfterRollback,
-    InSavepoint,
     /// After an insert's `VALUES`, at this depth of parentheses.
     InRows(u32),
     InStatement,
@@ -112,6 +111,7 @@ struct Findings {
     fingerprinter: Fingerprinter,
     summary: Summary,
     position: Position,
+    names_savepoint: bool,
     /// Counts down from a `LIMIT` to the token at which a comma would give it an offset.
     until_limit_comma: u8,
     /// The start of the quoted name that is arriving, with its closing quote, and how long all of that is.
@@ -186,13 +186,16 @@ impl Sink for Findings {
             (Position::BeforeVerb, Kind::Word) => match self.count(Verb::of(word)) {
                 _ if matches!(word, b"create" | b"alter") => Position::DefinitionHead,
                 _ if word == b"set" => Position::AfterSet,
-                _ if matches!(word, b"rollback" | b"savepoint" | b"release") => {
-                    self.summary.may_undo = true;
-                    if word == b"rollback" { Position::AfterRollback } else { Position::InSavepoint }
+                position if matches!(word, b"rollback" | b"savepoint" | b"release") => {
+                    (self.summary.may_undo, self.names_savepoint) = (true, word != b"rollback");
+                    if self.names_savepoint { position } else { Position::AfterRollback }
                 }
                 position => position,
             },
-            (Position::AfterRollback, _) if word == b"to" => Position::InSavepoint,
+            (Position::AfterRollback, _) if word == b"to" => {
+                self.names_savepoint = true;
+                Position::InStatement
+            }
             (Position::InStatement, _) if self.summary.verb == Verb::Insert && word == b"values" => Position::InRows(0),
             (Position::InRows(depth), Kind::Symbol(b'(')) => Position::InRows(depth.saturating_add(1)),
             (Position::InRows(depth), Kind::Symbol(b')')) => Position::InRows(depth.saturating_sub(1)),
@@ -249,6 +252,7 @@ impl Scanner {
             fingerprinter: Fingerprinter::default(),
             summary: Summary::default(),
             position: Position::default(),
+            names_savepoint: false,
             until_limit_comma: 0,
             name: Default::default(),
         };
@@ -262,6 +266,7 @@ impl Scanner {
         self.findings.fingerprinter = Fingerprinter::default();
         self.findings.summary = Summary::default();
         self.findings.position = Position::default();
+        self.findings.names_savepoint = false;
         self.findings.until_limit_comma = 0;
         self.findings.name.1 = 0;
     }
@@ -279,8 +284,8 @@ impl Scanner {
 
     /// What is known of a query that has not ended.
     pub fn so_far(&self) -> Summary {
-        let Findings { tags, fingerprinter, summary, position, .. } = &self.findings;
-        let is_savepoint = *position == Position::InSavepoint && summary.statements == 1;
+        let Findings { tags, fingerprinter, summary, names_savepoint, .. } = &self.findings;
+        let is_savepoint = *names_savepoint && summary.statements == 1;
         Summary { tag: tags.tag(), fingerprint: fingerprinter.fingerprint().filter(|_| !is_savepoint), ..*summary }
     }
 }

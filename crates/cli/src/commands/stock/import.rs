@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use holdup_core::{Basis, ChangeId, Import, ImportOutcome, Location, Progress, StaleCount, StockCount, limits};
+use holdup_core::{Basis, ChangeId, Import, ImportOutcome, Location, Progress, StaleCount, StockCount};
 use holdup_rollout::Shop;
 use holdup_stock_files::{self as files, Count, NewLocations, ReadOptions, Row};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -168,13 +168,13 @@ fn bad_sheet(args: &Args, error: &files::Error) -> Failure {
 
 /// Reads the shop's stock until every location of the sheet has turned up, which is usually on the first page.
 async fn exclude_known(shop: &Shop, new: &mut NewLocations) -> Result<(), Failure> {
-    let mut page = shop.stock_page(None, limits::PAGE_ROWS).await?;
-    while let Some(last) = page.last() {
-        BTreeSet::from_iter(page.iter().map(|level| &level.location)).into_iter().for_each(|known| new.exclude(known));
+    let mut page = shop.stock_keys(None).await?;
+    while let Some((item, location)) = page.last() {
+        BTreeSet::from_iter(page.iter().map(|(_, location)| location)).into_iter().for_each(|known| new.exclude(known));
         if new.is_empty() {
             break;
         }
-        page = shop.stock_page(Some((&last.item, &last.location)), limits::PAGE_ROWS).await?;
+        page = shop.stock_keys(Some((item, location))).await?;
     }
     Ok(())
 }
