@@ -31,6 +31,13 @@ pub(crate) struct Gist {
 }
 
 impl Gist {
+    /// Whether it is a refusal because of the reservation itself, such as `not_found`.
+    pub(crate) fn is_about_state(&self) -> bool {
+        self.leaves.is_none() && self.word != "sold_out"
+    }
+}
+
+impl Gist {
     fn new(word: &'static str, is_refusal: bool, leaves: State) -> Self {
         Self { word, lines: Vec::new(), leaves: (!is_refusal).then_some(leaves) }
     }

@@ -62,7 +62,12 @@ impl Shop {
     pub async fn reservation(&self, id: &ReservationId) -> Result<Option<Reservation>> {
         self.in_term(|stores| async move {
             if !stores.term.stage.redis_decides() {
-                return Ok(stores.core().reservation(id).await?);
+                let found = stores.core().reservation(id).await?;
+                let may_be_in_redis = found.is_none() && stores.term.stage == Stage::Mysql;
+                if may_be_in_redis && self.pod.0.watch.current().await?.term.epoch != stores.term.epoch {
+                    return Err(Error::StageChanged);
+                }
+                return Ok(found);
             }
             let view = stores.find(id).await?;
             Ok(view.hold(id).map(|hold| hold.to_reservation(id, view.now)))
@@ -147,6 +152,10 @@ async fn in_mysql<R: Request>(stores: &Stores, id: &ReservationId, request: &R) 
         () = term_is_over, if stores.term.stage == Stage::Mysql => return Err(Error::StageChanged),
     };
     let term = match &result {
+        // After a kill, Redis may have made or changed the hold already.
+        Ok(outcome) if stores.term.stage == Stage::Mysql && R::gist(outcome).is_about_state() => {
+            watch.current().await?.term
+        }
         Ok(_) => watch.term().await?,
         // A claim fails like this once it is fenced.
         Err(holdup_core::Error::Database { .. }) => watch.current().await?.term,

@@ -3,7 +3,7 @@ use std::time::Duration;
 use holdup_core::Location;
 use holdup_rollout::{Stage, Step};
 
-use crate::rig::{PATIENCE, Rig, SHOP, id, reserve, setting};
+use crate::rig::{PATIENCE, Rig, SHOP, eventually, id, reserve, setting};
 
 #[tokio::test]
 async fn it_frees_buyers_who_wait_for_locked_tables() {
@@ -28,6 +28,22 @@ async fn it_frees_buyers_who_wait_for_locked_tables() {
     rig.go(Stage::Mysql).await;
     assert_eq!((rig.claim("a").await, rig.claim("c").await, rig.hats().await), ("claimed", "claimed", (0, 0)));
     rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_process_that_has_not_seen_it_yet_finds_the_holds_that_redis_makes() {
+    let rig = Rig::at(Stage::Mysql).await;
+    rig.set("hat", 1).await;
+    rig.pod.close(PATIENCE).await;
+    let (reader, claimer) = (rig.process().0, rig.process().0);
+    assert_eq!(tokio::try_join!(reader.check(), claimer.check()).unwrap(), (Stage::Mysql, Stage::Mysql));
+    let (_, answers) = tokio::join!(rig.pod.kill(), async {
+        eventually(async || rig.pod.check().await.unwrap() == Stage::Shadow).await;
+        assert_eq!(reserve(&rig.shop, "a", 1).await, "reserved");
+        let is_found = reader.shop(SHOP).reservation(&id("a")).await.unwrap().is_some();
+        (is_found, claimer.shop(SHOP).claim(&id("a")).await.unwrap().word())
+    });
+    assert_eq!(answers, (true, "claimed"));
 }
 
 #[tokio::test]

@@ -29,8 +29,9 @@ async fn nobody_logs_in_without_the_password() {
     for user in ["root", "", Mysql::USER] {
         let opts = OptsBuilder::from_opts(server.opts()).user(Some(user)).pass(None::<String>).db_name(None::<String>);
         let error = Conn::new(opts).await.unwrap_err().to_string();
-        // MySQL gives an unknown user a random plugin, which may be one that is switched off.
-        assert!(error.contains("Access denied") || error.contains("ERROR 1524"), "{user}: {error}");
+        // MySQL gives an unknown user a random plugin, which it may have switched off, or the driver may lack.
+        let is_decoy = user != Mysql::USER && error.to_lowercase().contains("plugin");
+        assert!(error.contains("Access denied") || is_decoy, "{user}: {error}");
     }
 }
 
