@@ -46,16 +46,12 @@ impl Batched for Claim {
 }
 
 pub(crate) async fn in_callers_transaction(session: &mut Session<'_>, claim: Claim) -> Result<ClaimOutcome> {
-    let mut batch = [claim];
-    loop {
-        let (book, mut verdicts) = decide(session, &mut batch, &Patience::default()).await?;
-        match verdicts.pop() {
-            Some(Verdict::Done(outcome)) if outcome.is_refusal() => return Ok(outcome),
-            Some(Verdict::Done(outcome)) => return book.commit(session).await.map(|()| outcome),
-            Some(Verdict::Again) => {}
-            _ => return Err(Error::Busy),
-        }
+    let (book, mut verdicts) = decide(session, &mut [claim], &Patience::default()).await?;
+    let Some(Verdict::Done(outcome)) = verdicts.pop() else { return Err(Error::Busy) };
+    if !outcome.is_refusal() {
+        book.commit(session).await?;
     }
+    Ok(outcome)
 }
 
 async fn decide(
@@ -85,7 +81,9 @@ async fn decide(
         late.lock(session, &mut book, keys).await?;
     }
 
-    let verdicts = batch.iter_mut().map(|claim| claim.apply(&mut book, &late)).collect::<Result<_>>()?;
+    // A caller's transaction keeps its locks, so a second round would take other locations' out of order.
+    let may_move = !session.is_callers();
+    let verdicts = batch.iter_mut().map(|claim| claim.apply(&mut book, &late, may_move)).collect::<Result<_>>()?;
     Ok((book, verdicts))
 }
 
@@ -117,7 +115,7 @@ impl Claim {
         }
     }
 
-    fn apply(&mut self, book: &mut Book, late: &LateClaims) -> Result<Verdict<ClaimOutcome>> {
+    fn apply(&mut self, book: &mut Book, late: &LateClaims, may_move: bool) -> Result<Verdict<ClaimOutcome>> {
         let (record, wanted) = match self.examine(book) {
             Ok((record, wanted)) => (record.clone(), wanted),
             Err(verdict) => return Ok(verdict),
@@ -143,6 +141,7 @@ impl Claim {
                 book.sell(&self.id, record, lines)?;
                 Ok(Verdict::Done(outcome))
             }
+            Err(short) if is_plain && !may_move => Ok(Verdict::Done(ClaimOutcome::SoldOut { short })),
             Err(_) if is_plain => {
                 self.is_displaced = true;
                 Ok(Verdict::Again)
