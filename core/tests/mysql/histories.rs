@@ -75,8 +75,9 @@ impl Player {
             45..65 => {
                 let part = self.random.random_bool(0.25).then(|| self.totals());
                 let lines = part.iter().flatten().map(|(item, units)| (item.clone(), *units as u32));
-                let outcome = self.claim(&id, Quantities::new(lines).ok()).await;
-                Event::Claim { id, part, outcome }
+                let is_callers = !self.random.random_bool(0.6);
+                let outcome = self.claim(&id, Quantities::new(lines).ok(), is_callers).await;
+                Event::Claim { id, part, is_callers, outcome }
             }
             65..75 => Event::Release { outcome: shop.release(&id).await.unwrap(), id },
             75..81 => Event::Extend { outcome: shop.extend(&id, long()).await.unwrap(), id },
@@ -98,9 +99,9 @@ impl Player {
         }
     }
 
-    async fn claim(&mut self, id: &ReservationId, part: Option<Quantities>) -> ClaimOutcome {
+    async fn claim(&mut self, id: &ReservationId, part: Option<Quantities>, is_callers: bool) -> ClaimOutcome {
         let shop = &self.rig.shop;
-        if self.random.random_bool(0.6) {
+        if !is_callers {
             return if let Some(part) = part { shop.claim_part(id, &part).await } else { shop.claim(id).await }
                 .unwrap();
         }
