@@ -44,14 +44,17 @@ impl ParameterTypes {
         let has_types = fields.u8()? != 0;
         let start = execute.len() - fields.0.len();
         if has_types {
-            self.codes.clear();
+            // Taken out meanwhile, so that a packet that is cut short leaves no types that `encoded` lacks.
+            let mut codes = std::mem::take(&mut self.codes);
+            codes.clear();
             for _ in 0..count {
-                self.codes.push(fields.u16()?);
+                codes.push(fields.u16()?);
                 if has_names {
                     fields.string()?;
                 }
             }
             execute[start..execute.len() - fields.0.len()].clone_into(&mut self.encoded);
+            self.codes = codes;
         } else if self.codes.len() as u64 == count {
             execute[start - 1] = 1;
             execute.splice(start..start, self.encoded.iter().copied());

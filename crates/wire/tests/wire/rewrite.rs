@@ -40,3 +40,13 @@ fn a_message_whose_start_has_grown_is_cut_into_packets_anew() {
         assert!(out == expected, "a message of {length} bytes");
     }
 }
+
+#[test]
+fn an_execution_that_is_cut_short_leaves_no_types_to_lend() {
+    let (mut types, head) = (ParameterTypes::default(), [0x17, 1, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0]);
+    let mut exchange =
+        |rest: &[u8]| types.exchange(&mut [&head, rest].concat(), 1, Capabilities::CLIENT_QUERY_ATTRIBUTES);
+    // A type and the length of its name, which is missing.
+    assert!(exchange(&[1, 8, 0, 5]).is_err());
+    assert!(exchange(&[0]).is_err());
+}
