@@ -1,4 +1,4 @@
-//! Every lock that the core takes, in the order in which a transaction may wait for them:
+//! Every lock that the core waits for, in the order in which a transaction may do so:
 //!
 //! 1. `reservations`, by id: the ids that it inserts, or else the rows that it finds.
 //! 2. `inventory_ledger`, by item and location.
@@ -6,8 +6,8 @@
 //!
 //! The one other wait is the shortcut's, for the next unit rows of a single pool and then for nothing more.
 //!
-//! Anything else is taken with `SKIP LOCKED`. After picking unit rows that way a transaction waits for nothing, so no
-//! cycle of waits can form.
+//! Anything else is taken without waiting, in `grab`. After picking unit rows that way a transaction waits for nothing,
+//! so no cycle of waits can form.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use mysql_async::Row;
 
 use super::{Book, Entry, Ledger, Shelf};
 use crate::db::{Script, Session, Text, columns, unreadable};
-use crate::names::{GroupId, StockKey};
+use crate::names::StockKey;
 use crate::reservation::Record;
 use crate::{Error, Item, ReservationId, Result};
 
@@ -38,7 +38,7 @@ pub(crate) struct Patience {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Wait {
+pub(super) enum Wait {
     Fully,
     UpTo(Duration),
     Never,
@@ -66,29 +66,29 @@ impl Wait {
         }
     }
 
-    fn for_update(self) -> &'static str {
-        if self == Self::Never { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" }
+    pub(super) fn for_update(self, session: &Session<'_>) -> &'static str {
+        if self == Self::Never { session.for_update_if_free() } else { "FOR UPDATE" }
     }
 }
 
-fn select_reservations(session: &Session<'_>, ids: &[&ReservationId], select: &str, tail: &str) -> Script {
+pub(super) fn select_reservations(session: &Session<'_>, ids: &[&ReservationId], select: &str, tail: &str) -> Script {
     let (table, shop, columns) = (&session.tables().reservations, session.shop, Record::COLUMNS);
     let head = format!("{select} {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND id IN");
     Script::for_keys(&head, ids.iter().map(Text), tail)
 }
 
-fn select_ledger(session: &Session<'_>, keys: &[&StockKey], wait: Wait) -> Script {
+pub(super) fn select_ledger(session: &Session<'_>, keys: &[&StockKey], wait: Wait) -> Script {
     let (table, shop, select, columns) = (&session.tables().ledger, session.shop, wait.select(), Ledger::COLUMNS);
     let head =
         format!("{select} {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND (item, location) IN");
     let keys = keys.iter().map(|key| format!("({},{})", Text(&key.item), Text(&key.location)));
-    Script::for_keys(&head, keys, wait.for_update())
+    Script::for_keys(&head, keys, wait.for_update(session))
 }
 
 /// `None` if the wait reached its limit. That fails only the statement, and the transaction goes on.
-fn unless_too_long<T>(result: Result<T>, wait: Wait) -> Result<Option<T>> {
+pub(super) fn unless_too_long<T>(result: Result<T>, wait: Wait) -> Result<Option<T>> {
     match result {
-        Err(Error::Busy) if matches!(wait, Wait::UpTo(_)) => Ok(None),
+        Err(Error::Busy) if wait != Wait::Fully => Ok(None),
         result => result.map(Some),
     }
 }
@@ -97,7 +97,7 @@ fn unless_too_long<T>(result: Result<T>, wait: Wait) -> Result<Option<T>> {
 pub(crate) async fn wait_until_free(session: &mut Session<'_>, row: &Blocker, limit: Duration) -> Result<bool> {
     let wait = Wait::UpTo(limit);
     let script = match row {
-        Blocker::Reservation(id) => select_reservations(session, &[id], &wait.select(), wait.for_update()),
+        Blocker::Reservation(id) => select_reservations(session, &[id], &wait.select(), wait.for_update(session)),
         Blocker::Stock(key) => select_ledger(session, &[key], wait),
     };
     Ok(unless_too_long(session.query(script).await, wait)?.is_some())
@@ -153,7 +153,7 @@ impl Book {
         ids.dedup();
         let wait = self.wait_unless(|row| matches!(row, Blocker::Reservation(id) if ids.binary_search(&id).is_ok()));
         if wait != Wait::Never {
-            let script = select_reservations(session, &ids, &wait.select(), wait.for_update());
+            let script = select_reservations(session, &ids, &wait.select(), wait.for_update(session));
             if let Some((rows, now)) = unless_too_long(session.query_on_primary(script).await, wait)? {
                 self.now = now;
                 return self.enter_reservations(rows);
@@ -210,7 +210,7 @@ impl Book {
     /// Step 3: that many unit rows of each shelf, or all that there are. Rows that others hold are waited for.
     pub(crate) async fn lock_units(&mut self, session: &mut Session<'_>, wanted: &[(StockKey, i64)]) -> Result<()> {
         let (table, shop, wait) = (&session.tables().units, session.shop, self.wait_unless(|_| false));
-        let (select, for_update) = (wait.select(), wait.for_update());
+        let (select, for_update) = (wait.select(), wait.for_update(session));
         if session.shares_claims() && wait == Wait::Fully && !session.is_callers() && !wanted.is_empty() {
             // A stock change has not opened the tables. Failing gives up its ledger rows, and it is tried again.
             session.query(session.open_tables(&Wait::UpTo(Duration::from_millis(50)).select())).await?;
@@ -229,56 +229,7 @@ impl Book {
         Ok(())
     }
 
-    /// Without waiting: up to that many unit rows of each item, in one statement.
-    pub(crate) async fn pick_units(
-        &mut self,
-        session: &mut Session<'_>,
-        wanted: &[(&StockKey, Ledger, i64)],
-    ) -> Result<()> {
-        let (table, shop) = (&session.tables().units, session.shop);
-        let picks = wanted.iter().map(|(_, Ledger { pool, first_unit_id, .. }, count)| {
-            format!(
-                "SELECT inventory_group_id, id FROM {table} WHERE shop_id = {shop} AND {pool} \
-                 AND id >= {first_unit_id} ORDER BY id LIMIT {count} FOR UPDATE SKIP LOCKED"
-            )
-        });
-        let script = Script::union(picks);
-        let mut picked = BTreeMap::<GroupId, Vec<u64>>::new();
-        for row in session.query(script).await? {
-            let (group_id, id) = columns(row)?;
-            picked.entry(GroupId(group_id)).or_default().push(id);
-        }
-        for (key, Ledger { pool, .. }, _) in wanted {
-            let shelf = self.shelves.entry((*key).clone()).or_insert_with(|| Shelf::new(*pool));
-            shelf.units = picked.remove(&pool.group_id).unwrap_or_default();
-        }
-        Ok(())
-    }
-
-    /// Without waiting: reservations that are known to exist.
-    pub(crate) async fn grab_reservations(&mut self, session: &mut Session<'_>, ids: &[&ReservationId]) -> Result<()> {
-        let rows = session.query(select_reservations(session, ids, "SELECT", Wait::Never.for_update())).await?;
-        self.enter_reservations(rows)?;
-        let missed = ids.iter().filter(|id| !self.entries.contains_key(id));
-        self.busy.extend(missed.map(|id| Blocker::Reservation((*id).clone())));
-        Ok(())
-    }
-
-    /// Without waiting: whichever of these ledger rows are free.
-    pub(crate) async fn try_ledger(&mut self, session: &mut Session<'_>, keys: &[&StockKey]) -> Result<()> {
-        let rows = session.query(select_ledger(session, keys, Wait::Never)).await?;
-        self.enter_ledger(rows)
-    }
-
-    /// The same, noting the others as busy.
-    pub(crate) async fn grab_ledger(&mut self, session: &mut Session<'_>, keys: &[&StockKey]) -> Result<()> {
-        self.try_ledger(session, keys).await?;
-        let missed = keys.iter().filter(|key| self.shelves.get(key).is_none_or(|shelf| shelf.ledger.is_none()));
-        self.busy.extend(missed.map(|key| Blocker::Stock((*key).clone())));
-        Ok(())
-    }
-
-    fn enter_reservations(&mut self, rows: Vec<Row>) -> Result<()> {
+    pub(super) fn enter_reservations(&mut self, rows: Vec<Row>) -> Result<()> {
         for row in rows {
             let (id, stored) = Record::from_row(row)?;
             if stored.detail.lines.is_empty() {
@@ -294,7 +245,7 @@ impl Book {
         Ok(())
     }
 
-    fn enter_ledger(&mut self, rows: Vec<Row>) -> Result<()> {
+    pub(super) fn enter_ledger(&mut self, rows: Vec<Row>) -> Result<()> {
         for row in rows {
             let (key, ledger) = Ledger::from_row(row)?;
             let shelf = self.shelves.entry(key).or_insert_with(|| Shelf::new(ledger.pool));

@@ -1,7 +1,8 @@
 //! The rows that one transaction has locked. Operations decide on these copies, and only then write the difference.
 //!
-//! `lock` has every locking read, in lock order, and `write` has every write.
+//! `lock` has the locking reads that wait, in lock order, and `grab` those that do not. `write` has every write.
 
+mod grab;
 mod lock;
 mod shelf;
 mod write;

@@ -12,13 +12,17 @@ const SETTINGS: &str = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBS
                         sql_safe_updates = 0, wait_timeout = 60";
 
 const VARIABLES: &str = "SHOW VARIABLES WHERE Variable_name IN ('version', 'log_bin', 'binlog_format', 'wsrep_on', \
-                         'group_replication_group_name', 'group_replication_single_primary_mode')";
+                         'group_replication_group_name', 'group_replication_single_primary_mode', \
+                         'innodb_rollback_on_timeout')";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Flavor {
     #[default]
     Mysql,
-    Mariadb,
+    Mariadb {
+        /// With `innodb_rollback_on_timeout`, a `NOWAIT` that fails takes its transaction with it.
+        survives_nowait: bool,
+    },
 }
 
 pub(super) async fn prepare(session: &mut Session<'_>) -> Result<Flavor> {
@@ -31,8 +35,9 @@ fn check(variables: &HashMap<String, String>) -> Result<Flavor, String> {
     let value = |name: &str| variables.get(name).map_or("", String::as_str);
     let version = value("version");
     let numbers: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).take(3).collect();
+    let mariadb = Flavor::Mariadb { survives_nowait: value("innodb_rollback_on_timeout") == "OFF" };
     let (flavor, oldest) =
-        if version.contains("MariaDB") { (Flavor::Mariadb, [10, 6, 0]) } else { (Flavor::Mysql, [8, 0, 20]) };
+        if version.contains("MariaDB") { (mariadb, [10, 6, 0]) } else { (Flavor::Mysql, [8, 0, 20]) };
     if version.contains("TiDB") {
         Err("TiDB accepts SKIP LOCKED and locks nothing".into())
     } else if numbers.as_slice() < oldest.as_slice() {
@@ -74,5 +79,13 @@ mod tests {
         let group = ("group_replication_group_name", "a");
         assert!(verdict("8.4.2", &[group, ("group_replication_single_primary_mode", "ON")]).is_ok());
         assert!(verdict("8.4.2", &[group, ("group_replication_single_primary_mode", "OFF")]).is_err());
+    }
+
+    #[test]
+    fn nowait_is_not_used_where_it_would_roll_back() {
+        for (setting, survives_nowait) in [("OFF", true), ("ON", false)] {
+            let flavor = verdict("10.11.1-MariaDB", &[("innodb_rollback_on_timeout", setting)]);
+            assert_eq!(flavor, Ok(Flavor::Mariadb { survives_nowait }));
+        }
     }
 }

@@ -75,6 +75,19 @@ impl<'a> Session<'a> {
         *self.database.flavor.lock()
     }
 
+    /// MariaDB's `SKIP LOCKED` joins a held row's queue for an instant, and can then be taken for part of a deadlock.
+    pub(crate) fn queues_for_skipped_rows(&self) -> bool {
+        self.flavor() != Flavor::Mysql
+    }
+
+    /// Locks rows without joining a queue. A held row is left out, or else fails the statement with [`Error::Busy`].
+    pub(crate) fn for_update_if_free(&self) -> &'static str {
+        match self.flavor() {
+            Flavor::Mariadb { survives_nowait: true } => "FOR UPDATE NOWAIT",
+            Flavor::Mariadb { survives_nowait: false } | Flavor::Mysql => "FOR UPDATE SKIP LOCKED",
+        }
+    }
+
     pub(crate) fn memory(&self) -> MutexGuard<'a, Memory> {
         self.database.memory.lock()
     }

@@ -146,7 +146,7 @@ fn around_doomed_keys(session: &Session<'_>, table: &Table, key: &str, condition
             format!("DELETE /*+ INDEX(`{}` PRIMARY) */ FROM {table} WHERE ({key}) IN (", table.bare),
             format!(") AND {condition}"),
         ),
-        Flavor::Mariadb => {
+        Flavor::Mariadb { .. } => {
             // A caller's safe-update mode would take the list of keys for a scanned table.
             let prefix = if session.is_callers() { "SET STATEMENT sql_safe_updates = 0 FOR " } else { "" };
             let names = key.replace(", ", ", NULL AS ");

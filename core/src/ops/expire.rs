@@ -46,7 +46,7 @@ pub(super) async fn find_lapsed(
 ) -> Result<BTreeMap<GroupId, Vec<ReservationId>>> {
     let (table, shop) = (&session.tables().quantities, session.shop);
     // A locked line belongs to a claim or an extend that began before the deadline, and may be waiting for the caller.
-    let lock = if session.is_callers() { "FOR UPDATE SKIP LOCKED" } else { "" };
+    let lock = if session.is_callers() { session.for_update_if_free() } else { "" };
     let script = Script::union(limits.iter().map(|(group_id, limit)| {
         format!(
             "SELECT inventory_group_id, reservation_id FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} \

@@ -132,6 +132,12 @@ async fn shop_around(rig: Rig, seed: u64) -> BTreeMap<Item, i64> {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_mixed_workload_conserves_units_and_never_deadlocks() {
+    for seed in seeds(0) {
+        check_mixed_workload(seed).await;
+    }
+}
+
+async fn check_mixed_workload(seed: u64) {
     let clients = Rig::several(4).await;
     let rig = &clients[0];
     let mut expected = BTreeMap::new();
@@ -139,7 +145,8 @@ async fn a_mixed_workload_conserves_units_and_never_deadlocks() {
         rig.set(&format!("{n}@0"), 500).await;
         expected.insert(item(&n.to_string()), 500);
     }
-    let shoppers = (0..48).map(|n| tokio::spawn(shop_around(clients[n % clients.len()].clone(), n as u64)));
+    let shopper = |n: usize| shop_around(clients[n % clients.len()].clone(), 48 * seed + n as u64);
+    let shoppers = (0..48).map(|n| tokio::spawn(shopper(n)));
     for (item, moved) in try_join_all(shoppers).await.unwrap().into_iter().flatten() {
         *expected.get_mut(&item).unwrap() += moved;
     }
@@ -152,5 +159,6 @@ async fn a_mixed_workload_conserves_units_and_never_deadlocks() {
     rig.assert_consistent().await;
     let deadlocks: u64 = clients.iter().map(|client| client.inventory.stats().deadlocks).sum();
     println!("deadlocks: {deadlocks}");
-    assert_eq!(deadlocks, 0);
+    let (_, _, status) = rig.sql::<(String, String, Vec<u8>)>("SHOW ENGINE INNODB STATUS").await.remove(0);
+    assert_eq!(deadlocks, 0, "{}", String::from_utf8_lossy(&status));
 }

@@ -247,12 +247,6 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
     deadlocks
 }
 
-/// `HOLDUP_SEEDS=N` runs N times as many histories.
-fn seeds(first: u64) -> impl Iterator<Item = u64> {
-    let times = std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse().unwrap());
-    (0..times).map(move |n| first + 10 * n)
-}
-
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn small_orders_are_exact_and_never_deadlock() {
     for seed in seeds(1).chain(seeds(2)) {

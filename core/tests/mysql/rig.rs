@@ -113,6 +113,12 @@ pub(crate) async fn until(mut condition: impl AsyncFnMut() -> bool) {
     }
 }
 
+/// `HOLDUP_SEEDS=N` gives N times as many.
+pub(crate) fn seeds(first: u64) -> impl Iterator<Item = u64> {
+    let times = std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse().unwrap());
+    (0..times).map(move |n| first + 10 * n)
+}
+
 pub(crate) fn id(name: &str) -> ReservationId {
     name.parse().unwrap()
 }
