@@ -140,8 +140,9 @@ impl Effects {
     }
 
     /// Whether `effect` is among them.
+    #[inline]
     pub fn has(&self, effect: &Effect) -> bool {
-        self.list.contains(effect)
+        !self.list.is_empty() && self.list.contains(effect)
     }
 }
 

@@ -17,6 +17,8 @@ pub(super) struct Fingerprinter {
     tokens: u64,
     /// The quoted name that is still arriving.
     name: u64,
+    /// Among an insert's rows, at this depth of parentheses.
+    in_rows: Option<u32>,
 }
 
 #[inline]
@@ -32,11 +34,30 @@ fn mix_bytes(hash: u64, bytes: &[u8]) -> u64 {
 impl Fingerprinter {
     #[inline]
     pub(super) fn name_text(&mut self, text: &[u8]) {
-        self.name = mix_bytes(self.name, text);
+        if !matches!(self.in_rows, Some(1..)) {
+            self.name = mix_bytes(self.name, text);
+        }
+    }
+
+    /// After an insert's `VALUES`. The number of rows must not tell inserts apart, even if each row calls a function.
+    pub(super) fn expect_rows(&mut self) {
+        self.in_rows.get_or_insert(0);
     }
 
     #[inline]
     pub(super) fn token(&mut self, kind: Kind, word: &[u8], span: &Range<usize>) {
+        if let Some(depth) = self.in_rows {
+            self.in_rows = match kind {
+                Kind::Symbol(b'(') => Some(depth.saturating_add(1)),
+                Kind::Symbol(b')') => Some(depth.saturating_sub(1)),
+                Kind::Symbol(b';') => None,
+                Kind::Word if depth == 0 => None,
+                _ => Some(depth),
+            };
+            if depth > 0 {
+                return;
+            }
+        }
         if span.end > COVERED_BYTES {
             return;
         }

@@ -71,9 +71,18 @@ pub(super) struct Lexer {
     word_length: usize,
 }
 
-const fn is_word_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || byte >= 0x80
-}
+/// Each byte that a word may have in lower case, and zero for the others.
+const IN_WORD: [u8; 256] = {
+    let (mut table, mut index) = ([0; 256], 0);
+    while index < table.len() {
+        let byte = index as u8;
+        if byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || byte >= 0x80 {
+            table[index] = byte.to_ascii_lowercase();
+        }
+        index += 1;
+    }
+    table
+};
 
 impl Lexer {
     pub(super) fn new(dialect: Dialect) -> Self {
@@ -82,8 +91,16 @@ impl Lexer {
 
     pub(super) fn feed(&mut self, chunk: &[u8], sink: &mut impl Sink) {
         let mut at = 0;
-        while at < chunk.len() {
-            at += self.step(&chunk[at..], self.offset + at, sink);
+        while let Some(rest @ &[byte, ..]) = chunk.get(at..) {
+            // Words and spaces are most of a query, and need no step of their own to be recognised.
+            at += match self.state {
+                State::Between if byte <= b' ' => 1,
+                State::Between if IN_WORD[usize::from(byte)] != 0 => {
+                    (self.token_start, self.word_length) = (self.offset + at, 0);
+                    self.read_word(rest, self.offset + at, sink)
+                }
+                _ => self.step(rest, self.offset + at, sink),
+            };
         }
         self.offset += chunk.len();
     }
@@ -105,7 +122,7 @@ impl Lexer {
         let byte = rest[0];
         let (state, used) = match self.state {
             State::Between => self.start_token(byte, position, sink),
-            State::Word => self.read_word(rest, position, sink),
+            State::Word => return self.read_word(rest, position, sink),
             State::WordSecondByte => (State::Word, usize::from(byte >= 0x40)),
             State::Quoted(quote) => {
                 let (state, used) = self.read_quoted(rest, quote);
@@ -176,11 +193,6 @@ impl Lexer {
     fn start_token(&mut self, byte: u8, position: usize, sink: &mut impl Sink) -> (State, usize) {
         self.token_start = position;
         let state = match byte {
-            _ if is_word_byte(byte) => {
-                self.word_length = 0;
-                return (State::Word, 0);
-            }
-            ..=b' ' => State::Between,
             b'\'' | b'"' | b'`' => State::Quoted(byte),
             b'/' => State::Slash,
             b'-' => State::Dash,
@@ -197,22 +209,28 @@ impl Lexer {
         State::Between
     }
 
+    /// Returns the bytes used.
     #[inline]
-    fn read_word(&mut self, rest: &[u8], position: usize, sink: &mut impl Sink) -> (State, usize) {
+    fn read_word(&mut self, rest: &[u8], position: usize, sink: &mut impl Sink) -> usize {
+        let mut length = self.word_length;
         for (index, &byte) in rest.iter().enumerate() {
-            if !is_word_byte(byte) {
-                sink.token(Kind::Word, &self.word[..self.word_length], self.token_start..position + index);
-                return (State::Between, index);
+            let lower = IN_WORD[usize::from(byte)];
+            if lower == 0 {
+                self.state = State::Between;
+                sink.token(Kind::Word, &self.word[..length], self.token_start..position + index);
+                return index;
             }
-            if let Some(slot) = self.word.get_mut(self.word_length) {
-                *slot = byte.to_ascii_lowercase();
-                self.word_length += 1;
+            if let Some(slot) = self.word.get_mut(length) {
+                *slot = lower;
+                length += 1;
             }
             if byte >= 0x80 && self.dialect.starts_double_byte(byte) {
-                return (State::WordSecondByte, index + 1);
+                (self.state, self.word_length) = (State::WordSecondByte, length);
+                return index + 1;
             }
         }
-        (State::Word, rest.len())
+        (self.state, self.word_length) = (State::Word, length);
+        rest.len()
     }
 
     fn read_quoted(&self, rest: &[u8], quote: u8) -> (State, usize) {

@@ -98,8 +98,6 @@ enum Position {
     AfterSet,
     BeforeFor,
     AfterRollback,
-    /// After an insert's `VALUES`, at this depth of parentheses.
-    InRows(u32),
     InStatement,
     /// In a stored program, whose semicolons end nothing that runs now.
     InProgram,
@@ -144,6 +142,7 @@ impl Findings {
     #[inline]
     fn look_for_effects(&mut self, kind: Kind, word: &[u8]) {
         self.until_limit_comma = if word == b"limit" { 3 } else { self.until_limit_comma.saturating_sub(1) };
+        self.summary.locks_or_calls |= matches!(word, b"update" | b"share" | b"get_lock");
         let reads_session = match word {
             b"connection_id" | b"row_count" | b"found_rows" | b"warning_count" | b"error_count" => true,
             _ => word.starts_with(b"session_track_"),
@@ -164,21 +163,12 @@ impl Findings {
             self.summary.session_reads = self.summary.session_reads.saturating_add(reads_session.into());
         }
     }
-}
 
-impl Sink for Findings {
-    #[inline]
-    fn token(&mut self, kind: Kind, word: &[u8], span: Range<usize>) {
-        // The number of rows must not tell inserts apart, even if each row calls a function.
-        if !matches!(self.position, Position::InRows(1..)) {
-            self.fingerprinter.token(kind, word, &span);
-        }
-        self.look_for_effects(kind, word);
-        self.summary.locks_or_calls |= match word {
-            b"update" | b"share" | b"get_lock" => true,
-            b"call" | b"execute" | b"do" | b"xa" | b"lock" | b"handler" => self.position == Position::BeforeVerb,
-            _ => false,
-        };
+    /// Finds each statement's verb.
+    #[inline(never)]
+    fn follow_head(&mut self, kind: Kind, word: &[u8]) {
+        self.summary.locks_or_calls |= self.position == Position::BeforeVerb
+            && matches!(word, b"call" | b"execute" | b"do" | b"xa" | b"lock" | b"handler");
         self.position = match (self.position, kind) {
             (Position::InProgram, _) => Position::InProgram,
             (_, Kind::Symbol(b';')) => Position::BeforeVerb,
@@ -196,10 +186,6 @@ impl Sink for Findings {
                 self.names_savepoint = true;
                 Position::InStatement
             }
-            (Position::InStatement, _) if self.summary.verb == Verb::Insert && word == b"values" => Position::InRows(0),
-            (Position::InRows(depth), Kind::Symbol(b'(')) => Position::InRows(depth.saturating_add(1)),
-            (Position::InRows(depth), Kind::Symbol(b')')) => Position::InRows(depth.saturating_sub(1)),
-            (Position::InRows(0), Kind::Word) => Position::InStatement,
             (Position::AfterSet, _) if word == b"statement" => Position::BeforeFor,
             (Position::AfterSet, _) => Position::InStatement,
             (Position::BeforeFor, _) if word == b"for" => {
@@ -217,12 +203,23 @@ impl Sink for Findings {
             (position, _) => position,
         };
     }
+}
+
+impl Sink for Findings {
+    #[inline]
+    fn token(&mut self, kind: Kind, word: &[u8], span: Range<usize>) {
+        self.fingerprinter.token(kind, word, &span);
+        self.look_for_effects(kind, word);
+        if self.position != Position::InStatement || kind == Kind::Symbol(b';') {
+            self.follow_head(kind, word);
+        } else if self.summary.verb == Verb::Insert && word == b"values" {
+            self.fingerprinter.expect_rows();
+        }
+    }
 
     #[inline]
     fn name_text(&mut self, text: &[u8]) {
-        if !matches!(self.position, Position::InRows(1..)) {
-            self.fingerprinter.name_text(text);
-        }
+        self.fingerprinter.name_text(text);
         let (start, length) = &mut self.name;
         start.iter_mut().skip(*length).zip(text).for_each(|(kept, byte)| *kept = *byte);
         *length = length.saturating_add(text.len());

@@ -1,6 +1,7 @@
 //! Finds a statement's tag in its comments.
 
 use std::fmt;
+use std::hint::cold_path;
 use std::sync::Arc;
 
 const MAX_KEY_BYTES: usize = 64;
@@ -23,6 +24,7 @@ impl Tag {
         if raw.bytes().iter().all(|byte| matches!(byte, b' '..=b'~')) {
             return Self(*raw);
         }
+        cold_path();
         let mut clean = Text::default();
         let characters = raw.bytes().utf8_chunks().flat_map(|chunk| {
             chunk.valid().chars().chain((!chunk.invalid().is_empty()).then_some(char::REPLACEMENT_CHARACTER))
@@ -67,15 +69,11 @@ impl<const N: usize> Text<N> {
         &self.bytes[..self.length]
     }
 
-    fn push(&mut self, byte: u8) {
-        if let Some(slot) = self.bytes.get_mut(self.length) {
-            *slot = byte;
-            self.length += 1;
-        }
-    }
-
     fn extend(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.push(byte));
+        let room = &mut self.bytes[self.length..];
+        let count = room.len().min(bytes.len());
+        room[..count].copy_from_slice(&bytes[..count]);
+        self.length += count;
     }
 }
 
@@ -100,6 +98,10 @@ pub enum InvalidTagKeys {
 
 fn is_key_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.')
+}
+
+fn ends_bare_value(byte: u8) -> bool {
+    byte == b',' || byte.is_ascii_whitespace()
 }
 
 impl TagKeys {
@@ -163,10 +165,28 @@ impl TagReader {
         self.values.iter_mut().for_each(|value| value.length = 0);
     }
 
-    pub(super) fn read(&mut self, text: &[u8]) {
-        for &byte in text {
-            self.state = self.step(self.state, byte);
+    pub(super) fn read(&mut self, mut text: &[u8]) {
+        while let Some((&byte, rest)) = text[self.read_run(text)..].split_first() {
+            (self.state, text) = (self.step(self.state, byte), rest);
         }
+    }
+
+    /// Takes the bytes that only continue a key or a value, and says how many.
+    #[inline]
+    fn read_run(&mut self, text: &[u8]) -> usize {
+        let end = match self.state {
+            State::Key => text.iter().position(|&byte| !is_key_byte(byte) && byte < 0x80),
+            State::Bare => text.iter().position(|&byte| ends_bare_value(byte)),
+            State::Quoted(quote) => text.iter().position(|&byte| byte == quote || matches!(byte, b'\\' | b'%')),
+            State::BeforeValue | State::QuotedEscape(_) | State::Percent(..) => return 0,
+        };
+        let run = &text[..end.unwrap_or(text.len())];
+        match self.state {
+            _ if run.is_empty() => {}
+            State::Key => self.key.extend(run),
+            state => _ = self.keep(run, state),
+        }
+        run.len()
     }
 
     pub(super) fn end_comment(&mut self) {
@@ -178,7 +198,7 @@ impl TagReader {
         let parts = self.keys.choices.iter().find(|parts| parts.iter().all(|&part| self.values[part].length > 0))?;
         let mut joined = self.values[parts[0]];
         for &part in &parts[1..] {
-            joined.push(b'#');
+            joined.extend(b"#");
             joined.extend(self.values[part].bytes());
         }
         Some(Tag::clean(&joined))
@@ -187,10 +207,6 @@ impl TagReader {
     #[inline]
     fn step(&mut self, state: State, byte: u8) -> State {
         match state {
-            State::Key if is_key_byte(byte) || byte >= 0x80 => {
-                self.key.push(byte);
-                State::Key
-            }
             State::Key if matches!(byte, b':' | b'=') && self.key.length > 0 => {
                 let known = self.keys.keys.iter().position(|key| key.as_bytes() == self.key.bytes());
                 self.target = known.filter(|&index| self.values[index].length == 0);
@@ -204,7 +220,7 @@ impl TagReader {
             // After a word of prose, as in `note: conn_tag:x`, the space starts the next key.
             State::BeforeValue if byte.is_ascii_whitespace() && self.target.is_some() => State::BeforeValue,
             State::BeforeValue if matches!(byte, b'\'' | b'"') => State::Quoted(byte),
-            State::BeforeValue | State::Bare if byte == b',' || byte.is_ascii_whitespace() => State::Key,
+            State::BeforeValue | State::Bare if ends_bare_value(byte) => State::Key,
             State::BeforeValue | State::Bare => self.keep(&[byte], State::Bare),
             State::Quoted(quote) if byte == quote => State::Key,
             State::Quoted(quote) if byte == b'\\' => State::QuotedEscape(quote),
@@ -214,6 +230,7 @@ impl TagReader {
         }
     }
 
+    #[inline(never)]
     fn decode_percent(&mut self, quote: u8, first: Option<u8>, byte: u8) -> State {
         let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
         match (first, first.and_then(digit), digit(byte)) {
