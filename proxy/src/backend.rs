@@ -82,10 +82,10 @@ impl Greeted {
         let backend = &settings.config.backend;
         let named_as_loopback =
             matches!(backend.host, ServerName::IpAddress(_)) || backend.host.to_str() == "localhost";
-        let connector = settings.connector.get(named_as_loopback && self.peer.ip().to_canonical().is_loopback());
+        let config = settings.backend_tls.get(named_as_loopback && self.peer.ip().to_canonical().is_loopback());
         self.link.write_message(&head.to_payload(&[])).await.map_err(Fault::backend)?;
         self.link
-            .start_tls(async |socket| connector.connect(backend.host.clone(), socket).await)
+            .connect_tls(config, backend.host.clone())
             .await
             .map_err(|cause| Fault::BackendTls { backend: backend.clone(), cause })
     }

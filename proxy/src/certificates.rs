@@ -12,7 +12,6 @@ use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{BackendVerify, Config, ConfigError};
 
@@ -36,8 +35,7 @@ fn certificates(key: &'static str, path: &Path) -> Result<Vec<CertificateDer<'st
     }
 }
 
-/// The client leg.
-pub(crate) fn acceptor(config: &Config) -> Result<TlsAcceptor, ConfigError> {
+pub(crate) fn for_clients(config: &Config) -> Result<Arc<ServerConfig>, ConfigError> {
     let (chain, key) = match (&config.tls_cert, &config.tls_key) {
         (Some(cert), Some(key)) => (
             certificates("tls_cert", cert)?,
@@ -58,7 +56,7 @@ pub(crate) fn acceptor(config: &Config) -> Result<TlsAcceptor, ConfigError> {
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair(chain, key)?)));
     // MySQL's drivers seldom resume a session, so tickets would only cost each login a packet.
     server.send_tls13_tickets = 0;
-    Ok(Arc::new(server).into())
+    Ok(Arc::new(server))
 }
 
 /// rustls's own check of the pair refuses the version 1 certificates that `openssl x509 -req` long made by default.
@@ -72,13 +70,12 @@ fn pair(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Res
     Ok(CertifiedKey::new(chain, key))
 }
 
-/// The backend leg.
-pub(crate) struct BackendConnector {
-    remote: TlsConnector,
-    loopback: TlsConnector,
+pub(crate) struct BackendTlsConfigs {
+    remote: Arc<ClientConfig>,
+    loopback: Arc<ClientConfig>,
 }
 
-impl BackendConnector {
+impl BackendTlsConfigs {
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
         let roots = Arc::new(OnceLock::new());
         if let Some(path) = &config.backend_ca {
@@ -91,21 +88,21 @@ impl BackendConnector {
             let problem = "\"ca\" needs `backend_ca`, as anyone can get a certificate from the system's authorities";
             return Err(ConfigError::new("backend_verify", problem));
         }
-        let connector = |default| {
+        let checking = |default| {
             let verifier = Verifier { checks: config.backend_verify.unwrap_or(default), roots: Arc::clone(&roots) };
             let builder = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
                 .map_err(|error| ConfigError::new("backend_tls", error))?;
             let client = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
-            Ok(Arc::new(client).into())
+            Ok(Arc::new(client))
         };
         let on_loopback = if config.backend_ca.is_some() { BackendVerify::Identity } else { BackendVerify::None };
-        Ok(Self { remote: connector(BackendVerify::Identity)?, loopback: connector(on_loopback)? })
+        Ok(Self { remote: checking(BackendVerify::Identity)?, loopback: checking(on_loopback)? })
     }
 
     /// `is_loopback` must hold for the name as well as the address, or a forged DNS answer could turn checks off.
-    pub(crate) fn get(&self, is_loopback: bool) -> &TlsConnector {
-        if is_loopback { &self.loopback } else { &self.remote }
+    pub(crate) fn get(&self, is_loopback: bool) -> Arc<ClientConfig> {
+        Arc::clone(if is_loopback { &self.loopback } else { &self.remote })
     }
 }
 

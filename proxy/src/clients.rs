@@ -1,13 +1,13 @@
 //! The connected clients, and the signals that reach their tasks from outside.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
-use std::task::Context;
+use std::task::{Poll, Waker};
 
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -51,18 +51,16 @@ pub(crate) struct Activity {
 #[derive(Default)]
 pub(crate) struct Handle {
     signals: AtomicU8,
-    waker: AtomicWaker,
+    task: Mutex<Option<Waker>>,
     pub(crate) activity: Mutex<Activity>,
     /// Counts its commands.
     pub(crate) command: AtomicU64,
 }
 
 impl Handle {
-    /// A signal wakes the task that last looked for one.
-    #[inline]
-    pub(crate) fn has(&self, cx: &Context<'_>, signal: Signal) -> bool {
-        self.waker.register(cx.waker());
-        self.is_set(signal)
+    /// Has every signal from now on wake the calling task.
+    pub(crate) async fn wake_this_task(&self) {
+        *self.task.lock() = Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
     }
 
     #[inline]
@@ -78,7 +76,7 @@ impl Handle {
 
     pub(crate) fn send(&self, signal: Signal) {
         self.signals.fetch_or(signal as u8, Ordering::Release);
-        self.waker.wake();
+        self.task.lock().iter().for_each(Waker::wake_by_ref);
     }
 }
 

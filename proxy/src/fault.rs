@@ -155,10 +155,12 @@ impl Fault {
         )
     }
 
+    #[cold]
     pub(crate) fn backend(error: impl Into<LinkError>) -> Self {
         Self::BackendLost(error.into())
     }
 
+    #[cold]
     pub(crate) fn client(error: impl Into<LinkError>) -> Self {
         Self::ClientLost(error.into())
     }

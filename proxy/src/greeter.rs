@@ -29,8 +29,7 @@ pub(crate) async fn greet(mut link: Link, greeting: &Greeting, settings: &Settin
         link.write_message(&greeting.to_payload()).await.map_err(Fault::client)?;
         let mut hello = read_hello(&mut link, greeting).await?;
         if hello.head.capabilities.contains(Capabilities::CLIENT_SSL) {
-            let accept = async |socket| settings.acceptor.accept(socket).await;
-            link = link.start_tls(accept).await.map_err(|error| match error.kind() {
+            link = link.accept_tls(settings.client_tls.clone()).await.map_err(|error| match error.kind() {
                 std::io::ErrorKind::InvalidData => Fault::BadHandshake(error.into()),
                 _ => Fault::client(error),
             })?;

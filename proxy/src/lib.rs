@@ -57,8 +57,10 @@
 //! ```
 
 mod backend;
+mod certificates;
 mod clients;
 mod config;
+mod detour;
 mod fault;
 mod findings;
 mod greeter;
@@ -74,7 +76,6 @@ mod session;
 mod settings;
 mod shared;
 pub mod stats;
-mod tls;
 mod transaction;
 
 pub use config::{

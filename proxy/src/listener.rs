@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 
 use crate::clients::Client;
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::greeter::turn_away;
 use crate::net::{Link, tune};
@@ -67,10 +68,11 @@ fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, worker
     let Ok(socket) = tune(&socket).and_then(|()| socket.into_std()) else { return };
     workers[worker].spawn(async move {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
-        // Boxed, so that a task has room only for the mode that it runs in.
+        client.handle.wake_this_task().await;
+        // A task then has room only for the mode that it runs in.
         let served = match client.shared.pool.clone() {
-            Some(pool) => Box::pin(transaction::serve(Link::new(socket), address, &mut client, pool)).await,
-            None => Box::pin(session::serve(Link::new(socket), &mut client)).await,
+            Some(pool) => detour(|| transaction::serve(Link::new(socket), address, &mut client, pool)).await,
+            None => detour(|| session::serve(Link::new(socket), &mut client)).await,
         };
         if let Err(fault) = served {
             client.shared.report(address, &fault);

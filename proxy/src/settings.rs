@@ -5,16 +5,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use holdup_wire::sql::TagKeys;
-use tokio_rustls::TlsAcceptor;
+use rustls::ServerConfig;
 
-use crate::tls::{self, BackendConnector};
+use crate::certificates::{self, BackendTlsConfigs};
 use crate::{BackendTls, Budget, Config, ConfigError, Mode};
 
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) tag_keys: Arc<TagKeys>,
-    pub(crate) acceptor: TlsAcceptor,
-    pub(crate) connector: BackendConnector,
+    pub(crate) client_tls: Arc<ServerConfig>,
+    pub(crate) backend_tls: BackendTlsConfigs,
     /// By user name.
     pub(crate) passwords: HashMap<Arc<str>, Arc<str>>,
     /// In the order in which they are tried.
@@ -40,7 +40,7 @@ impl Settings {
             return Err(ConfigError::new("threads", format_args!("must be at most {MAX_THREADS}")));
         }
         let tag_keys = TagKeys::new(&config.tag_keys).map_err(|error| ConfigError::new("tag_keys", error))?;
-        let (acceptor, connector) = (tls::acceptor(&config)?, BackendConnector::new(&config)?);
+        let (client_tls, backend_tls) = (certificates::for_clients(&config)?, BackendTlsConfigs::new(&config)?);
         config.check_pool()?;
         let users = config.users.iter().filter(|_| config.pool.mode == Mode::Transaction);
         let passwords = users
@@ -49,7 +49,7 @@ impl Settings {
         let mut budgets: Vec<_> =
             config.budgets.iter().map(|budget| (Arc::<str>::from(&*budget.tag), budget.clone())).collect();
         budgets.sort_by_key(|(pattern, _)| (pattern.ends_with('*'), std::cmp::Reverse(pattern.len())));
-        Ok(Self { config, tag_keys: Arc::new(tag_keys), acceptor, connector, passwords, budgets })
+        Ok(Self { config, tag_keys: Arc::new(tag_keys), client_tls, backend_tls, passwords, budgets })
     }
 
     /// The budget that a tag has, beside its `tag` key.

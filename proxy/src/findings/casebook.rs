@@ -66,6 +66,7 @@ pub(crate) struct Casebook {
 }
 
 impl Casebook {
+    #[inline(never)]
     pub(crate) fn add(&mut self, party: Party<'_>, lead: Lead, glossary: &Glossary) {
         let key = self.cases.hasher().hash_one((party, lead.kind, lead.statement, lead.reason));
         let room = KEPT + if lead.time >= WEIGHTY { 2 * ADMITTED } else { ADMITTED };

@@ -1,5 +1,6 @@
 //! The shape of each fingerprint that one thread has seen lately.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -35,6 +36,7 @@ impl Glossary {
             entry.is_prepared |= query.is_prepared;
             entry.last_round = self.round;
         } else if has_room {
+            cold_path();
             let shape = Arc::new(Shape::of(query));
             self.entries.insert(fingerprint, Entry { shape, is_prepared: query.is_prepared, last_round: self.round });
         }

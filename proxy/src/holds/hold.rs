@@ -24,6 +24,13 @@ impl Counts {
         self.busy + self.idle
     }
 
+    fn spend(&mut self, stretch: Stretch) {
+        match stretch {
+            Stretch::Busy(time) => self.busy += time,
+            Stretch::Idle(time) => self.idle += time,
+        }
+    }
+
     pub(super) fn add(&mut self, other: &Self) {
         self.busy += other.busy;
         self.idle += other.idle;
@@ -49,15 +56,15 @@ pub(super) struct Hold {
     pub(super) tag: Option<TagSlot>,
     /// Of the connection that it borrowed, in transaction mode.
     pub(super) thread_id: Option<u32>,
-    counts: Counts,
+    pub(super) counts: Counts,
     is_busy: bool,
     /// The time before this is in `counts`.
     since: Instant,
 }
 
 impl Hold {
-    pub(super) fn open(now: Instant) -> Self {
-        Self { tag: None, thread_id: None, counts: Counts::default(), is_busy: true, since: now }
+    pub(super) fn open(tag: Option<TagSlot>, now: Instant) -> Self {
+        Self { tag, thread_id: None, counts: Counts::default(), is_busy: true, since: now }
     }
 
     pub(super) fn count_statements(&mut self, summary: &Summary) {
@@ -73,7 +80,8 @@ impl Hold {
     /// Returns the stretch that ends.
     pub(super) fn switch(&mut self, is_busy: bool, now: Instant) -> Stretch {
         let stretch = self.stretch_until(now);
-        (self.counts, self.is_busy, self.since) = (self.counts_at(now), is_busy, now);
+        self.counts.spend(stretch);
+        (self.is_busy, self.since) = (is_busy, now);
         stretch
     }
 
@@ -88,7 +96,7 @@ impl Hold {
 
     pub(super) fn counts_at(&self, now: Instant) -> Counts {
         let mut counts = self.counts;
-        *(if self.is_busy { &mut counts.busy } else { &mut counts.idle }) += now.saturating_duration_since(self.since);
+        counts.spend(self.stretch_until(now));
         counts
     }
 }

@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use holdup_wire::sql::{Fingerprint, QueryText, Summary};
+use holdup_wire::sql::{Fingerprint, QueryText, Summary, Tag};
 use holdup_wire::{Finished, Observer};
 use parking_lot::MutexGuard;
 
@@ -12,7 +12,7 @@ use super::Ledger;
 use super::occupant::Caller;
 use super::shard::{Seat, Shard, Totals};
 use crate::findings::Origin;
-use crate::stats::{PinReason, Recorder};
+use crate::stats::PinReason;
 
 /// Dropping it ends the open hold.
 pub(crate) struct Meter {
@@ -54,12 +54,12 @@ impl Meter {
     pub(crate) fn start_command(&mut self, summary: &Summary, now: Instant) {
         self.is_holding = true;
         let mut shard = self.shard();
+        let slot = |shard: &mut Shard, tag: &Tag| shard.slot(tag.as_str(), now, |name| self.ledger.admit(name));
         let owner = shard.occupant(self.seat).hold.as_ref().and_then(|hold| hold.tag);
-        let owner = owner
-            .or_else(|| summary.tag.as_ref().map(|tag| shard.slot(tag.as_str(), now, |name| self.ledger.admit(name))));
+        let owner = owner.or_else(|| summary.tag.as_ref().map(|tag| slot(&mut shard, tag)));
         shard.start_command(self.seat, owner, now);
         if let (Caller::Unknown, Some(tag)) = (&shard.occupant(self.seat).caller, &summary.tag) {
-            let slot = shard.slot(tag.as_str(), now, |name| self.ledger.admit(name));
+            let slot = slot(&mut shard, tag);
             shard.occupant(self.seat).caller = Caller::Later(Arc::clone(&shard.totals(slot).name));
         }
         shard.count_statements(self.seat, summary);
@@ -87,11 +87,19 @@ impl Meter {
         self.with_totals(tag, now, |totals| Arc::clone(&totals.name))
     }
 
-    /// Every request for a connection counts as a wait, also one that is served at once.
-    pub(crate) fn count_wait(&self, label: &str, from: Instant, to: Instant, was_served: bool) {
-        self.with_totals(label, to, |totals| {
-            totals.waits.get_or_insert_with(Recorder::new).record(to.saturating_duration_since(from));
-            totals.refusals += u64::from(!was_served);
+    /// Opens the hold of a client that has been given a slot. Being served at once counts as a wait too.
+    pub(crate) fn start_hold(&mut self, label: &str, is_tagged: bool, waited: Duration, now: Instant) {
+        self.is_holding = true;
+        let mut shard = self.shard();
+        let slot = shard.slot(label, now, |name| self.ledger.admit(name));
+        shard.totals(slot).count_wait(waited);
+        shard.start_command(self.seat, is_tagged.then_some(slot), now);
+    }
+
+    pub(crate) fn count_refusal(&self, label: &str, waited: Duration) {
+        self.with_totals(label, Instant::now(), |totals| {
+            totals.count_wait(waited);
+            totals.refusals += 1;
         });
     }
 

@@ -1,5 +1,6 @@
 //! One client, as its shard knows it.
 
+use std::hint::cold_path;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -111,6 +112,7 @@ impl Longest {
         if self.0.get(MAX_ENDED_HOLDS_PER_TAG - 1).is_some_and(|shortest| shortest.counts.held() >= length) {
             return;
         }
+        cold_path();
         self.0.truncate(MAX_ENDED_HOLDS_PER_TAG - 1);
         self.0.insert(self.0.partition_point(|other| other.counts.held() >= length), sighting());
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use holdup_wire::Finished;
 use holdup_wire::sql::Summary;
@@ -30,10 +30,29 @@ pub(super) struct Totals {
     holds: Recorder,
     pub(super) longest: Longest,
     /// Made on the first wait, so never in session mode.
-    pub(super) waits: Option<Recorder>,
+    waits: Option<Recorder>,
     pub(super) refusals: u64,
     pub(super) pins: BTreeMap<PinReason, u64>,
     pub(super) last_used: Instant,
+}
+
+impl Totals {
+    fn new(name: Arc<str>, now: Instant) -> Self {
+        Self {
+            name,
+            counts: Counts::default(),
+            holds: Recorder::new(),
+            longest: Longest::new(),
+            waits: None,
+            refusals: 0,
+            pins: BTreeMap::new(),
+            last_used: now,
+        }
+    }
+
+    pub(super) fn count_wait(&mut self, waited: Duration) {
+        self.waits.get_or_insert_with(Recorder::new).record(waited);
+    }
 }
 
 pub(super) struct Shard {
@@ -73,23 +92,15 @@ impl Shard {
 
     /// The slot for `name`, or for `(other)` if the name is new here and `admit` refuses it.
     pub(super) fn slot(&mut self, name: &str, now: Instant, admit: impl FnOnce(&str) -> bool) -> TagSlot {
-        if let Some(slot) = self.slots.get(name) {
-            return *slot;
-        }
+        self.slots.get(name).copied().unwrap_or_else(|| self.new_slot(name, now, admit))
+    }
+
+    #[cold]
+    fn new_slot(&mut self, name: &str, now: Instant, admit: impl FnOnce(&str) -> bool) -> TagSlot {
         let name = if name == UNTAGGED || name == OTHER || admit(name) { name } else { OTHER };
         self.slots.get(name).copied().unwrap_or_else(|| {
             let name = Arc::<str>::from(name);
-            let totals = Totals {
-                name: Arc::clone(&name),
-                counts: Counts::default(),
-                holds: Recorder::new(),
-                longest: Longest::new(),
-                waits: None,
-                refusals: 0,
-                pins: BTreeMap::new(),
-                last_used: now,
-            };
-            let slot = TagSlot(self.totals.insert(totals));
+            let slot = TagSlot(self.totals.insert(Totals::new(Arc::clone(&name), now)));
             self.slots.insert(name, slot);
             slot
         })
@@ -101,7 +112,7 @@ impl Shard {
 
     pub(super) fn start_command(&mut self, seat: Seat, owner: Option<TagSlot>, now: Instant) {
         let Occupant { hold, trail, identity, caller, .. } = &mut self.seats[seat.0];
-        let hold = hold.get_or_insert_with(|| Hold::open(now));
+        let Some(hold) = hold else { return *hold = Some(Hold::open(owner, now)) };
         hold.tag = owner;
         let follows_pin = trail.is_kept_by_pin();
         trail.spend(hold.switch(true, now));
@@ -132,15 +143,16 @@ impl Shard {
     }
 
     fn close(&mut self, seat: Seat, is_complete: bool, now: Instant) {
-        let Some(hold) = self.seats[seat.0].hold.take() else { return };
+        let Some(mut hold) = self.seats[seat.0].hold.take() else { return };
         let slot = hold.tag.unwrap_or_else(|| self.slot(UNTAGGED, now, |_| true));
-        let (totals, counts) = (&mut self.totals[slot.0], hold.counts_at(now));
+        let (totals, stretch) = (&mut self.totals[slot.0], hold.switch(false, now));
+        let counts = hold.counts;
         totals.counts.add(&counts);
         totals.holds.record(counts.held());
         totals.last_used = now;
 
         let Occupant { identity, trail, caller, last_tag, last_active, .. } = &mut self.seats[seat.0];
-        trail.spend(hold.stretch_until(now));
+        trail.spend(stretch);
         let was_one_transaction = is_complete && (counts.transactions, counts.errors) == (1, 0);
         trail.judge(was_one_transaction, hold.tag.is_none().then(|| counts.held()), |lead| {
             self.cases.add(identity.party(caller.of(&lead, &totals.name)), lead, &self.glossary);

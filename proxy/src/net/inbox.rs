@@ -31,6 +31,10 @@ impl Inbox {
         &self.buffer[self.start..self.end]
     }
 
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.start..self.end]
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.end - self.start == CAPACITY_BYTES
     }
@@ -41,6 +45,7 @@ impl Inbox {
         self.give_back_if_empty();
     }
 
+    #[inline]
     fn give_back_if_empty(&mut self) {
         if self.start == self.end && !self.buffer.is_empty() {
             let Self { buffer, .. } = std::mem::take(self);

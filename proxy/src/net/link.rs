@@ -3,15 +3,20 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use holdup_wire::{Framer, HEADER_BYTES, Header, ProtocolError, ServerError, write_message};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use rustls::client::UnbufferedClientConnection;
+use rustls::pki_types::ServerName;
+use rustls::server::UnbufferedServerConnection;
+use rustls::{ClientConfig, ServerConfig};
+use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsStream;
 
 use super::inbox::Inbox;
 use super::stream::Stream;
+use super::tls::{Role, Tls};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LinkError {
@@ -39,14 +44,19 @@ impl Link {
         Self { stream: Stream::Plain(socket), inbox: Inbox::default(), sequence: 0, partial: Default::default() }
     }
 
-    /// Runs a TLS handshake on the socket. Bytes that came before it must not be taken for protected ones.
-    pub(crate) async fn start_tls<T: Into<TlsStream<TcpStream>>>(
-        self,
-        handshake: impl AsyncFnOnce(TcpStream) -> io::Result<T>,
-    ) -> io::Result<Self> {
+    pub(crate) async fn accept_tls(self, config: Arc<ServerConfig>) -> io::Result<Self> {
+        self.start_tls(Role::Server(UnbufferedServerConnection::new(config).map_err(io::Error::other)?)).await
+    }
+
+    pub(crate) async fn connect_tls(self, config: Arc<ClientConfig>, name: ServerName<'static>) -> io::Result<Self> {
+        self.start_tls(Role::Client(UnbufferedClientConnection::new(config, name).map_err(io::Error::other)?)).await
+    }
+
+    /// Bytes that came before the handshake must not be taken for protected ones.
+    async fn start_tls(self, role: Role) -> io::Result<Self> {
         match self.stream {
             Stream::Plain(socket) if self.inbox.bytes().is_empty() => {
-                Ok(Self { stream: Stream::Tls(Box::new(handshake(socket).await?.into())), ..self })
+                Ok(Self { stream: Stream::Tls(Tls::handshake(socket, role).await?), ..self })
             }
             _ => Err(io::Error::other("the peer sent data out of turn")),
         }
@@ -57,7 +67,7 @@ impl Link {
     }
 
     pub(crate) fn peer_has_certificate(&self) -> bool {
-        matches!(&self.stream, Stream::Tls(tls) if tls.get_ref().1.peer_certificates().is_some())
+        matches!(&self.stream, Stream::Tls(tls) if tls.state().peer_certificates().is_some())
     }
 
     #[inline]
@@ -80,8 +90,6 @@ impl Link {
         Poll::Ready(match ready!(self.inbox.poll_read(cx, &mut self.stream, limit)) {
             Ok(0) => Err(LinkError::Closed),
             Ok(_) => Ok(()),
-            // Most drivers close without TLS's closing message.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(LinkError::Closed),
             Err(error) => Err(error.into()),
         })
     }
@@ -136,9 +144,17 @@ impl Link {
     }
 
     /// Sends packets that are already framed.
-    pub(crate) async fn write_all(&mut self, packets: &[u8]) -> io::Result<()> {
-        self.stream.write_all(packets).await?;
-        self.stream.flush().await
+    pub(crate) fn write_all(&mut self, mut packets: &[u8]) -> impl Future<Output = io::Result<()>> {
+        poll_fn(move |cx| self.poll_write_all(cx, &mut packets))
+    }
+
+    /// The same, taking out of `packets` what has gone.
+    #[inline(never)]
+    pub(crate) fn poll_write_all(&mut self, cx: &mut Context<'_>, packets: &mut &[u8]) -> Poll<io::Result<()>> {
+        while !packets.is_empty() {
+            *packets = &packets[ready!(self.poll_write(cx, packets))?..];
+        }
+        self.poll_flush(cx)
     }
 
     /// False after a read of a message was cancelled half way.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsStream;
+
+use super::tls::Tls;
 
 /// Sends small packets at once, and notices within a minute that a silent peer's host is gone.
 pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
@@ -19,7 +20,7 @@ pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
 
 pub(super) enum Stream {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<Tls<TcpStream>>),
 }
 
 impl Stream {
@@ -27,7 +28,7 @@ impl Stream {
     pub(super) fn move_to_this_thread(&mut self) -> io::Result<()> {
         let socket = match self {
             Self::Plain(socket) => socket,
-            Self::Tls(tls) => tls.get_mut().0,
+            Self::Tls(tls) => &mut tls.socket,
         };
         *socket = TcpStream::from_std(SockRef::from(&*socket).try_clone()?.into())?;
         Ok(())
@@ -39,7 +40,7 @@ macro_rules! either {
     ($stream:expr, $method:ident($($argument:expr),*)) => {
         match $stream.get_mut() {
             Stream::Plain(plain) => Pin::new(plain).$method($($argument),*),
-            Stream::Tls(tls) => Pin::new(tls).$method($($argument),*),
+            Stream::Tls(tls) => Pin::new(&mut **tls).$method($($argument),*),
         }
     };
 }
@@ -54,6 +55,13 @@ impl AsyncRead for Stream {
 impl AsyncWrite for Stream {
     #[inline]
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        // A socket nearly always has room, and this try spares the lock under which a waker is left.
+        if let Stream::Plain(plain) = &*self
+            && let result = plain.try_write(bytes)
+            && !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        {
+            return Poll::Ready(result);
+        }
         either!(self, poll_write(cx, bytes))
     }
 

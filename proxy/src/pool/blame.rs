@@ -46,16 +46,16 @@ impl Blame {
         Self { last_tick: now, unsettled: Duration::ZERO, seconds: HashMap::new() }
     }
 
+    /// For time in which nobody waited.
+    pub(super) fn skip_to(&mut self, now: Instant) {
+        self.last_tick = self.last_tick.max(now);
+    }
+
     /// Returns whether it is time to settle.
-    pub(super) fn tick<'a>(
-        &mut self,
-        now: Instant,
-        shares: impl Iterator<Item = &'a mut Share>,
-        anyone_waits: bool,
-    ) -> bool {
+    pub(super) fn tick<'a>(&mut self, now: Instant, shares: impl Iterator<Item = &'a mut Share>) -> bool {
         let elapsed = now.saturating_duration_since(self.last_tick);
         self.last_tick += elapsed;
-        if !anyone_waits || elapsed.is_zero() {
+        if elapsed.is_zero() {
             return false;
         }
         let (seconds, mut holders, mut waiters) = (elapsed.as_secs_f64(), 0, 0);
@@ -69,6 +69,7 @@ impl Blame {
         self.unsettled >= SETTLING_INTERVAL_PER_PAIR * holders.saturating_mul(waiters)
     }
 
+    #[cold]
     pub(super) fn settle(&mut self, shares: &mut Slab<Share>) {
         let all = || shares.iter().map(|(_, share)| share);
         let holders: Vec<_> = all().filter(|share| share.held_seconds > 0.0).collect();

@@ -1,6 +1,7 @@
 //! A backend connection of the pool, and the state that its session is known to have.
 
 use std::hash::BuildHasher;
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -83,6 +84,7 @@ impl Connection {
     /// Queues what it takes to give the session these variables and this schema. If that fails, close the connection.
     pub(crate) fn adopt(&mut self, variables: &Arc<Variables>, schema: &Schema) {
         if let Some(name) = schema.as_ref().filter(|_| *schema != self.schema) {
+            cold_path();
             if !name.is_ascii() {
                 self.assign(&self.variables.with([("character_set_client", "utf8mb4")]));
             }

@@ -105,6 +105,12 @@ impl Pool {
         self.doubt_accounts();
     }
 
+    /// Takes a slot if one is free, or else hands the claim back.
+    pub(crate) fn try_take(self: &Arc<Self>, claim: Claim, now: Instant) -> Result<Slot, Claim> {
+        let taken = self.state.lock().queue.try_take(&claim, now);
+        if taken.is_ok() { Ok(Slot::new(Arc::clone(self), claim)) } else { Err(claim) }
+    }
+
     /// Takes a slot, or a place in the queue for one.
     pub(crate) fn request(
         self: &Arc<Self>,

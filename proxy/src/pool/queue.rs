@@ -1,6 +1,7 @@
 //! Decides who gets the pool's next slot. It has no sockets and no clock.
 
 use std::collections::VecDeque;
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,9 @@ use crate::Budget;
 /// A waiter that can use a freed connection as it is passes those who came up to this much earlier. Otherwise a full pool
 /// that two users share would close a connection and log in again for every other hold.
 const HEAD_START_OF_SAME_KIND: Duration = Duration::from_millis(20);
+
+/// Up to this many, a tag's share stays after its last hold, as the next one would only make it again.
+const KEPT_SHARES: usize = 32;
 
 /// Who asks for a slot, or has one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,7 +64,7 @@ pub(super) struct Queue<W> {
     pub(super) pinned: usize,
     pub(super) waiting: usize,
     budgets: Vec<(Arc<str>, BudgetUse)>,
-    /// The tags that hold or wait.
+    /// The tags that hold or wait, and a few that did.
     shares: Slab<Share>,
     share_of: HashMap<Arc<str>, usize>,
     lanes: Vec<Lane<W>>,
@@ -138,7 +142,9 @@ impl<W> Queue<W> {
     pub(super) fn release(&mut self, claim: &Claim, now: Instant, wake: impl FnMut(W)) {
         self.tick(now);
         self.count_out(claim);
-        self.serve(Some(claim.kind), now, wake);
+        if self.waiting > 0 {
+            self.serve(Some(claim.kind), now, wake);
+        }
     }
 
     /// Gives a lent slot another claim, when its tag arrives or a pin begins or ends. Only a new pin can be refused.
@@ -237,13 +243,14 @@ impl<W> Queue<W> {
         self.lent -= 1;
         self.pinned -= usize::from(claim.pins);
         claim.budget.iter().for_each(|name| self.budget_mut(name).held -= 1);
-        if self.shares[share].is_unused() {
+        if self.shares.len() > KEPT_SHARES && self.shares[share].is_unused() {
             self.share_of.remove(&self.shares.remove(share).tag);
         }
     }
 
     fn share(&mut self, tag: &Arc<str>) -> usize {
         self.share_of.get(tag).copied().unwrap_or_else(|| {
+            cold_path();
             let share = self.shares.insert(Share::new(Arc::clone(tag)));
             self.share_of.insert(Arc::clone(tag), share);
             share
@@ -259,8 +266,14 @@ impl<W> Queue<W> {
     }
 
     /// Accounts for the time since the last change. Every change to who holds or waits comes after a call of this.
+    #[inline]
     pub(super) fn tick(&mut self, now: Instant) {
-        if self.blame.tick(now, self.shares.iter_mut().map(|(_, share)| share), self.waiting > 0) {
+        if self.waiting == 0 { self.blame.skip_to(now) } else { self.charge_waits(now) }
+    }
+
+    #[inline(never)]
+    fn charge_waits(&mut self, now: Instant) {
+        if self.blame.tick(now, self.shares.iter_mut().map(|(_, share)| share)) {
             self.settle_blame();
         }
     }

@@ -1,5 +1,6 @@
 //! The right to one of the pool's connections, as a guard: no error path can leak it.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,8 @@ use super::queue::{Claim, Obstacle, Ticket};
 use super::statement_cache::StatementCache;
 use super::{Connection, Credentials, Kind, Pool, Variables, wake};
 use crate::clients::ClientId;
+use crate::detour::detour;
 use crate::fault::{Congestion, Fault};
-use crate::settings::Settings;
 use crate::shared::Shared;
 
 /// A connection that has been idle for longer is pinged before use, as its server may have vanished without a word.
@@ -131,18 +132,19 @@ impl Slot {
         loop {
             let mut connection = match self.take_idle(wish, now) {
                 Ok(connection) => connection,
-                Err(in_the_way) => return Box::pin(self.open(wish, shared, in_the_way)).await,
+                Err(in_the_way) => return detour(|| self.open(wish, shared, in_the_way)).await,
             };
             if connection.worker != wish.worker {
+                cold_path();
                 connection.worker = wish.worker;
                 // Out of descriptors, it still works where it is.
                 let _ = connection.channel.link.move_to_this_thread();
             }
             let resets = wish.needs_reset(&connection);
             if resets && !connection.can_reset {
-                Box::pin(connection.channel.close()).await;
+                detour(|| connection.channel.close()).await;
             } else if (!resets && now < connection.idle_since + TRUSTED_IDLE_TIME)
-                || Box::pin(self.answers(&mut connection, resets, &shared.settings())).await
+                || detour(|| self.answers(&mut connection, resets, shared)).await
             {
                 return Ok(connection);
             }
@@ -168,7 +170,7 @@ impl Slot {
     }
 
     /// Whether it answers a reset, or else a ping.
-    async fn answers(&self, connection: &mut Connection, resets: bool, settings: &Settings) -> bool {
+    async fn answers(&self, connection: &mut Connection, resets: bool, shared: &Shared) -> bool {
         let asking = async {
             if resets {
                 return connection.reset().await;
@@ -176,7 +178,7 @@ impl Slot {
             connection.channel.enqueue(&[code::PING]);
             connection.channel.answer(Command::Ping).await.map(drop)
         };
-        let answer = timeout(settings.config.connect_timeout, asking).await;
+        let answer = timeout(shared.settings().config.connect_timeout, asking).await;
         if answer.is_err() {
             // The other idle ones would each take as long to fail.
             self.pool.retire_connections();

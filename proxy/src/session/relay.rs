@@ -84,7 +84,7 @@ impl<'a> Relay<'a> {
             if self.conversation.is_change_user(self.client.unread()) && self.upstream == Upstream::Open {
                 return Poll::Ready(Ok(Stop::ChangeUser));
             }
-            if self.owner.handle.has(cx, Signal::Drain)
+            if self.owner.handle.is_set(Signal::Drain)
                 && !self.owner.meter.is_holding()
                 && self.client.unread().is_empty()
             {

@@ -10,6 +10,7 @@ use super::diagnostics::InsertId;
 use super::pins::{self, Outcome, is_insert_id};
 use super::statement::Work;
 use super::translator::{Seen, Treatment};
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::pool::variables::{RESULTS, TRACKING, assignment};
 use crate::pool::{Risk, SetOutcome, Variables};
@@ -56,11 +57,11 @@ impl Session<'_> {
             self.clear_conditions(work.sql);
         }
         if seen.error.is_some() || seen.warnings > 0 {
-            Box::pin(self.collect_conditions(&mut seen)).await?;
+            detour(|| self.collect_conditions(&mut seen)).await?;
         }
         self.count_rows(work, &seen).await?;
         if work.dialect.is_mariadb() && (seen.error.is_some() || work.effects.has(&Effect::BorrowsVariables)) {
-            Box::pin(self.collect_late_report(work, &mut seen)).await?;
+            detour(|| self.collect_late_report(work, &mut seen)).await?;
         }
         let lease = self.lease()?;
         // A failed or returning insert does not tell its id.
@@ -74,14 +75,15 @@ impl Session<'_> {
         if work.effects.list.is_empty() && !risk.hides_state && !seen.changed_something && seen.variables.is_empty() {
             return self.carry(&mut seen);
         }
-        Box::pin(self.learn_effects(work, risk, treatment, seen)).await
+        detour(|| self.learn_effects(work, risk, treatment, seen)).await
     }
 
     async fn count_rows(&mut self, work: &Work<'_>, seen: &Seen) -> Result<(), Fault> {
         let found = if seen.error.is_some() || work.effects.has(&Effect::ReadsConditions) {
             None
         } else if work.effects.has(&Effect::CountsUnsentRows) {
-            Some(Box::pin(self.lease()?.connection.channel.select_number(&["FOUND_ROWS()"])).await?)
+            let channel = &mut self.lease()?.connection.channel;
+            Some(detour(|| channel.select_number(&["FOUND_ROWS()"])).await?)
         } else {
             seen.rows.or(seen.matched.filter(|_| work.summary.verb == Verb::Update))
         };

@@ -1,11 +1,13 @@
 //! The client's side of a pooled session.
 
 use std::future::poll_fn;
+use std::hint::cold_path;
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use holdup_wire::{Capabilities, Framer, Piece, write_message};
 
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::net::{Alarm, Link};
 
@@ -52,7 +54,7 @@ impl Front {
     pub(super) async fn read_piece(&mut self, limit: Duration, take: impl FnOnce(Piece<'_>)) -> Result<(), Fault> {
         loop {
             let Some(piece) = self.framer.next(self.link.unread(), 0) else {
-                self.fill(limit).await?;
+                detour(|| self.fill(limit)).await?;
                 continue;
             };
             let (size, header, ends_message) = (piece.size(), piece.header, piece.ends_message);
@@ -77,25 +79,21 @@ impl Front {
     }
 
     /// Sends packets of the reply.
-    pub(super) async fn send(&mut self, mut packets: &[u8]) -> Result<(), Fault> {
+    pub(super) fn send(&mut self, mut packets: &[u8]) -> impl Future<Output = Result<(), Fault>> {
         if !packets.is_empty() {
             self.stage = Stage::Replying;
         }
         let mut deadline = None;
-        poll_fn(|cx| {
-            while !packets.is_empty() {
-                let Poll::Ready(written) = self.link.poll_write(cx, packets) else { break };
-                (packets, deadline) = (&packets[written.map_err(Fault::client)?..], None);
+        poll_fn(move |cx| {
+            let unsent = packets.len();
+            if let Poll::Ready(sent) = self.link.poll_write_all(cx, &mut packets) {
+                return Poll::Ready(sent.map_err(Fault::client));
             }
-            if packets.is_empty()
-                && let Poll::Ready(flushed) = self.link.poll_flush(cx)
-            {
-                return Poll::Ready(flushed.map_err(Fault::client));
-            }
+            cold_path();
+            deadline.take_if(|_| packets.len() < unsent);
             ready!(self.alarm.poll_until(cx, *deadline.get_or_insert_with(|| Instant::now() + self.write_timeout)));
             Poll::Ready(Err(Fault::SlowReader(self.write_timeout)))
         })
-        .await
     }
 
     /// Sends a whole reply of the proxy's own.

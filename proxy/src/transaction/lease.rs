@@ -14,6 +14,7 @@ use super::Session;
 use super::diagnostics::InsertId;
 use super::pins::{Cleanup, Pins};
 use crate::clients::Signal;
+use crate::detour::detour;
 use crate::fault::{Congestion, Fault, INTERRUPTED};
 use crate::pool::{Claim, Connection, Slot, Waiting, Wish};
 use crate::stats::UNTAGGED;
@@ -49,6 +50,11 @@ impl Lease {
     pub(super) fn may_pin(&self) -> bool {
         self.slot.claim().pins
     }
+
+    #[cold]
+    fn unpin(&mut self) {
+        let _ = self.slot.amend(Claim { pins: false, ..self.slot.claim().clone() });
+    }
 }
 
 pub(super) fn interrupted() -> ServerError {
@@ -73,17 +79,20 @@ impl Session<'_> {
     ) -> Result<(), Fault> {
         if let Some(lease) = &self.lease {
             let needs_catalogue = lease.has_administered && !lease.in_transaction();
-            self.client.meter.start_command(&summary.only_tag(), now);
-            self.name_hold(summary.tag.as_ref(), now);
+            self.continue_hold(&summary.only_tag(), now);
             if needs_catalogue {
-                Box::pin(self.refresh_catalogue_while_pinned()).await?;
+                detour(|| self.refresh_catalogue_while_pinned()).await?;
             }
             return if pins { self.allow_pin().map_err(Fault::PinRefused) } else { Ok(()) };
         }
-        let tag = self.state.deferred.tag.or(summary.tag);
-        let (claim, idle_limit) = self.claim(tag.as_ref(), pins, now);
-        let (mut slot, now) = self.take_slot(claim, now).await?;
-        self.client.meter.start_command(&Summary { tag, ..Summary::default() }, now);
+        let tag = self.state.deferred.tag.as_ref().or(summary.tag.as_ref());
+        let ((claim, idle_limit), is_tagged) = (self.claim(tag, pins, now), tag.is_some());
+        let (mut slot, waited) = match self.pool.try_take(claim, now) {
+            Ok(slot) => (slot, Duration::ZERO),
+            Err(claim) => detour(|| self.queue_for_slot(claim, now)).await?,
+        };
+        let now = now + waited;
+        self.client.meter.start_hold(&slot.claim().tag, is_tagged, waited, now);
 
         let (settings, identity) = (&*self.client.settings, &self.identity);
         let is_plain_read = summary.is_lone_dml() && summary.writes == 0 && summary.notable == 0;
@@ -104,7 +113,7 @@ impl Session<'_> {
         let lease = self.lease.insert(Lease {
             connection,
             slot,
-            is_tagged: tag.is_some(),
+            is_tagged,
             idle_limit,
             pins: Pins::default(),
             has_savepoint: false,
@@ -116,10 +125,10 @@ impl Session<'_> {
         });
         let adopting = async {
             if identity.account.catalogue_is_due(now) {
-                Box::pin(identity.account.refresh_catalogue(&mut lease.connection, &settings.config.pool)).await?;
+                detour(|| identity.account.refresh_catalogue(&mut lease.connection, &settings.config.pool)).await?;
             }
             lease.connection.adopt(&self.state.variables, if leaves_schema { &None } else { &self.state.schema });
-            if lease.is_out_of_step() { Box::pin(lease.connection.channel.settle()).await } else { Ok(()) }
+            if lease.is_out_of_step() { detour(|| lease.connection.channel.settle()).await } else { Ok(()) }
         };
         adopting.await.inspect_err(|_| _ = self.abandon_lease())
     }
@@ -144,8 +153,11 @@ impl Session<'_> {
         (claim, budget.and_then(|(_, budget)| budget.max_idle_in_transaction))
     }
 
-    /// Gives an open hold its first tag.
-    pub(super) fn name_hold(&mut self, tag: Option<&Tag>, now: Instant) {
+    /// Counts a further command of an open hold, which may bring its first tag.
+    #[inline(never)]
+    pub(super) fn continue_hold(&mut self, summary: &Summary, now: Instant) {
+        self.client.meter.start_command(summary, now);
+        let tag = summary.tag.as_ref();
         let Some(pins) = self.lease.as_ref().filter(|lease| !lease.is_tagged && tag.is_some()).map(Lease::may_pin)
         else {
             return;
@@ -157,28 +169,28 @@ impl Session<'_> {
         }
     }
 
+    #[cold]
     pub(super) fn allow_pin(&mut self) -> Result<(), Congestion> {
         let Some(Lease { slot, .. }) = self.lease.as_mut().filter(|lease| !lease.may_pin()) else { return Ok(()) };
         let claim = Claim { pins: true, ..slot.claim().clone() };
         slot.amend(claim.clone()).map_err(|obstacle| Congestion { obstacle, ..self.pool.congestion(&claim) })
     }
 
-    /// Returns the time at which it was granted too.
-    async fn take_slot(&mut self, claim: Claim, asked: Instant) -> Result<(Slot, Instant), Fault> {
+    /// Returns how long that took too.
+    async fn queue_for_slot(&mut self, claim: Claim, asked: Instant) -> Result<(Slot, Duration), Fault> {
         let label = Arc::clone(&claim.tag);
-        let (slot, answered) = match self.pool.request(claim, self.client.settings.config.pool.max_waiting, asked) {
-            Ok(Ok(slot)) => (Ok(slot), asked),
-            Ok(Err(waiting)) => (Box::pin(self.wait(waiting)).await, Instant::now()),
-            Err(fault) => (Err(fault), asked),
+        let (slot, waited) = match self.pool.request(claim, self.client.settings.config.pool.max_waiting, asked) {
+            Ok(Ok(slot)) => (Ok(slot), Duration::ZERO),
+            Ok(Err(waiting)) => (self.wait(waiting).await, asked.elapsed()),
+            Err(fault) => (Err(fault), Duration::ZERO),
         };
-        self.client.meter.count_wait(&label, asked, answered, slot.is_ok());
-        Ok((slot?, answered))
+        Ok((slot.inspect_err(|_| self.client.meter.count_refusal(&label, waited))?, waited))
     }
 
     async fn wait(&mut self, mut waiting: Waiting) -> Result<Slot, Fault> {
         let limit = self.client.settings.config.pool.wait_timeout;
         let giving_up = poll_fn(|cx| {
-            if self.client.handle.has(cx, Signal::Interrupt) && self.is_interrupted() {
+            if self.is_interrupted() {
                 return Poll::Ready(interrupted().into());
             }
             // A client that has gone must not have its statement run long after it gave up on it.
@@ -212,21 +224,21 @@ impl Session<'_> {
             return Ok(());
         };
         if !lease.connection.channel.out.is_empty() {
-            Box::pin(lease.connection.channel.flush()).await?;
+            detour(|| lease.connection.channel.flush()).await?;
         }
         let (meter, label) = (&self.client.meter, &lease.slot.claim().tag);
         let tables_locked = lease.connection.channel.progress.tables_locked;
         let pin = lease.pins.review(tables_locked, |reason| meter.count_pin(label, reason));
         let in_transaction = lease.in_transaction();
         if pin.is_none() && lease.may_pin() {
-            let _ = lease.slot.amend(Claim { pins: false, ..lease.slot.claim().clone() });
+            lease.unpin();
         }
         // State that nobody saw coming can find every pin taken. Its transaction may still finish.
         if let Some(reason) = pin
             && let Err(congestion) = self.allow_pin()
             && !in_transaction
         {
-            Box::pin(self.end_lease()).await;
+            detour(|| self.end_lease()).await;
             self.verdict = Some(Fault::StateLost(reason, congestion));
             return Ok(());
         }
@@ -244,10 +256,10 @@ impl Session<'_> {
     /// For a connection that has neither a transaction nor a pin.
     pub(super) async fn give_back(&mut self) -> Result<(), Fault> {
         if self.lease()?.insert_id != InsertId::Zero {
-            Box::pin(self.collect_insert_id()).await?;
+            detour(|| self.collect_insert_id()).await?;
         }
         if self.lease()?.pins.cleanup != Cleanup::Nothing {
-            Box::pin(self.end_lease()).await;
+            detour(|| self.end_lease()).await;
         } else {
             let now = Instant::now();
             if let Some((lease, false)) = self.take_lease(now) {
@@ -260,7 +272,7 @@ impl Session<'_> {
     /// Rolls back whatever the connection has open and drops all its state, or else closes it.
     pub(super) async fn end_lease(&mut self) {
         let Some((mut lease, is_targeted)) = self.take_lease(Instant::now()) else { return };
-        let _ = lease.slot.amend(Claim { pins: false, ..lease.slot.claim().clone() });
+        lease.unpin();
         let limit = self.client.settings.config.pool.stall_timeout;
         if lease.is_out_of_step() {
             return;
@@ -274,6 +286,7 @@ impl Session<'_> {
     }
 
     /// Closes the connection, and says whether the client had state on it.
+    #[cold]
     pub(super) fn abandon_lease(&mut self) -> bool {
         self.lease.iter_mut().for_each(|lease| lease.failed = true);
         self.take_lease(Instant::now()).is_some_and(|(lease, _)| lease.has_state)

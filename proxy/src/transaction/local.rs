@@ -4,6 +4,7 @@ use holdup_wire::sql::{Control, Effects, Opening, Tag};
 use holdup_wire::{Capabilities, Completion, OkPacket, Status};
 
 use super::Session;
+use crate::detour::detour;
 use crate::fault::Fault;
 
 /// A transaction that the client believes in, and the server has yet to hear of. Its first statement will say whose
@@ -138,7 +139,7 @@ impl Session<'_> {
     /// outside the transaction that the client believes in. After an error the transaction is still pending.
     pub(super) async fn send_deferred(&mut self) -> Result<(), Fault> {
         if !self.state.deferred.is_empty() || self.lease()?.is_out_of_step() {
-            Box::pin(self.settle_with_deferred()).await?;
+            detour(|| self.settle_with_deferred()).await?;
         }
         if self.is_interrupted() { Err(super::lease::interrupted().into()) } else { Ok(()) }
     }

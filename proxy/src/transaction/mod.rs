@@ -43,6 +43,7 @@ use self::prepared::Statements;
 use self::request::Request;
 use self::watchdog::Watchdog;
 use crate::clients::{Client, Signal};
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::greeter::farewell;
 use crate::net::Link;
@@ -87,15 +88,14 @@ struct Session<'a> {
 }
 
 pub(crate) async fn serve(link: Link, address: SocketAddr, client: &mut Client, pool: Arc<Pool>) -> Result<(), Fault> {
-    // Boxed, so that an idle client does not keep the memory that its TLS handshake needed.
-    let mut session = Box::pin(Session::log_in(link, address, client, pool)).await?;
+    let mut session = detour(|| Session::log_in(link, address, client, pool)).await?;
     let ended = session.serve_commands().await;
     if let Err(fault) = &ended
         && session.front.stage != Stage::Replying
     {
-        farewell(&mut session.front.link, fault).await;
+        detour(|| farewell(&mut session.front.link, fault)).await;
     }
-    Box::pin(session.leave()).await;
+    detour(|| session.leave()).await;
     ended
 }
 
@@ -120,7 +120,7 @@ impl Session<'_> {
                 fault = watchdog.bark(arrived, stall_timeout) => Err(fault),
             };
             if let Err(fault) = result {
-                let recovering = Box::pin(self.recover(&request, fault));
+                let recovering = detour(|| self.recover(&request, fault));
                 tokio::select! {
                     biased;
                     result = recovering => result?,
@@ -135,7 +135,7 @@ impl Session<'_> {
     async fn handle(&mut self, request: &mut Request) -> Result<(), Fault> {
         if self.verdict.is_some() {
             // A command without a reply belongs to state that is gone.
-            Box::pin(self.skip_rest_of_request()).await?;
+            detour(|| self.skip_rest_of_request()).await?;
             return self.verdict.take_if(|_| request.command.is_answered()).map_or(Ok(()), Err);
         }
         match request.command {
@@ -144,17 +144,17 @@ impl Session<'_> {
                 return Err(Fault::Unsupported("bulk execution".into()));
             }
             Command::Execute { id, cursor } => self.execute(request, id, cursor).await?,
-            Command::Prepare => self.prepare(request).await?,
+            Command::Prepare => detour(|| self.prepare(request)).await?,
             Command::CloseStatement(id) => self.close_statement(id)?,
-            Command::ResetStatement(id) => Box::pin(self.reset_statement(id)).await?,
-            Command::LongData(id) => Box::pin(self.long_data(request, id)).await?,
-            Command::Fetch(id) => Box::pin(self.fetch(request, id)).await?,
-            Command::Ping if self.lease.is_none() => self.answer_ok().await?,
-            Command::Kill(id) => Box::pin(self.kill(false, Some(id.into()))).await?,
-            Command::Reset => Box::pin(self.reset()).await?,
-            Command::ChangeUser => Box::pin(self.change_user(request)).await?,
+            Command::ResetStatement(id) => detour(|| self.reset_statement(id)).await?,
+            Command::LongData(id) => detour(|| self.long_data(request, id)).await?,
+            Command::Fetch(id) => detour(|| self.fetch(request, id)).await?,
+            Command::Ping if self.lease.is_none() => detour(|| self.answer_ok()).await?,
+            Command::Kill(id) => detour(|| self.kill(false, Some(id.into()))).await?,
+            Command::Reset => detour(|| self.reset()).await?,
+            Command::ChangeUser => detour(|| self.change_user(request)).await?,
             Command::Stream => return Err(Fault::Unsupported("replication and cloning".into())),
-            _ => Box::pin(self.other_command(request)).await?,
+            _ => detour(|| self.other_command(request)).await?,
         }
         self.conclude().await
     }

@@ -1,5 +1,7 @@
 //! The state that keeps a client on its connection.
 
+use std::hint::cold_path;
+
 use holdup_wire::sql::{Effect, Lasting, TableName};
 
 use crate::pool::{Schema, Variables};
@@ -133,6 +135,7 @@ impl Pins {
             self.in_force.clear();
             return None;
         }
+        cold_path();
         let passing =
             passing.into_iter().filter(|(reason, holds)| *holds && !self.has(*reason)).map(|(reason, _)| reason);
         let now: Vec<_> = self.lasting.iter().copied().chain(passing).collect();

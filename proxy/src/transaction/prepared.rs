@@ -11,6 +11,7 @@ use super::front::Stage;
 use super::request::Request;
 use super::statement::Work;
 use super::translator::Treatment;
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::pool::{Connection, Prepared, Source};
 
@@ -157,7 +158,7 @@ impl Session<'_> {
         exchanged.map_err(|_| ServerError::new(1210, b"HY000", "Incorrect arguments to COM_STMT_EXECUTE"))?;
         let Text { source, summary, effects, .. } = &*text;
         if let Some(Control::Kill { only_query, target }) = effects.control {
-            return Box::pin(self.kill(only_query, target)).await;
+            return detour(|| self.kill(only_query, target)).await;
         }
         let (sql, dialect) = (&source.sql[..], source.variables.dialect);
         let work =
@@ -205,7 +206,7 @@ impl Session<'_> {
             }
             self.lease()?.connection.channel.enqueue(&command_for(code::CLOSE_STATEMENT, cached.id));
         }
-        Box::pin(self.prepare_again(source)).await
+        detour(|| self.prepare_again(source)).await
     }
 
     fn take_in_use(&mut self, id: StatementId) -> Option<InUse> {

@@ -10,6 +10,7 @@ use super::front::{Front, Stage};
 use super::pins::Cleanup;
 use super::request::Request;
 use super::translator::{Pause, Seen, Sink, Translator, Treatment, renumber};
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::net::LinkError;
 use crate::pool::Channel;
@@ -21,7 +22,7 @@ impl Session<'_> {
     /// `payload` is the request's, or what has become of it. If the request is not all read, the rest follows.
     pub(super) async fn send(&mut self, payload: &[u8], request: &Request) -> Result<(), Fault> {
         if self.front.stage == Stage::Receiving {
-            return Box::pin(self.stream(payload, request)).await;
+            return detour(|| self.stream(payload, request)).await;
         }
         let channel = &mut self.lease()?.connection.channel;
         channel.enqueue(payload);
@@ -85,7 +86,7 @@ impl Session<'_> {
             match pause {
                 Pause::Complete => break,
                 Pause::Upload(sequence) => {
-                    Box::pin(upload(front, channel, sequence, client.settings.config.packet_timeout)).await?
+                    detour(|| upload(front, channel, sequence, client.settings.config.packet_timeout)).await?
                 }
                 Pause::NeedsBytes => {
                     if await_bytes(front, channel).await? {

@@ -10,6 +10,7 @@ use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Piece, ProtocolError, ServerError}
 use super::Session;
 use super::front::Stage;
 use crate::clients::Signal;
+use crate::detour::detour;
 use crate::fault::Fault;
 
 /// A command up to this size is read whole before it borrows a connection. The rest of a longer one streams.
@@ -60,7 +61,7 @@ impl Session<'_> {
                 Wake::Command => return Ok(true),
                 Wake::Leave => return Ok(false),
                 Wake::IdleInTransaction(fault) => {
-                    Box::pin(self.end_lease()).await;
+                    detour(|| self.end_lease()).await;
                     (self.verdict, since) = (Some(fault), Instant::now());
                 }
             }
@@ -68,7 +69,7 @@ impl Session<'_> {
     }
 
     fn poll_idle(&mut self, cx: &mut Context<'_>, since: Instant) -> Poll<Result<Wake, Fault>> {
-        if self.client.handle.has(cx, Signal::Kill) {
+        if self.client.handle.is_set(Signal::Kill) {
             return Poll::Ready(Err(Fault::Killed));
         }
         if let Some(link) = self.lease.as_mut().map(|lease| &mut lease.connection.channel.link)

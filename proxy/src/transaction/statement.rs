@@ -10,6 +10,7 @@ use super::front::Stage;
 use super::pins;
 use super::request::Request;
 use super::translator::Treatment;
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::pool::Risk;
 use crate::pool::variables::{TRACKING, assignment};
@@ -48,20 +49,20 @@ impl Session<'_> {
         let work =
             Work { sql, dialect, summary, effects: &effects, opens_cursor: false, is_cut, keeps_conditions: false };
         if !is_cut && (effects.control.is_some() || effects.is_constant_set) {
-            if Box::pin(self.answer_query(sql, &effects, summary.tag)).await? {
+            if detour(|| self.answer_query(sql, &effects, summary.tag)).await? {
                 return Ok(());
             }
             if let Some(sql) = self.stand_in(&work)? {
                 let (effects, payload) = (Effects::of(&sql, dialect), query_payload(&sql, self.front.capabilities));
                 let work = Work { sql: &sql, effects: &effects, keeps_conditions: true, ..work };
-                return Box::pin(self.run_query(&work, &payload, Treatment::default(), request)).await;
+                return detour(|| self.run_query(&work, &payload, Treatment::default(), request)).await;
             }
         }
         match self.substitute(sql, &effects.list)? {
             None => self.run_query(&work, &request.payload, Treatment::default(), request).await,
             Some((sql, substitutions)) => {
                 let payload = [&request.payload[..start], &sql].concat();
-                Box::pin(self.run_query(&work, &payload, Treatment { substitutions, ..Treatment::default() }, request))
+                detour(|| self.run_query(&work, &payload, Treatment { substitutions, ..Treatment::default() }, request))
                     .await
             }
         }
@@ -123,7 +124,7 @@ impl Session<'_> {
         // Only now is the catalogue sure to be fresh.
         let risk = self.risk(work);
         if risk.hides_state {
-            Box::pin(self.make_room_for_pin(work.summary, is_new_hold)).await?;
+            detour(|| self.make_room_for_pin(work.summary, is_new_hold)).await?;
         }
         if risk.may_run_unseen || (!is_new_hold && self.identity.account.catalogue_is_stale(now)) {
             self.lease()?.connection.unseen_state = Some(self.client.id);
@@ -172,7 +173,8 @@ impl Session<'_> {
             work.effects.is_constant_set && could_be_recalled && command == Command::Query && !work.keeps_conditions;
         if treatment.has_own_tracking {
             let own = assignment(TRACKING.map(|(name, _)| (name, self.state.variables.get(name))));
-            Box::pin(self.lease()?.connection.channel.ask(own)).await?;
+            let channel = &mut self.lease()?.connection.channel;
+            detour(|| channel.ask(own)).await?;
         }
         let query = QueryText { sql: work.sql, is_whole: !work.is_cut, is_prepared: false, dialect: work.dialect };
         self.client.meter.count_statements(work.summary, &query);
@@ -191,12 +193,12 @@ impl Session<'_> {
     }
 
     /// Counts what came after the buffered start of a query, and says whether that may have had effects.
+    #[cold]
     fn scan_rest(&mut self, start: &Summary) -> bool {
         let (whole, now) = (self.scanner.so_far(), Instant::now());
         let rest =
             Summary { reads: whole.reads - start.reads, writes: whole.writes - start.writes, ..whole.only_tag() };
-        self.client.meter.start_command(&rest, now);
-        self.name_hold(whole.tag.as_ref(), now);
+        self.continue_hold(&rest, now);
         whole.notable > start.notable || whole.statements > start.statements
     }
 }

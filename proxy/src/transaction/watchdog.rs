@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use crate::clients::{Client, Handle, Signal};
+use crate::detour::detour;
 use crate::fault::Fault;
 use crate::net::Alarm;
 use crate::pool::Pool;
@@ -28,21 +29,23 @@ impl Watchdog {
     pub(super) async fn bark(&mut self, mut since: Instant, stall_timeout: Duration) -> Fault {
         let half = stall_timeout / 2;
         loop {
-            let is_killed = poll_fn(|cx| match self.handle.has(cx, Signal::Kill) {
+            let is_killed = poll_fn(|cx| match self.handle.is_set(Signal::Kill) {
                 true => Poll::Ready(true),
                 false => self.alarm.poll_until(cx, since + half).map(|()| false),
             });
             if is_killed.await {
                 return Fault::Killed;
             }
-            let thread = || self.handle.activity.lock().thread;
-            if let Some(watched @ (_, server)) = thread()
-                && Box::pin(self.pool.is_stalled(server, half, &self.shared.settings())).await
-                && thread() == Some(watched)
-            {
+            if detour(|| self.finds_server_stalled(half)).await {
                 return Fault::Stalled(stall_timeout);
             }
             since = Instant::now();
         }
+    }
+
+    async fn finds_server_stalled(&self, limit: Duration) -> bool {
+        let thread = || self.handle.activity.lock().thread;
+        let Some(watched @ (_, server)) = thread() else { return false };
+        self.pool.is_stalled(server, limit, &self.shared.settings()).await && thread() == Some(watched)
     }
 }

@@ -131,6 +131,7 @@ proptest! {
         }
         waiting.iter().for_each(|(_, claim, ticket)| assert!(queue.leave(claim, *ticket, now)));
         holding.iter().for_each(|claim| queue.release(claim, now, drop));
+        queue.settle_blame();
         prop_assert!(queue.shares.is_empty() && queue.share_of.is_empty() && queue.lanes.is_empty());
         let charged: Duration = queue.blame.read().iter().map(|pair| pair.time).sum();
         prop_assert!(charged.abs_diff(waited) < Duration::from_micros(1), "{charged:?} of {waited:?}");
