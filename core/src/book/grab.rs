@@ -1,10 +1,10 @@
-//! Locks that are taken without waiting, and so need not keep to the lock order.
+//! Locks that are taken without waiting.
 
 use std::collections::BTreeMap;
 
 use mysql_async::Row;
 
-use super::lock::{Wait, select_ledger, select_reservations, unless_too_long};
+use super::lock::{Wait, select_ledger, select_reservations};
 use super::{Blocker, Book, Ledger, Shelf};
 use crate::db::{Script, Session, columns};
 use crate::names::{GroupId, StockKey};
@@ -18,7 +18,7 @@ async fn select_free<K: Sync>(
 ) -> Result<Vec<Row>> {
     let (mut rows, mut pending) = (Vec::new(), vec![keys]);
     while let Some(keys) = pending.pop() {
-        match unless_too_long(session.query(select(session, keys)).await, Wait::Never)? {
+        match session.query_if_free(select(session, keys)).await? {
             Some(free) => rows.extend(free),
             None if keys.len() > 1 => pending.extend(keys.chunks(keys.len().div_ceil(2))),
             None => {}
@@ -27,26 +27,39 @@ async fn select_free<K: Sync>(
     Ok(rows)
 }
 
+/// An item's pool, and how many units to take from it.
+type Pick<'a> = (&'a StockKey, Ledger, i64);
+
+fn select_units(session: &Session<'_>, picks: &[Pick<'_>], lock: &str) -> Script {
+    let (table, shop) = (&session.tables().units, session.shop);
+    Script::union(picks.iter().map(|(_, Ledger { pool, first_unit_id, .. }, count)| {
+        // A range runs on to the next pool's first row, and queueing for that would break the lock order.
+        let from = if session.queues_for_skipped_rows() { String::new() } else { format!("AND id >= {first_unit_id}") };
+        format!(
+            "SELECT inventory_group_id, id FROM {table} WHERE shop_id = {shop} AND {pool} {from} \
+             ORDER BY id LIMIT {count} {lock}"
+        )
+    }))
+}
+
 impl Book {
-    /// Up to that many unit rows of each item, in one statement.
+    /// Up to that many unit rows of each item. `wanted` is in key order, and `last_locked` is the last pool in which the
+    /// transaction has waited for rows.
     pub(crate) async fn pick_units(
         &mut self,
         session: &mut Session<'_>,
-        wanted: &[(&StockKey, Ledger, i64)],
+        wanted: &[Pick<'_>],
+        last_locked: Option<&StockKey>,
     ) -> Result<()> {
-        let (table, shop) = (&session.tables().units, session.shop);
-        let picks = wanted.iter().map(|(_, Ledger { pool, first_unit_id, .. }, count)| {
-            // A range runs on to the next pool's first row, and queueing for that would break the lock order.
-            let from =
-                if session.queues_for_skipped_rows() { String::new() } else { format!("AND id >= {first_unit_id}") };
-            format!(
-                "SELECT inventory_group_id, id FROM {table} WHERE shop_id = {shop} AND {pool} {from} \
-                 ORDER BY id LIMIT {count} FOR UPDATE SKIP LOCKED"
-            )
-        });
-        let script = Script::union(picks);
+        // Where skipping queues, it must keep to the lock order.
+        let last_locked = last_locked.filter(|_| session.queues_for_skipped_rows());
+        let (early, in_order) = wanted.split_at(wanted.partition_point(|(key, ..)| Some(*key) < last_locked));
+        let lock = session.for_update_if_free();
+        let mut rows = select_free(session, early, |session, early| select_units(session, early, lock)).await?;
+        rows.extend(session.query(select_units(session, in_order, "FOR UPDATE SKIP LOCKED")).await?);
+
         let mut picked = BTreeMap::<GroupId, Vec<u64>>::new();
-        for row in session.query(script).await? {
+        for row in rows {
             let (group_id, id) = columns(row)?;
             picked.entry(GroupId(group_id)).or_default().push(id);
         }

@@ -86,9 +86,9 @@ pub(super) fn select_ledger(session: &Session<'_>, keys: &[&StockKey], wait: Wai
 }
 
 /// `None` if the wait reached its limit. That fails only the statement, and the transaction goes on.
-pub(super) fn unless_too_long<T>(result: Result<T>, wait: Wait) -> Result<Option<T>> {
+fn unless_too_long<T>(result: Result<T>, wait: Wait) -> Result<Option<T>> {
     match result {
-        Err(Error::Busy) if wait != Wait::Fully => Ok(None),
+        Err(Error::Busy) if matches!(wait, Wait::UpTo(_)) => Ok(None),
         result => result.map(Some),
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Ledger {
     pub(crate) on_hand: i64,
     /// Unit rows plus reserved quantities. While it exceeds `on_hand` there are no unit rows.
     pub(crate) allotted: i64,
-    /// No unit row has a lower id. Scans start here, past the deleted rows that an old snapshot keeps in the index.
+    /// No unit row has a lower id. Scans can start here, past the deleted rows that an old snapshot keeps in the index.
     pub(crate) first_unit_id: u64,
     pub(crate) next_unit_id: u64,
     pub(crate) movement_count: u64,

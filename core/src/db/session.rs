@@ -80,12 +80,13 @@ impl<'a> Session<'a> {
         self.flavor() != Flavor::Mysql
     }
 
-    /// Locks rows without joining a queue. A held row is left out, or else fails the statement with [`Error::Busy`].
+    fn uses_nowait(&self) -> bool {
+        self.flavor() == Flavor::Mariadb { survives_nowait: true }
+    }
+
+    /// Locks rows without joining a queue, for [`Session::query_if_free`].
     pub(crate) fn for_update_if_free(&self) -> &'static str {
-        match self.flavor() {
-            Flavor::Mariadb { survives_nowait: true } => "FOR UPDATE NOWAIT",
-            Flavor::Mariadb { survives_nowait: false } | Flavor::Mysql => "FOR UPDATE SKIP LOCKED",
-        }
+        if self.uses_nowait() { "FOR UPDATE NOWAIT" } else { "FOR UPDATE SKIP LOCKED" }
     }
 
     pub(crate) fn memory(&self) -> MutexGuard<'a, Memory> {
@@ -172,7 +173,20 @@ impl<'a> Session<'a> {
         Ok(self.run(script).await?.into_iter().flat_map(|reply| reply.rows).collect())
     }
 
-    /// The same, and the database's clock just afterwards.
+    /// The same for reads that wait for no lock. A held row is left out, or else makes this `None`.
+    pub(crate) async fn query_if_free(&mut self, script: Script) -> Result<Option<Vec<Row>>> {
+        if self.uses_nowait() && self.phase == (Phase::Beginning { opens_tables: true }) && !script.is_empty() {
+            // Apart, so that a wait for the tables cannot pass for a held row.
+            let start = self.start().join("; ");
+            self.send(&start).await?;
+        }
+        match self.query(script).await {
+            Err(Error::Busy) if self.uses_nowait() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// The rows, and the database's clock just afterwards.
     ///
     /// A demoted primary would answer from stale rows, and a refusal writes nothing that could fail. So this also
     /// checks that the server takes writes.

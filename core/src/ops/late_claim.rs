@@ -10,7 +10,7 @@ use crate::book::{Blocker, Book, Ledger};
 use crate::db::Session;
 use crate::names::{GroupId, StockKey};
 use crate::reservation::{Placed, Record};
-use crate::{Item, Location, ReservationId, Result, Shortage, State};
+use crate::{Error, Item, Location, ReservationId, Result, Shortage, State};
 
 #[derive(Debug, Default)]
 pub(super) struct LateClaims {
@@ -95,7 +95,13 @@ impl LateClaims {
         // The claims' own lines are still in the table, and free nothing more.
         let own = self.ids.len() as i64;
         let limits = short.iter().map(|(key, missing)| (book.shelves[key].pool.group_id, missing + own)).collect();
-        let lapsed = find_lapsed(session, limits).await?;
+        let lapsed = match find_lapsed(session, limits).await {
+            Err(Error::Busy) if session.is_callers() => {
+                self.doubts.extend(short.into_iter().map(|(key, _)| (key.item.clone(), Blocker::Stock(key))));
+                return Ok(());
+            }
+            lapsed => lapsed?,
+        };
         book.grab_reservations(session, &lapsed.values().flatten().collect::<Vec<_>>()).await?;
         let rivals = lapsed.values().flatten().filter_map(|id| book.record(id));
         let keys: BTreeSet<_> = rivals.flat_map(Record::allotted_keys).cloned().collect();

@@ -148,10 +148,7 @@ async fn lock_stock(session: &mut Session<'_>, book: &mut Book, needs: &Needs) -
 
     let from_pool = needs.units.iter().filter(|(key, (_, ledger))| !has_ledger(book, key) && ledger.may_have_units());
     let from_pool: Vec<_> = from_pool.map(|(key, (units, ledger))| (key, *ledger, *units)).collect();
-    // Where a pick queues, it keeps to the order of the pools, and treats those before one that it has locked as empty.
-    let last_locked = short.last().filter(|_| session.queues_for_skipped_rows());
-    let passed = last_locked.map_or(0, |(last, _)| from_pool.partition_point(|(key, ..)| *key < last));
-    book.pick_units(session, &from_pool[passed..]).await?;
+    book.pick_units(session, &from_pool, short.last().map(|(key, _)| key)).await?;
 
     // An empty pool is not an empty shelf. Whoever gets the ledger row refills, and the others come back to wait.
     let drained = from_pool.iter().filter(|(key, _, units)| book.takeable(key) < *units && !waited.contains(key));
