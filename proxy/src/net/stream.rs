@@ -55,13 +55,6 @@ impl AsyncRead for Stream {
 impl AsyncWrite for Stream {
     #[inline]
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        // A socket nearly always has room, and this try spares the lock under which a waker is left.
-        if let Stream::Plain(plain) = &*self
-            && let result = plain.try_write(bytes)
-            && !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        {
-            return Poll::Ready(result);
-        }
         either!(self, poll_write(cx, bytes))
     }
 

@@ -119,12 +119,14 @@ pub(super) struct Tls<S> {
     phase: Phase,
     received: Inbox,
     output: Output,
+    /// It waits until what came before it has been read.
+    failure: Option<io::Error>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Tls<S> {
     pub(super) async fn handshake(socket: S, role: Role) -> io::Result<Box<Self>> {
         let (received, output) = Default::default();
-        let mut tls = Box::new(Self { socket, role, phase: Phase::Handshaking, received, output });
+        let mut tls = Box::new(Self { socket, role, phase: Phase::Handshaking, received, output, failure: None });
         poll_fn(|cx| tls.poll_handshake(cx)).await.map(|()| tls)
     }
 
@@ -206,17 +208,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Tls<S> {
         let count = room.remaining().min(unread.len());
         room.put_slice(&unread[..count]);
         remove_front(unread, count);
-        while room.filled().len() == before
-            && room.remaining() > 0
-            && !self.output.peer_has_finished
-            && ready!(self.poll_receive(cx))? > 0
-        {
-            // What came before a failure is read first, and the stream then ends.
-            if let Err(error) = self.advance(cx, Message::Nothing, room)
-                && room.filled().len() == before
-            {
-                return Poll::Ready(Err(error));
+        while room.filled().len() == before && room.remaining() > 0 {
+            self.failure.take().map_or(Ok(()), Err)?;
+            if self.output.peer_has_finished || ready!(self.poll_receive(cx))? == 0 {
+                break;
             }
+            self.failure = self.advance(cx, Message::Nothing, room).err();
         }
         Poll::Ready(Ok(()))
     }

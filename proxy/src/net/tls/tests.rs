@@ -102,9 +102,9 @@ async fn nothing_is_read_or_written_after_a_forged_record() {
     peer.write_all(b"before").await.unwrap();
     peer.get_mut().0.write_all(&[&[23, 3, 3, 0, 32][..], &[7; 32]].concat()).await.unwrap();
     peer.write_all(b"after").await.unwrap();
-    let mut heard = String::new();
-    tls.read_to_string(&mut heard).await.unwrap();
-    assert_eq!(heard, "before");
+    let mut heard = Vec::new();
+    assert_eq!(tls.read_to_end(&mut heard).await.unwrap_err().kind(), ErrorKind::InvalidData);
+    assert_eq!((&heard[..], tls.read(&mut [0]).await.unwrap()), (&b"before"[..], 0));
     assert_eq!(tls.write(b"answer").await.unwrap_err().kind(), ErrorKind::BrokenPipe);
     assert!(peer.read(&mut [0]).await.unwrap_err().to_string().contains("BadRecordMac"));
 }
