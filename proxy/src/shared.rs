@@ -10,8 +10,9 @@ use crate::Mode;
 use crate::backend::Greeted;
 use crate::clients::{Clients, Signal};
 use crate::fault::Fault;
+use crate::findings::Origin;
 use crate::history::History;
-use crate::holds::Ledger;
+use crate::holds::{Crowd, Ledger};
 use crate::password_key::PasswordKey;
 use crate::pool::Pool;
 use crate::settings::Settings;
@@ -20,8 +21,10 @@ use crate::stats::Stats;
 /// A broken backend fails every client alike, so the log gets a sample of the faults.
 const MAX_LOGGED_FAULTS_PER_SECOND: u32 = 10;
 
-/// MySQL's errors for `max_connections`, `max_user_connections` and an account's own limit.
-const TOO_MANY_CONNECTIONS: [u16; 3] = [1040, 1203, 1226];
+const SERVER_IS_FULL: u16 = 1040;
+
+/// MySQL's errors for `max_user_connections` and an account's own limit.
+const ACCOUNT_IS_FULL: [u16; 2] = [1203, 1226];
 
 /// How long one look at the backend answers for readiness checks.
 const READINESS_LIFETIME: Duration = Duration::from_secs(1);
@@ -127,18 +130,21 @@ impl Shared {
     }
 
     /// Counts a refusal that idle clients may have caused. Those of a pool have no connection to MySQL.
-    pub(crate) fn notice_crowding(&self, fault: &Fault) {
-        let is_full = match fault {
-            Fault::Server(error) => self.pool.is_none() && TOO_MANY_CONNECTIONS.contains(&error.code),
-            fault => matches!(fault, Fault::TooManyClients(_)),
+    pub(crate) fn notice_crowding(&self, fault: &Fault, user: Option<&[u8]>) {
+        let crowd = match (fault, user) {
+            (Fault::TooManyClients(_), _) => Crowd::Everyone,
+            _ if self.pool.is_some() => return,
+            (Fault::Server(error), _) if error.code == SERVER_IS_FULL => Crowd::Everyone,
+            (Fault::Server(error), Some(user)) if ACCOUNT_IS_FULL.contains(&error.code) => {
+                Crowd::Account(Origin::user_name(user))
+            }
+            _ => return,
         };
-        if is_full {
-            self.ledger.count_turned_away();
-        }
+        self.ledger.count_turned_away(crowd);
     }
 
     pub(crate) fn report(&self, client: std::net::SocketAddr, fault: &Fault) {
-        self.notice_crowding(fault);
+        self.notice_crowding(fault, None);
         if !fault.is_worth_logging() {
             return;
         }

@@ -34,8 +34,11 @@ impl Origin {
     const MAX_USER_BYTES: usize = 384;
 
     pub(crate) fn new(user: &[u8], host: IpAddr) -> Self {
-        let user = String::from_utf8_lossy(&user[..user.len().min(Self::MAX_USER_BYTES)]);
-        Self { user: super::without_controls(&user), host: host.to_canonical() }
+        Self { user: Self::user_name(user), host: host.to_canonical() }
+    }
+
+    pub(crate) fn user_name(user: &[u8]) -> String {
+        super::without_controls(&String::from_utf8_lossy(&user[..user.len().min(Self::MAX_USER_BYTES)]))
     }
 }
 

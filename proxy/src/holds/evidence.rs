@@ -1,7 +1,7 @@
 //! Reads findings and single holds out of the shards.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,11 +14,19 @@ use crate::stats::{Finding, FindingKind, HoldRow, HoldState, MAX_LISTED_HOLDS};
 /// A refusal shows that the server is full, but not for how long. It is taken to stand for this much time.
 const REFUSAL_SPAN: Duration = Duration::from_secs(1);
 
+/// Whose connections count towards a limit that was reached.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) enum Crowd {
+    Everyone,
+    Account(String),
+}
+
 /// The clients that sat idle while others were refused.
 #[derive(Default)]
 pub(super) struct Census {
     cases: Casebook,
-    refusals_seen: u64,
+    /// Behind the refusals since it was last taken.
+    pub(super) crowds: HashSet<Crowd>,
     last_taken: Option<Instant>,
 }
 
@@ -87,14 +95,17 @@ impl Ledger {
     /// Counts the idle clients, if anybody has been refused since the last time.
     fn take_census(&self, now: Instant) {
         let mut census = self.census.lock();
-        let refusals = self.turned_away();
-        if std::mem::replace(&mut census.refusals_seen, refusals) == refusals {
+        let crowds = std::mem::take(&mut census.crowds);
+        if crowds.is_empty() {
             return;
         }
         let since_last = census.last_taken.replace(now).map(|last| now.saturating_duration_since(last));
         let span = since_last.unwrap_or(REFUSAL_SPAN).min(REFUSAL_SPAN);
         let mut idle = IdleClients::new();
         self.shards.iter().for_each(|shard| shard.0.lock().add_idle_clients(&mut idle, now, span));
+        idle.retain(|(_, origin), _| {
+            crowds.contains(&Crowd::Everyone) || crowds.contains(&Crowd::Account(origin.user.clone()))
+        });
         for ((tag, origin), (time, count)) in &idle {
             let lead = Lead::new(FindingKind::IdleConnections, None, *time, *count);
             census.cases.add(Party { tag, origin: Some(origin) }, lead, &Glossary::default());

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use super::Meter;
-use super::evidence::Census;
+use super::evidence::{Census, Crowd};
 use super::shard::Shard;
 use crate::history::HeldTime;
 use crate::stats::{OTHER, TagStats, UNTAGGED};
@@ -49,7 +49,8 @@ impl Ledger {
     }
 
     /// Notes that a client was told "too many connections".
-    pub(crate) fn count_turned_away(&self) {
+    pub(crate) fn count_turned_away(&self, crowd: Crowd) {
+        self.census.lock().crowds.insert(crowd);
         self.turned_away.fetch_add(1, Ordering::Relaxed);
     }
 

@@ -11,5 +11,6 @@ mod shard;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use evidence::Crowd;
 pub(crate) use ledger::Ledger;
 pub(crate) use meter::Meter;

@@ -78,7 +78,7 @@ impl Legs {
             Ok((backend, status)) => Ok(Some(Self { client: link, backend, capabilities, dialect, status, nonce })),
             Err(fault) => {
                 farewell(&mut link, &fault).await;
-                client.shared.notice_crowding(&fault);
+                client.shared.notice_crowding(&fault, Some(&user));
                 if matches!(fault, Fault::Server(_)) { Ok(None) } else { Err(fault) }
             }
         }

@@ -100,6 +100,9 @@ fn idle_connections_are_named_once_a_client_is_turned_away() {
     let by_mysql = Rig::session("");
     let limited = new_account(&by_mysql.direct, "", "WITH MAX_USER_CONNECTIONS 3");
     let by_proxy = Rig::pooled(2, "max_clients = 3");
+    let mut bystander = by_mysql.connect();
+    bystander.run("/* conn_tag:bystander */ SELECT 1");
+    by_mysql.settled("bystander", 1);
     let cases: [(&Rig, Target); 2] = [(&by_mysql, by_mysql.via(&limited)), (&by_proxy, by_proxy.proxied())];
     for (rig, target) in cases {
         let mut hoard: Vec<_> = (0..3).map(|_| target.connect()).collect();
@@ -109,6 +112,7 @@ fn idle_connections_are_named_once_a_client_is_turned_away() {
         assert!(target.try_connect().is_err());
         let idle = finding(rig, FindingKind::IdleConnections, "hoarder");
         assert_eq!((idle.count, idle.user), (3, Some(target.user)));
+        assert_eq!(report(rig).findings.len(), 1, "another account's connections are not to blame");
         assert_eq!(rig.metric("holdup_clients_turned_away_total"), 1.0);
     }
 }
