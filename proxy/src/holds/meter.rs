@@ -110,6 +110,11 @@ impl Meter {
         shard.count_statements(self.seat, summary);
     }
 
+    /// For a command that has been answered inside a transaction, ahead of [`Meter::finish_command`].
+    pub(crate) fn turn_idle(&self, now: Instant) {
+        self.shard().turn_idle(self.seat, now);
+    }
+
     pub(crate) fn count_pin(&self, label: &str, reason: PinReason) {
         self.with_totals(label, Instant::now(), |totals| *totals.pins.entry(reason).or_default() += 1);
         self.shard().occupant(self.seat).trail.pin(reason);

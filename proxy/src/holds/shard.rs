@@ -133,12 +133,16 @@ impl Shard {
     }
 
     pub(super) fn finish_command(&mut self, seat: Seat, finished: Finished, now: Instant) {
-        let Occupant { hold: Some(hold), trail, .. } = &mut self.seats[seat.0] else { return };
+        let Some(hold) = &mut self.seats[seat.0].hold else { return };
         hold.count_outcome(finished);
-        if finished.in_transaction {
+        if finished.in_transaction { self.turn_idle(seat, now) } else { self.close(seat, true, now) }
+    }
+
+    pub(super) fn turn_idle(&mut self, seat: Seat, now: Instant) {
+        if let Occupant { hold: Some(hold), trail, .. } = &mut self.seats[seat.0]
+            && hold.is_busy()
+        {
             trail.spend(hold.switch(false, now));
-        } else {
-            self.close(seat, true, now);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Reframer};
 
@@ -79,6 +80,10 @@ impl Session<'_> {
                 if treatment.administers {
                     pool.doubt_accounts();
                 }
+                // The client's time starts with the answer, and it may run before this thread does again.
+                if channel.progress.in_transaction() {
+                    client.meter.turn_idle(Instant::now());
+                }
             }
             let sent = front.send(&channel.out).await;
             channel.out.clear();
@@ -121,12 +126,7 @@ async fn await_bytes(front: &mut Front, channel: &mut Channel) -> Result<bool, F
 }
 
 /// Passes on the file of a `LOAD DATA LOCAL`, which ends with an empty message.
-async fn upload(
-    front: &mut Front,
-    channel: &mut Channel,
-    mut sequence: u8,
-    limit: std::time::Duration,
-) -> Result<(), Fault> {
+async fn upload(front: &mut Front, channel: &mut Channel, mut sequence: u8, limit: Duration) -> Result<(), Fault> {
     let mut has_ended = false;
     while !has_ended {
         let reading = front.read_piece(limit, |piece| {
