@@ -163,3 +163,8 @@ impl Pod {
         Ok(&*self.rollout(stage)?.counters)
     }
 }
+
+/// Takes no time unless a table is locked, and fails if one is broken: it audits a shop that has no stock.
+pub(crate) async fn touch_tables(inventory: &Inventory) -> holdup_core::Result<()> {
+    inventory.shop(ShopId(u64::MAX)).audit().await.map(drop)
+}

@@ -26,20 +26,21 @@ pub(crate) trait Request: Send + Sync + 'static {
 pub(crate) struct Gist {
     pub(crate) word: &'static str,
     pub(crate) lines: Vec<Line>,
-    /// The state that the request leaves, or `None` if it was refused.
-    pub(crate) leaves: Option<State>,
+    /// The state that the request leaves.
+    pub(crate) leaves: Result<State, Refusal>,
+}
+
+/// What a refusal is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Stock,
+    /// As with `not_found`.
+    Reservation,
 }
 
 impl Gist {
-    /// Whether it is a refusal because of the reservation itself, such as `not_found`.
-    pub(crate) fn is_about_state(&self) -> bool {
-        self.leaves.is_none() && self.word != "sold_out"
-    }
-}
-
-impl Gist {
-    fn new(word: &'static str, is_refusal: bool, leaves: State) -> Self {
-        Self { word, lines: Vec::new(), leaves: (!is_refusal).then_some(leaves) }
+    fn new(word: &'static str, lines: &[Line], leaves: Result<State, Refusal>) -> Self {
+        Self { word, lines: lines.to_vec(), leaves }
     }
 }
 
@@ -66,8 +67,11 @@ impl Request for Reserve {
     }
 
     fn gist(outcome: &ReserveOutcome) -> Gist {
-        let lines = if let ReserveOutcome::Reserved { lines, .. } = outcome { lines.clone() } else { Vec::new() };
-        Gist { lines, ..Gist::new(outcome.word(), outcome.is_refusal(), State::Held) }
+        match outcome {
+            ReserveOutcome::Reserved { lines, .. } => Gist::new(outcome.word(), lines, Ok(State::Held)),
+            ReserveOutcome::SoldOut { .. } => Gist::new(outcome.word(), &[], Err(Refusal::Stock)),
+            _ => Gist::new(outcome.word(), &[], Err(Refusal::Reservation)),
+        }
     }
 }
 
@@ -89,8 +93,11 @@ impl Request for Claim {
     }
 
     fn gist(outcome: &ClaimOutcome) -> Gist {
-        let lines = if let ClaimOutcome::Claimed { lines } = outcome { lines.clone() } else { Vec::new() };
-        Gist { lines, ..Gist::new(outcome.word(), outcome.is_refusal(), State::Claimed) }
+        match outcome {
+            ClaimOutcome::Claimed { lines } => Gist::new(outcome.word(), lines, Ok(State::Claimed)),
+            ClaimOutcome::SoldOut { .. } => Gist::new(outcome.word(), &[], Err(Refusal::Stock)),
+            _ => Gist::new(outcome.word(), &[], Err(Refusal::Reservation)),
+        }
     }
 }
 
@@ -109,7 +116,11 @@ impl Request for Release {
     }
 
     fn gist(outcome: &ReleaseOutcome) -> Gist {
-        Gist::new(outcome.word(), outcome.is_refusal(), State::Released)
+        Gist::new(
+            outcome.word(),
+            &[],
+            if outcome.is_refusal() { Err(Refusal::Reservation) } else { Ok(State::Released) },
+        )
     }
 }
 
@@ -128,6 +139,6 @@ impl Request for Extend {
     }
 
     fn gist(outcome: &ExtendOutcome) -> Gist {
-        Gist::new(outcome.word(), outcome.is_refusal(), State::Held)
+        Gist::new(outcome.word(), &[], if outcome.is_refusal() { Err(Refusal::Reservation) } else { Ok(State::Held) })
     }
 }

@@ -14,13 +14,15 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::sleep;
 
 use crate::figures::{Event, Mismatch, Side};
-use crate::request::{Gist, Request};
+use crate::pod::touch_tables;
+use crate::request::{Gist, Refusal, Request};
 use crate::stores::Stores;
 use crate::{Error, Example, Result};
 
 const MOST_WAITING: usize = 10_000;
 /// Long enough for other processes to repeat what Redis decided just before.
 const SECOND_LOOK: Duration = Duration::from_millis(75);
+const LAST_LOOK: Duration = Duration::from_secs(1);
 
 /// For each reservation: the number of its last waiting request, and a channel that closes when that is done.
 type LastInLine = HashMap<(ShopId, ReservationId), (u64, oneshot::Receiver<()>)>;
@@ -51,8 +53,7 @@ impl Shadow {
     }
 
     pub(crate) async fn remove_if_broken(&self) -> Result<()> {
-        // The audit of a shop with no stock reads every table, and takes no time.
-        match self.books.inventory().shop(ShopId(u64::MAX)).audit().await {
+        match touch_tables(self.books.inventory()).await {
             Err(error) if !error.is_retryable() => self.remove().await,
             _ => Ok(()),
         }
@@ -113,11 +114,18 @@ async fn compare<R: Request>(stores: &Stores, id: &ReservationId, request: &R, d
     if found != *decided {
         // Requests reach the two stores in different orders. One that Redis refused steps back, so that the buyer whom
         // Redis served gets the last unit here too.
-        if decided.leaves.is_none() {
+        if decided.leaves.is_err() {
             stores.copy_to_shadow(&stores.read_one(id, &[]).await?, std::slice::from_ref(id)).await?;
             sleep(SECOND_LOOK).await;
         }
-        sleep(SECOND_LOOK).await;
+        let mut pause = SECOND_LOOK;
+        sleep(pause).await;
+        // Another process may be slow to repeat the reserve that this request follows.
+        let may_be_early = decided.leaves.is_ok() && found.leaves == Err(Refusal::Reservation);
+        while may_be_early && pause < LAST_LOOK && shop.reservation(id).await?.is_none() {
+            pause *= 2;
+            sleep(pause).await;
+        }
         found = R::gist(&request.in_mysql(&shop, id).await?);
     }
     if found == *decided {
@@ -132,7 +140,7 @@ async fn compare<R: Request>(stores: &Stores, id: &ReservationId, request: &R, d
         ("sold_out", _) => Mismatch::SoldOutInRedis,
         _ => Mismatch::State,
     };
-    let has_moved_on = decided.leaves.is_some() && decided.leaves != view.hold(id).map(|hold| hold.state);
+    let has_moved_on = decided.leaves.is_ok_and(|left| Some(left) != view.hold(id).map(|hold| hold.state));
     if kind == Mismatch::State && has_moved_on {
         stores.count(Event::Overtaken, 1);
     } else {

@@ -9,7 +9,7 @@ use holdup_core::{
 use tokio::time::{sleep, timeout};
 
 use crate::figures::{Event, Side};
-use crate::request::{Claim, Extend, Release, Request, Reserve};
+use crate::request::{Claim, Extend, Refusal, Release, Request, Reserve};
 use crate::stage::Phase;
 use crate::stores::Stores;
 use crate::watch::LOOK_EVERY;
@@ -63,9 +63,8 @@ impl Shop {
         self.in_term(|stores| async move {
             if !stores.term.stage.redis_decides() {
                 let found = stores.core().reservation(id).await?;
-                let may_be_in_redis = found.is_none() && stores.term.stage == Stage::Mysql;
-                if may_be_in_redis && self.pod.0.watch.current().await?.term.epoch != stores.term.epoch {
-                    return Err(Error::StageChanged);
+                if found.is_none() {
+                    confirm_no_kill(&stores).await?;
                 }
                 return Ok(found);
             }
@@ -99,7 +98,7 @@ impl Shop {
             .await?;
         match (stores.term.stage, stores.term.phase) {
             (Stage::Shadow, Phase::Steady) => shadow::repeat(stores, id, request, R::gist(&outcome)),
-            (Stage::Mysql, _) if R::gist(&outcome).leaves.is_some() => mirror::follow(&stores, [id.clone()], []),
+            (Stage::Mysql, _) if R::gist(&outcome).leaves.is_ok() => mirror::follow(&stores, [id.clone()], []),
             _ => {}
         }
         Ok(outcome)
@@ -133,6 +132,14 @@ impl Shop {
     }
 }
 
+/// For an answer about a reservation that the core lacks or has ended: after a kill, Redis may have made or changed it.
+async fn confirm_no_kill(stores: &Stores) -> Result<()> {
+    if stores.term.stage == Stage::Mysql && stores.pod.0.watch.current().await?.term.epoch != stores.term.epoch {
+        return Err(Error::StageChanged);
+    }
+    Ok(())
+}
+
 /// Of the core's transactions only claims read the stage. So its answer is passed on only if the term still stood within
 /// the last [`SEEN_WITHIN`](crate::SEEN_WITHIN), and whoever takes over waits that long before reading the tables.
 async fn in_mysql<R: Request>(stores: &Stores, id: &ReservationId, request: &R) -> Result<R::Outcome> {
@@ -152,11 +159,12 @@ async fn in_mysql<R: Request>(stores: &Stores, id: &ReservationId, request: &R) 
         () = term_is_over, if stores.term.stage == Stage::Mysql => return Err(Error::StageChanged),
     };
     let term = match &result {
-        // After a kill, Redis may have made or changed the hold already.
-        Ok(outcome) if stores.term.stage == Stage::Mysql && R::gist(outcome).is_about_state() => {
-            watch.current().await?.term
+        Ok(outcome) => {
+            if R::gist(outcome).leaves == Err(Refusal::Reservation) {
+                confirm_no_kill(stores).await?;
+            }
+            watch.term().await?
         }
-        Ok(_) => watch.term().await?,
         // A claim fails like this once it is fenced.
         Err(holdup_core::Error::Database { .. }) => watch.current().await?.term,
         Err(_) => stores.term,

@@ -9,6 +9,7 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use crate::counters::Revision;
+use crate::pod::touch_tables;
 use crate::stage::{Phase, Source, Term};
 use crate::status::judgements;
 use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage};
@@ -102,8 +103,8 @@ impl Pod {
     }
 
     async fn failed_audits(&self) -> Result<Vec<Obstacle>> {
-        // An audit would wait for minutes. That of a shop with no stock takes no time unless a table is locked.
-        if timeout(LOCKED_AFTER, self.shop(ShopId(u64::MAX)).audit()).await.is_err() {
+        // An audit would wait for minutes.
+        if timeout(LOCKED_AFTER, touch_tables(self.inventory())).await.is_err() {
             return Ok(vec![Obstacle::invariant("the reservation tables do not answer; is one locked?")]);
         }
         let mut obstacles = Vec::new();

@@ -97,12 +97,18 @@ async fn a_mirror_that_fell_behind_is_repaired() {
     assert_eq!(rig.hats().await, (8, 4));
 }
 
-#[tokio::test]
-async fn an_empty_redis_is_refilled_from_the_shadow() {
+/// On a Redis of its own, once the shadow knows of the stock.
+async fn shadowed_hats(count: i64) -> (Redis, Rig) {
     let redis = Redis::start().unwrap();
     let rig = Rig::on(&redis, Stage::Shadow).await;
-    rig.set("hat", 3).await;
+    rig.set("hat", count).await;
     rig.pod.close(PATIENCE).await;
+    (redis, rig)
+}
+
+#[tokio::test]
+async fn an_empty_redis_is_refilled_from_the_shadow() {
+    let (redis, rig) = shadowed_hats(3).await;
     assert_eq!([reserve(&rig.shop, "a", 1).await, reserve(&rig.shop, "b", 2).await], ["reserved"; 2]);
     assert_eq!(rig.claim("a").await, "claimed");
     rig.pod.close(PATIENCE).await;
@@ -118,10 +124,7 @@ async fn an_empty_redis_is_refilled_from_the_shadow() {
 
 #[tokio::test]
 async fn a_redis_that_restarts_from_a_snapshot_is_brought_up_to_date() {
-    let redis = Redis::start().unwrap();
-    let rig = Rig::on(&redis, Stage::Shadow).await;
-    rig.set("hat", 5).await;
-    rig.pod.close(PATIENCE).await;
+    let (redis, rig) = shadowed_hats(5).await;
     for name in ["paid", "grown", "freed"] {
         assert_eq!(reserve(&rig.shop, name, 1).await, "reserved");
     }
@@ -143,10 +146,7 @@ async fn a_redis_that_restarts_from_a_snapshot_is_brought_up_to_date() {
 
 #[tokio::test]
 async fn a_claim_that_only_the_shadow_made_never_becomes_real() {
-    let redis = Redis::start().unwrap();
-    let rig = Rig::on(&redis, Stage::Shadow).await;
-    rig.set("hat", 1).await;
-    rig.pod.close(PATIENCE).await;
+    let (redis, rig) = shadowed_hats(1).await;
     assert_eq!(reserve(&rig.shop, "a", 1).await, "reserved");
     rig.pod.close(PATIENCE).await;
     let cut = setting("hat", Location::default(), 0);
