@@ -47,6 +47,21 @@ def read_until(stream, text):
     return seen
 
 
+def eventually(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.2)
+
+
+def answers(url):
+    try:
+        get(url)
+    except OSError:
+        return False
+    return True
+
+
 def start_prometheus(home, targets):
     """With the shipped configuration and rules, but for where and how often it scrapes."""
     config = yaml.safe_load((ROOT / "dashboards/prometheus/prometheus.yml").read_text())
@@ -58,7 +73,9 @@ def start_prometheus(home, targets):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     options = [f"--config.file={home}/prometheus.yml", f"--storage.tsdb.path={home}/data", "--log.level=warn"]
-    return subprocess.Popen(["prometheus", f"--web.listen-address={address}", *options]), f"http://{address}"
+    server = subprocess.Popen(["prometheus", f"--web.listen-address={address}", *options])
+    eventually(lambda: answers(f"http://{address}/-/ready"))
+    return server, f"http://{address}"
 
 
 @pytest.fixture(scope="session")

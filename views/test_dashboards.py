@@ -10,7 +10,7 @@ import typing
 
 import pytest
 import yaml
-from conftest import ROOT, get
+from conftest import ROOT, eventually, get
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models import prometheus
@@ -109,7 +109,8 @@ def test_the_alerts_read_series_that_exist_and_notice_the_demos_flaw(demo):
     assert {rule["health"] for rule in rules} == {"ok"}
     idle = next(rule for rule in rules if rule["name"] == "HoldupIdleHolder")
     query = idle["query"].replace("[5m]", "[4s]")
-    assert [each["metric"] for each in demo.ask("query", query=query)["result"]] == [{"conn_tag": "checkout_completion"}]
+    flawed = [{"conn_tag": "checkout_completion"}]
+    eventually(lambda: [each["metric"] for each in demo.ask("query", query=query)["result"]] == flawed)
 
 
 def test_the_metrics_are_well_formed_and_documented(demo):

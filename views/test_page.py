@@ -6,7 +6,7 @@ import urllib.error
 import urllib.parse
 
 import pytest
-from conftest import get
+from conftest import eventually, get
 from playwright.sync_api import expect, sync_playwright
 
 HOSTILE = "<img src=x onerror=alert(1)></td>\u202e&amp;"
@@ -35,7 +35,6 @@ def test_it_shows_the_demos_story(page):
     expect(page.locator("#findings")).to_contain_text("_orders (id, sku, cents, paid) VALUES (...)")
     expect(page.locator("#held-legend")).to_contain_text("pool size 16")
     expect(page.locator("#idle-legend li")).to_have_count(2)
-    expect(page.locator("#blocked")).to_contain_text("invoice_export")
     expect(page.locator("#open-holds")).to_contain_text("checkout_completion")
     painted = """canvas => canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data
         .filter((alpha, at) => at % 4 == 3 && alpha == 255).length / (canvas.width * canvas.height)"""
@@ -49,8 +48,11 @@ def test_it_shows_the_demos_story(page):
         page.screenshot(path=os.environ["SCREENSHOT"])
 
     page.set_viewport_size({"width": 400, "height": 800})
-    page.wait_for_timeout(300)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    eventually(lambda: page.evaluate("document.documentElement.scrollWidth") <= 400)
+
+    # That job has ended, perhaps over a minute ago.
+    page.select_option("#window", "all")
+    expect(page.locator("#blocked")).to_contain_text("invoice_export")
 
 
 def test_a_hostile_tag_stays_text_and_its_row_agrees_with_the_metrics(demo, page):

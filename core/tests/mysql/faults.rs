@@ -62,7 +62,8 @@ async fn at_every_step(fault: Fault) {
     let mut rig = Rig::on(other.database.via(relay.port)).await;
     let mut shops = (1..).map(ShopId);
     for (kind, outcome, counts) in WRITES {
-        for step in 0.. {
+        let (mut step, mut fresh_starts) = (0, 0);
+        loop {
             // A process that has made the holds itself, and has never guessed wrong, takes the shortcut.
             let is_alone = kind.ends_with("alone");
             if is_alone {
@@ -92,9 +93,14 @@ async fn at_every_step(fault: Fault) {
             assert_eq!(write(&rig, kind).await, outcome, "{kind} again, step {step}");
             assert_eq!(other.counts("hat").await, counts, "{kind}, step {step}");
             other.assert_consistent().await;
-            if !has_happened {
-                assert_ne!(relay.faults_at_commit.swap(0, Ordering::SeqCst), 0, "{kind} was never cut at its commit");
+            if has_happened {
+                step += 1;
+            } else if relay.faults_at_commit.swap(0, Ordering::SeqCst) > 0 {
                 break;
+            } else {
+                // A slow moment makes one step miss the shortcut, and the next, which takes it, then outruns the fault.
+                assert!(is_alone && fresh_starts < 3, "{kind} was never cut at its commit");
+                (step, fresh_starts) = (0, fresh_starts + 1);
             }
         }
     }

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
 use self::metrics::Exporter;
+use crate::Config;
 use crate::shared::Shared;
 
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
@@ -40,20 +41,35 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
     }
 }
 
-/// A web page can point its own name at loopback and read what is served there, but it cannot hide that name.
 async fn refuse_foreign_host(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    let settings = shared.settings();
-    let (is_remote, names) = (!settings.config.http.ip().is_loopback(), &settings.config.http_hosts);
+    let host = request.headers().get(header::HOST);
+    if host.is_none_or(|host| answers_to(&shared.settings().config, host.as_bytes())) {
+        return next.run(request).await;
+    }
+    (StatusCode::FORBIDDEN, "holdup answers only to localhost, its addresses and `http_hosts`\n").into_response()
+}
+
+/// A web page can point its own name at loopback and read what is served there, but it cannot hide that name.
+fn answers_to(config: &Config, host: &[u8]) -> bool {
+    let (is_remote, names) = (!config.http.ip().is_loopback(), &config.http_hosts);
     let is_local = |authority: Authority| {
         let host = authority.host().trim_matches(['[', ']']);
         names.iter().map(String::as_str).chain(["localhost"]).any(|name| host.eq_ignore_ascii_case(name))
             || host.parse::<IpAddr>().is_ok_and(|address| is_remote || address.is_loopback())
     };
-    let host = request.headers().get(header::HOST);
-    if (is_remote && names.is_empty())
-        || host.is_none_or(|host| Authority::try_from(host.as_bytes()).is_ok_and(is_local))
-    {
-        return next.run(request).await;
+    (is_remote && names.is_empty()) || Authority::try_from(host).is_ok_and(is_local)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_loopback_any_name_will_do_until_some_are_listed() {
+        let mut config = Config { http: ([0, 0, 0, 0], 9033).into(), ..Config::default() };
+        let hosts = ["proxy:9033", "192.0.2.7:9033", "page.example"];
+        assert_eq!(hosts.map(|host| answers_to(&config, host.as_bytes())), [true; 3]);
+        config.http_hosts.push("proxy".into());
+        assert_eq!(hosts.map(|host| answers_to(&config, host.as_bytes())), [true, true, false]);
     }
-    (StatusCode::FORBIDDEN, "holdup answers only to localhost, its addresses and `http_hosts`\n").into_response()
 }

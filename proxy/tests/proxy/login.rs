@@ -13,6 +13,9 @@ const TLS: [&str; 1] = ["--ssl-mode=REQUIRED"];
 const BACKEND_HAS_TLS: &str =
     "SELECT variable_value <> '' FROM performance_schema.session_status WHERE variable_name = 'Ssl_cipher'";
 
+/// The proxy's RSA key is made during a login, which can take many seconds without optimisation.
+const TIME_FOR_A_KEY: &str = "login_timeout = '1m'";
+
 #[test]
 fn every_plugin_works_cold_and_warm_with_tls_on_either_leg() {
     for (toml, options, backend_tls) in [
@@ -21,7 +24,7 @@ fn every_plugin_works_cold_and_warm_with_tls_on_either_leg() {
         ("backend_tls = 'always'", &PLAIN, "1"),
         ("backend_tls = 'always'", &TLS, "1"),
     ] {
-        let rig = Rig::session(toml);
+        let rig = Rig::session(&format!("{toml}\n{TIME_FOR_A_KEY}"));
         for plugin in ["caching_sha2_password", "sha256_password"] {
             let account = rig.via(&new_account(&rig.direct, &format!("WITH {plugin}"), ""));
             let wrong = Target { password: "wrong".into(), ..account.clone() };
@@ -37,7 +40,7 @@ fn every_plugin_works_cold_and_warm_with_tls_on_either_leg() {
 #[test]
 fn the_user_can_change_to_one_that_the_cache_does_not_know() {
     for toml in ["", "backend_tls = 'always'"] {
-        let rig = Rig::session(toml);
+        let rig = Rig::session(&format!("{toml}\n{TIME_FOR_A_KEY}"));
         let account = new_account(&rig.direct, "", "");
         let mut client = Target { plugin: "mysql_native_password", ..rig.proxied() }.connect();
         client.change_user(&account).unwrap();

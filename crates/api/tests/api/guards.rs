@@ -27,6 +27,7 @@ async fn a_bad_request_names_its_fault_and_holds_nothing() {
         (RESERVE, r#"{"lines":[{"item":"hat","quantity":1}],"ttl_seconds":-1}"#, 400, "366 days"),
         (RESERVE, r#"{"lines":[{"item":"hat","quantity":1}],"ttl_seconds":1e300}"#, 400, "366 days"),
         (&long_id, CART, 400, "255"),
+        ("PUT /v1/shops/1/reservations/a?ttl_seconds=5", CART, 400, "takes no query"),
         ("PUT /v1/shops/one/reservations/a", CART, 400, "shop"),
         ("PUT /v1/shops/1/reservations/%FF", CART, 400, "UTF-8"),
         ("POST /v1/shops/1/reservations/a/claim", r#"{"lines":[]}"#, 400, "at least one line"),
@@ -95,7 +96,6 @@ async fn a_token_guards_all_but_the_probes() {
         ("GET /openapi.json", "Authorization: Basic 0123456789abcdef", 401),
         ("GET /v1/shops/1/stock", "Authorization: bearer 0123456789abcdef", 200),
         ("GET /healthz", "Accept: */*", 200),
-        ("GET /readyz", "Accept: */*", 200),
     ] {
         let answer = rig.send(request, &format!("Host: holdup.internal\r\n{header}"), "").await;
         assert_eq!(
@@ -104,6 +104,7 @@ async fn a_token_guards_all_but_the_probes() {
             "{request}"
         );
     }
+    rig.until_ready().await;
     assert!("short".parse::<Token>().is_err() && "sixteen or more with spaces".parse::<Token>().is_err());
 }
 

@@ -83,10 +83,7 @@ async fn the_sweeper_runs_and_the_probes_and_metrics_answer() {
     assert_eq!(rig.call(&format!("PUT {A}"), brief).await.status, 200);
     rig.until_metric(r#"holdup_inventory_expiries_total{pod="east"}"#, 1.0).await;
     assert_eq!(rig.call("GET /healthz", Null).await.status, 200);
-    assert_eq!(
-        rig.call("GET /readyz", Null).await.json,
-        json!({ "pods": { "east": "mysql-only", "west": "mysql-only" } })
-    );
+    assert_eq!(rig.until_ready().await.json, json!({ "pods": { "east": "mysql-only", "west": "mysql-only" } }));
     let requests =
         r#"holdup_http_requests_total{method="PUT",route="/v1/shops/{shop}/reservations/{id}",status="200"}"#;
     assert_eq!(

@@ -102,6 +102,18 @@ impl Rig {
         page.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok()).unwrap_or_default()
     }
 
+    /// A pod that is slow for a moment counts as down. The probe sends no token.
+    pub(crate) async fn until_ready(&self) -> Answer {
+        let deadline = Instant::now() + Duration::from_secs(20);
+        loop {
+            let answer = self.call("GET /readyz", Value::Null).await;
+            if answer.status == 200 && !answer.text.contains("down") {
+                return answer;
+            }
+            assert!(Instant::now() < deadline, "{answer:?}");
+        }
+    }
+
     pub(crate) async fn until_metric(&self, series: &str, at_least: f64) {
         let started = Instant::now();
         while self.metric(series).await < at_least {

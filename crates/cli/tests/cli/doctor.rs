@@ -55,3 +55,12 @@ fn each_cap_is_named_with_its_fix_and_a_bare_account_still_gets_a_report() {
     let wrong = format!("mysql://nobody:wrong@127.0.0.1:{}", server.port());
     Ran::of(holdup().args(["doctor", "--url", &wrong])).assert_error(1, "Access denied");
 }
+
+#[test]
+fn an_accounts_own_limit_is_compared_with_the_pool() {
+    let server = Mysql::shared().unwrap();
+    let limited = "CREATE USER rationed IDENTIFIED BY 'pw' WITH MAX_USER_CONNECTIONS 5";
+    block_on(async { Conn::new(server.opts()).await.unwrap().query_drop(limited).await.unwrap() });
+    let reply = doctor(&format!("mysql://rationed:pw@127.0.0.1:{}", server.port()), "10");
+    expect(&reply, "max_connections", "warning", "max_user_connections is 5");
+}

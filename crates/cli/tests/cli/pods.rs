@@ -55,10 +55,14 @@ fn shops_go_to_their_own_server_and_one_that_is_down_harms_no_other() {
         service.call(&format!("PUT /v1/shops/{shop}/reservations/a"), &cart)["outcome"].clone()
     };
     assert_eq!([reserve(1), reserve(2), reserve(10)], ["reserved", "unavailable", "unknown_shop"]);
-    assert_eq!(service.call("GET /readyz", &json!({}))["pods"], json!({ "east": "mysql-only", "west": "down" }));
+    eventually(|| service.call("GET /readyz", &json!({}))["pods"] == json!({ "east": "mysql-only", "west": "down" }));
     config.expect("claim a", "claimed");
     config.run("--shop 2 claim a").assert_error(1, "unavailable");
     config.run("sweep").assert_error(1, "done in 1 of 2 pods");
+    config.run("audit").assert_error(1, "done in 1 of 2 pods");
+    east.sql::<u8>("UPDATE inventory_ledger SET allotted = allotted + 1 WHERE shop_id = 3");
+    let audit = config.expect("audit", "inconsistent");
+    assert!(audit["inconsistent_shops"] == json!([3]) && audit["error"].to_string().contains("west"), "{audit}");
     let status = config.expect("rollout status", "ok");
     assert!(status["pods"][0]["stage"] == "mysql-only" && status["pods"][1]["error"].is_string(), "{status}");
     assert!(Ran::of(config.command().args(["rollout", "status"])).stdout.contains("down"));

@@ -50,6 +50,8 @@ fn proxies_add_up_and_a_window_has_only_its_own_traffic() {
     );
     first.report(&["--", "false"]).assert_error(1, "false failed");
 
+    let not_http = format!("127.0.0.1:{}", first.database.port());
+    first.report(&["--from", &not_http]).assert_error(1, "does not speak HTTP");
     let gone = second.http.to_string();
     second.process.stop("TERM");
     first.report(&["--from", &gone]).assert_error(1, &gone);

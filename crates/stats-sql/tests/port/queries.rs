@@ -34,6 +34,7 @@ async fn selects_filter_sort_and_limit_as_mysql_does() {
         (r"SELECT conn_tag FROM conn_tags WHERE conn_tag LIKE 'c%\_a_d'", "cart_add"),
         ("SELECT conn_tag FROM conn_tags WHERE reads NOT IN (900, 1) AND connections BETWEEN 1 AND 3", "checkout"),
         ("SELECT conn_tag FROM conn_tags WHERE reads NOT IN (900, NULL)", ""),
+        ("SELECT ROUND(123456, -5), ROUND(-1250, -2), ROUND(49, -2)", "100000,-1300,0"),
         ("SELECT ROUND(100 * share, 1), -reads, 1 / errors FROM conn_tags WHERE reads = '900'", "18.8,-900,NULL"),
         ("SELECT kind, statement, connections FROM findings WHERE user IS NULL", "idle_in_transaction,BEGIN,2.9"),
         ("/* conn_tag:x */ SELECT thread_id, client, ended_seconds_ago FROM holds", "81,10.0.0.7:4000,NULL"),
