@@ -7,7 +7,7 @@
 //! The one other wait is the shortcut's, for the next unit rows of a single pool and then for nothing more.
 //!
 //! Anything else is taken without waiting, in `grab`. After picking unit rows that way a transaction waits for nothing,
-//! so no cycle of waits can form.
+//! so no cycle of waits can form. On MariaDB a skipped row counts as a wait, which `grab` allows for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
