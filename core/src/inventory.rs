@@ -49,12 +49,12 @@ impl Inventory {
     /// Leaves connecting to the first call, for a process that must start while its database is down.
     pub fn new(config: Config) -> Result<Self> {
         let database = Database::new(config)?;
-        let stuck = Arc::default();
+        let crossing = Arc::default();
         Ok(Self(Arc::new(Shared {
-            reserves: Lanes::new(&database, &stuck),
-            claims: Lanes::new(&database, &stuck),
-            releases: Lanes::new(&database, &stuck),
-            extends: Lanes::new(&database, &stuck),
+            reserves: Lanes::new(&database, &crossing),
+            claims: Lanes::new(&database, &crossing),
+            releases: Lanes::new(&database, &crossing),
+            extends: Lanes::new(&database, &crossing),
             direct_room: Semaphore::new(database.config.queue_limit.get()),
             database,
         })))

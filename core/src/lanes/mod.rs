@@ -3,6 +3,7 @@
 //! Each shop has a fast lane for each kind of request. A request that needs a row which someone else holds for long
 //! moves to that row's slow lane. A lane and its workers exist only while it has requests.
 
+mod turns;
 mod worker;
 
 use std::collections::{HashMap, VecDeque};
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
+use self::turns::Turns;
 use crate::book::Blocker;
 use crate::db::{Database, Retries};
 use crate::ops::Batched;
@@ -19,16 +21,21 @@ use crate::{Error, Result, ShopId};
 
 const REQUESTS_PER_BATCH: usize = 512;
 const LINES_PER_BATCH: usize = 2_000;
-/// With this many waiting, a second worker prepares its batch while the first one commits. With fewer, the extra
-/// commits cost more than the overlap saves.
-const BACKLOG_FOR_SECOND_WORKER: usize = 256;
+/// This many requests are worth a transaction beside the one in flight, so that one is prepared while the other commits.
+/// With fewer, the extra commits cost more than the overlap saves.
+const CROWD: usize = 96;
 
-/// Rows that slow lanes have waited long for, and still are.
-pub(crate) type StuckRows = Mutex<Vec<(ShopId, Blocker)>>;
+/// What the lanes of different kinds know of each other.
+#[derive(Debug, Default)]
+pub(crate) struct Crossing {
+    /// Rows that slow lanes have waited long for, and still are.
+    stuck: Mutex<Vec<(ShopId, Blocker)>>,
+    turns: Turns,
+}
 
 pub(crate) struct Lanes<R: Batched> {
     database: Arc<Database>,
-    stuck: Arc<StuckRows>,
+    crossing: Arc<Crossing>,
     room: Arc<Semaphore>,
     slow_room: Arc<Semaphore>,
     lanes: Mutex<HashMap<LaneId, Lane<R>>>,
@@ -44,6 +51,15 @@ struct LaneId {
 struct Lane<R: Batched> {
     queue: VecDeque<(R, Ticket<R>)>,
     workers: usize,
+}
+
+impl<R: Batched> Lane<R> {
+    /// The most requests for the next batch. Two crowds go to two workers.
+    fn share(&self) -> usize {
+        let waiting = self.queue.len();
+        let batches = if self.workers > 1 && waiting >= 2 * CROWD { 2 } else { 1 };
+        waiting.div_ceil(batches).min(REQUESTS_PER_BATCH)
+    }
 }
 
 struct Ticket<R: Batched> {
@@ -64,11 +80,11 @@ impl<R: Batched> Ticket<R> {
 }
 
 impl<R: Batched> Lanes<R> {
-    pub(crate) fn new(database: &Arc<Database>, stuck: &Arc<StuckRows>) -> Arc<Self> {
+    pub(crate) fn new(database: &Arc<Database>, crossing: &Arc<Crossing>) -> Arc<Self> {
         let limit = database.config.queue_limit.get();
         Arc::new(Self {
             database: Arc::clone(database),
-            stuck: Arc::clone(stuck),
+            crossing: Arc::clone(crossing),
             room: Arc::new(Semaphore::new(limit)),
             slow_room: Arc::new(Semaphore::new(limit.div_ceil(2))),
             lanes: Mutex::default(),
@@ -126,8 +142,8 @@ impl<R: Batched> Lanes<R> {
         } else {
             lane.queue.push_back((request, ticket));
         }
-        let has_backlog = id.waits_for.is_none() && lane.queue.len() >= BACKLOG_FOR_SECOND_WORKER;
-        if lane.workers == 0 || (lane.workers == 1 && has_backlog) {
+        let is_crowded = id.waits_for.is_none() && lane.queue.len() >= CROWD;
+        if lane.workers == 0 || (lane.workers == 1 && is_crowded) {
             lane.workers += 1;
             drop(lanes);
             tokio::spawn(worker::Worker::new(Arc::clone(self), id).run());
@@ -141,7 +157,8 @@ impl<R: Batched> Lanes<R> {
     fn take_batch(&self, id: &LaneId) -> (Vec<R>, Vec<Ticket<R>>) {
         let (mut requests, mut tickets, mut lines) = (Vec::new(), Vec::new(), 0);
         let mut lanes = self.lanes.lock();
-        while requests.len() < REQUESTS_PER_BATCH
+        let share = lanes.get(id).map_or(0, Lane::share);
+        while requests.len() < share
             && lines < LINES_PER_BATCH
             && let Some((request, ticket)) = lanes.get_mut(id).and_then(|lane| lane.queue.pop_front())
         {

@@ -1,7 +1,11 @@
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{LaneId, Lanes, REQUESTS_PER_BATCH, Ticket};
+use futures_util::FutureExt;
+
+use super::turns::Turn;
+use super::{CROWD, LaneId, Lanes, REQUESTS_PER_BATCH, Ticket};
 use crate::book::{Blocker, Patience, wait_until_free};
 use crate::db::{Class, Session};
 use crate::ops::{Batched, Verdict};
@@ -32,12 +36,16 @@ impl<R: Batched> Worker<R> {
     }
 
     pub(super) async fn run(mut self) {
+        let lanes = Arc::clone(&self.lanes);
         loop {
             self.gather().await;
-            if self.lanes.retire(&self.lane, false) {
+            if lanes.retire(&self.lane, false) {
                 break;
             }
-            let pause = self.round().await;
+            let turn = self.take_turn(&lanes).await;
+            // The lane's other worker may have emptied it meanwhile.
+            let pause = if lanes.waiting(&self.lane) > 0 { self.round(&lanes).await } else { Duration::ZERO };
+            drop(turn);
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
@@ -56,11 +64,27 @@ impl<R: Batched> Worker<R> {
         }
     }
 
+    /// Only a small batch of the fast lane waits for it.
+    async fn take_turn<'a>(&self, lanes: &'a Lanes<R>) -> Option<Turn<'a>> {
+        if self.lane.waits_for.is_some() {
+            return None;
+        }
+        let mut wait = pin!(lanes.crossing.turns.take(self.lane.shop));
+        match wait.as_mut().now_or_never() {
+            Some(turn) => turn,
+            None if lanes.waiting(&self.lane) >= CROWD => None,
+            None => {
+                let turn = wait.await;
+                self.gather().await;
+                turn
+            }
+        }
+    }
+
     /// Returns how long to pause before the next round.
-    async fn round(&mut self) -> Duration {
-        let lanes = Arc::clone(&self.lanes);
+    async fn round(&mut self, lanes: &Lanes<R>) -> Duration {
         // The batch is taken last, so that it has everyone who arrived during the waits.
-        let mut session = match self.open(&lanes).await {
+        let mut session = match self.open(lanes).await {
             Ok(Some(session)) => session,
             Ok(None) => return self.grow_patience(),
             Err(error) => {
@@ -74,7 +98,8 @@ impl<R: Batched> Worker<R> {
         }
         lanes.database.stats.batched(R::OPERATION, requests.len());
 
-        let stuck = lanes.stuck.lock().iter().filter(|(shop, _)| *shop == self.lane.shop).cloned().collect::<Vec<_>>();
+        let stuck =
+            lanes.crossing.stuck.lock().iter().filter(|(shop, _)| *shop == self.lane.shop).cloned().collect::<Vec<_>>();
         let patience = Patience { limit: Some(self.patience), stuck: stuck.into_iter().map(|(_, row)| row).collect() };
         let result = R::run(&mut session, &mut requests, &patience).await;
         // If this fails the connection is closed, which rolls back as well.
@@ -93,10 +118,10 @@ impl<R: Batched> Worker<R> {
         let mut session = lanes.database.session(Class::Slow, *shop, R::TAG).await?;
         let is_stuck = self.has_waited_long();
         if is_stuck {
-            lanes.stuck.lock().push((*shop, row.clone()));
+            lanes.crossing.stuck.lock().push((*shop, row.clone()));
         }
         let is_free = wait_until_free(&mut session, row, self.patience).await;
-        let mut stuck = lanes.stuck.lock();
+        let mut stuck = lanes.crossing.stuck.lock();
         if is_stuck && let Some(index) = stuck.iter().position(|entry| (&entry.0, &entry.1) == (shop, row)) {
             stuck.swap_remove(index);
         }

@@ -83,6 +83,49 @@ async fn retries_from_several_clients_hold_and_deduct_once() {
     rig.assert_consistent().await;
 }
 
+fn transactions(rig: &Rig) -> u64 {
+    rig.inventory.stats().operations.iter().map(|operation| operation.batch_size.count).sum()
+}
+
+#[tokio::test]
+async fn buyers_who_are_out_of_step_come_to_share_their_transactions() {
+    const CHECKOUTS: u64 = 20;
+    // Nobody waits for a turn that a stalled machine has drawn out, so the test may need another go.
+    until(async || {
+        let rig = Rig::new().await;
+        rig.set("hat", 500).await;
+        assert_eq!(rush(std::slice::from_ref(&rig), 4, "hat=1").await, 4);
+        let before = transactions(&rig);
+        let buyer = async |n: usize| {
+            if n < 4 {
+                assert_eq!(rig.claim(&format!("hat=1/{n}")).await, "claimed");
+            }
+            for name in (0..CHECKOUTS).map(|checkout| format!("{n}/{checkout}")) {
+                assert_eq!([rig.reserve(&name, "hat=1").await, rig.claim(&name).await], ["reserved", "claimed"]);
+            }
+        };
+        join_all((0..8).map(buyer)).await;
+        assert_eq!(rig.counts("hat").await, "336/0/336");
+        // Two groups that stayed apart would take four transactions for each round of checkouts.
+        transactions(&rig) - before < 3 * CHECKOUTS
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_large_crowd_is_split_over_two_transactions() {
+    let rig = Rig::new().await;
+    rig.set("hat", 500).await;
+    let (shop, hat) = (&rig.shop, cart("hat=1"));
+    let names: Vec<_> = (0..300).map(|n| id(&n.to_string())).collect();
+    // Tokio would otherwise make this task yield before it has queued them all.
+    let reserves =
+        tokio::task::coop::unconstrained(try_join_all(names.iter().map(|id| shop.reserve(id, &hat, long()))));
+    assert!(reserves.await.unwrap().iter().all(|outcome| !outcome.is_refusal()));
+    let sizes = &rig.inventory.stats().operations[0].batch_size;
+    assert!(sizes.buckets.contains(&(256.0, sizes.count)) && sizes.buckets.contains(&(128.0, 0)), "{sizes:?}");
+}
+
 const ITEMS: usize = 6;
 
 /// Returns the change that this shopper made to each item's stock.

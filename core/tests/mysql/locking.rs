@@ -223,6 +223,25 @@ async fn an_id_that_another_transaction_is_inserting_stalls_only_itself() {
 }
 
 #[tokio::test]
+async fn a_stalled_reserve_does_not_keep_claims_from_their_turn() {
+    let rig = Rig::new().await;
+    rig.set("hat", 9).await;
+    rig.reserve("paid", "hat=1").await;
+    let other = Rig::on(rig.database.clone()).await;
+    let mut holder = rig.connection().await;
+    holder.query_drop("LOCK TABLES reservation_units WRITE").await.unwrap();
+    let meanwhile = async {
+        let waiting = "SELECT COUNT(*) FROM information_schema.processlist \
+                       WHERE db = DATABASE() AND state = 'Waiting for table metadata lock'";
+        until(async || rig.number(waiting).await > 0).await;
+        assert_eq!(other.claim("paid").await, "claimed");
+        assert_eq!(other.inventory.stats().queued, 1);
+        holder.query_drop("UNLOCK TABLES").await.unwrap();
+    };
+    assert_eq!(tokio::join!(other.reserve("stalled", "hat=1"), meanwhile).0, "reserved");
+}
+
+#[tokio::test]
 async fn deleting_most_of_a_small_table_does_not_wait_for_the_rest() {
     let rig = Rig::new().await;
     rig.set("hat", 200).await;
