@@ -96,8 +96,8 @@ impl Error {
         match error.code {
             // A deadlock, and MariaDB's snapshot conflict.
             1213 | 1020 => Self::TransactionRolledBack,
-            // The lock wait limit, and the statement time limits of MySQL and MariaDB.
-            1205 | 3024 | 1969 => Self::Busy,
+            // The lock wait limit, MySQL's `NOWAIT`, and the statement time limits of MySQL and MariaDB.
+            1205 | 3572 | 3024 | 1969 => Self::Busy,
             1290 | 1792 | 1836 => Self::ReadOnly,
             // Too many connections, shutdown, KILL, idle time-outs, and a proxy that has lost its backend.
             1040 | 1053 | 1152 | 1158..=1161 | 1203 | 1317 | 1927 | 2002 | 2003 | 2006 | 2013 | 4031 => {

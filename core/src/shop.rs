@@ -90,7 +90,8 @@ impl Shop {
     /// Claims in the caller's transaction, so that the deduction commits or rolls back with the caller's own rows.
     ///
     /// It is right at any isolation level, and a refusal or an error writes nothing. It is never retried: after
-    /// [`Error::TransactionRolledBack`](crate::Error::TransactionRolledBack), run the whole transaction again.
+    /// [`Error::TransactionRolledBack`](crate::Error::TransactionRolledBack) or [`Error::Busy`](crate::Error::Busy),
+    /// roll back and run the whole transaction again.
     ///
     /// The items' ledger rows stay locked until the transaction ends, so claim last and commit at once. If this future
     /// is dropped, drop the connection too. The [crate's front page](crate) has an example.

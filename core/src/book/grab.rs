@@ -72,7 +72,7 @@ impl Book {
 
     /// Reservations that are known to exist. Those that others hold are noted as busy.
     pub(crate) async fn grab_reservations(&mut self, session: &mut Session<'_>, ids: &[&ReservationId]) -> Result<()> {
-        let lock = Wait::Never.for_update(session);
+        let lock = session.for_update_if_free();
         let rows = select_free(session, ids, |session, ids| select_reservations(session, ids, "SELECT", lock)).await?;
         self.enter_reservations(rows)?;
         let missed = ids.iter().filter(|id| !self.entries.contains_key(id));

@@ -66,7 +66,7 @@ impl Wait {
         }
     }
 
-    pub(super) fn for_update(self, session: &Session<'_>) -> &'static str {
+    fn for_update(self, session: &Session<'_>) -> &'static str {
         if self == Self::Never { session.for_update_if_free() } else { "FOR UPDATE" }
     }
 }
@@ -111,6 +111,10 @@ impl Book {
             Some(_) if self.patience.stuck.iter().any(is_wanted) => Wait::Never,
             Some(limit) => Wait::UpTo(limit),
         }
+    }
+
+    fn for_update(&self) -> &'static str {
+        if self.may_wait { "FOR UPDATE" } else { "FOR UPDATE NOWAIT" }
     }
 
     /// Step 1, for new ids: the insert is the lock. An id that turns out to exist is left as it is.
@@ -192,7 +196,7 @@ impl Book {
     pub(crate) async fn lock_items(&mut self, session: &mut Session<'_>, items: &BTreeSet<Item>) -> Result<()> {
         let (table, shop, columns) = (&session.tables().ledger, session.shop, Ledger::COLUMNS);
         let head = format!("SELECT {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND item IN");
-        let rows = session.query(Script::for_keys(&head, items.iter().map(Text), "FOR UPDATE")).await?;
+        let rows = session.query(Script::for_keys(&head, items.iter().map(Text), self.for_update())).await?;
         self.enter_ledger(rows)
     }
 
@@ -210,7 +214,7 @@ impl Book {
     /// Step 3: that many unit rows of each shelf, or all that there are. Rows that others hold are waited for.
     pub(crate) async fn lock_units(&mut self, session: &mut Session<'_>, wanted: &[(StockKey, i64)]) -> Result<()> {
         let (table, shop, wait) = (&session.tables().units, session.shop, self.wait_unless(|_| false));
-        let (select, for_update) = (wait.select(), wait.for_update(session));
+        let (select, for_update) = (wait.select(), self.for_update());
         if session.shares_claims() && wait == Wait::Fully && !session.is_callers() && !wanted.is_empty() {
             // A stock change has not opened the tables. Failing gives up its ledger rows, and it is tried again.
             session.query(session.open_tables(&Wait::UpTo(Duration::from_millis(50)).select())).await?;

@@ -19,6 +19,8 @@ use crate::{Cause, Error, ReservationId, Result, State, Timestamp};
 #[derive(Debug)]
 pub(crate) struct Book {
     patience: Patience,
+    /// Off once a wait could close a cycle that the lock order does not rule out. A held row is then [`Error::Busy`].
+    pub(crate) may_wait: bool,
     pub(crate) now: Timestamp,
     entries: BTreeMap<ReservationId, Entry>,
     pub(crate) shelves: BTreeMap<StockKey, Shelf>,
@@ -45,6 +47,7 @@ impl Book {
     pub(crate) fn new(patience: &Patience) -> Self {
         Self {
             patience: patience.clone(),
+            may_wait: true,
             now: Timestamp::default(),
             entries: BTreeMap::new(),
             shelves: BTreeMap::new(),

@@ -1,6 +1,7 @@
 //! Claim: the deduction and the end of the hold, in one transaction, which may be the caller's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 
 use super::late_claim::LateClaims;
 use super::{Batched, Verdict, shortcut};
@@ -39,36 +40,46 @@ impl Batched for Claim {
         patience: &Patience,
     ) -> Result<Vec<Verdict<ClaimOutcome>>> {
         session.begin();
-        let (book, verdicts) = decide(session, batch, patience).await?;
+        let mut book = Book::new(patience);
+        let verdicts = decide(session, &mut book, batch).await?;
         book.commit(session).await?;
         Ok(verdicts)
     }
 }
 
-pub(crate) async fn in_callers_transaction(session: &mut Session<'_>, claim: Claim) -> Result<ClaimOutcome> {
-    let (book, mut verdicts) = decide(session, &mut [claim], &Patience::default()).await?;
-    let Some(Verdict::Done(outcome)) = verdicts.pop() else { return Err(Error::Busy) };
-    if !outcome.is_refusal() {
-        book.commit(session).await?;
+/// A claim that is found to be displaced has locked its own ledger rows, and the caller's transaction keeps them. So it
+/// takes the other locations' only if they are free. If not, the caller's next try waits for them all in order.
+pub(crate) async fn in_callers_transaction(session: &mut Session<'_>, mut claim: Claim) -> Result<ClaimOutcome> {
+    claim.is_displaced = session.memory().take_displaced(session.shop, &claim.id);
+    let mut book = Book::new(&Patience::default());
+    let mut verdicts = decide(session, &mut book, slice::from_mut(&mut claim)).await;
+    if let Ok([Verdict::Again]) = verdicts.as_deref() {
+        book.may_wait = false;
+        verdicts = decide(session, &mut book, slice::from_mut(&mut claim)).await;
     }
-    Ok(outcome)
+    match verdicts.map(|mut verdicts| verdicts.pop()) {
+        Ok(Some(Verdict::Done(outcome))) if outcome.is_refusal() => Ok(outcome),
+        Ok(Some(Verdict::Done(outcome))) => book.commit(session).await.map(|()| outcome),
+        undecided => {
+            if claim.is_displaced {
+                session.memory().saw_displaced(session.shop, &claim.id);
+            }
+            Err(undecided.err().unwrap_or(Error::Busy))
+        }
+    }
 }
 
-async fn decide(
-    session: &mut Session<'_>,
-    batch: &mut [Claim],
-    patience: &Patience,
-) -> Result<(Book, Vec<Verdict<ClaimOutcome>>)> {
-    let mut book = Book::new(patience);
+async fn decide(session: &mut Session<'_>, book: &mut Book, batch: &mut [Claim]) -> Result<Vec<Verdict<ClaimOutcome>>> {
     book.lock_reservations(session, batch.iter().map(Claim::id).collect()).await?;
 
     let mut keys = BTreeSet::new();
     let (mut plain, mut late) = (Vec::new(), LateClaims::default());
     for claim in &*batch {
-        if let Ok((record, wanted)) = claim.examine(&book) {
+        if let Ok((record, wanted)) = claim.examine(book) {
             keys.extend(record.allotted_keys().cloned());
-            if claim.is_displaced || record.state_at(book.now) == State::Expired {
-                late.add(&claim.id, record, &wanted);
+            let is_live = record.state_at(book.now) == State::Held;
+            if claim.is_displaced || !is_live {
+                late.add(&claim.id, record, &wanted, is_live);
             } else if claim.part.is_none() {
                 plain.push(&claim.id);
             }
@@ -78,13 +89,9 @@ async fn decide(
         book.write_ahead(session, &plain).await?;
         book.lock_ledger(session, &keys).await?;
     } else {
-        late.lock(session, &mut book, keys).await?;
+        late.lock(session, book, keys).await?;
     }
-
-    // A caller's transaction keeps its locks, so a second round would take other locations' out of order.
-    let may_move = !session.is_callers();
-    let verdicts = batch.iter_mut().map(|claim| claim.apply(&mut book, &late, may_move)).collect::<Result<_>>()?;
-    Ok((book, verdicts))
+    batch.iter_mut().map(|claim| claim.apply(book, &late)).collect()
 }
 
 impl Claim {
@@ -115,7 +122,7 @@ impl Claim {
         }
     }
 
-    fn apply(&mut self, book: &mut Book, late: &LateClaims, may_move: bool) -> Result<Verdict<ClaimOutcome>> {
+    fn apply(&mut self, book: &mut Book, late: &LateClaims) -> Result<Verdict<ClaimOutcome>> {
         let (record, wanted) = match self.examine(book) {
             Ok((record, wanted)) => (record.clone(), wanted),
             Err(verdict) => return Ok(verdict),
@@ -141,7 +148,6 @@ impl Claim {
                 book.sell(&self.id, record, lines)?;
                 Ok(Verdict::Done(outcome))
             }
-            Err(short) if is_plain && !may_move => Ok(Verdict::Done(ClaimOutcome::SoldOut { short })),
             Err(_) if is_plain => {
                 self.is_displaced = true;
                 Ok(Verdict::Again)

@@ -63,6 +63,78 @@ async fn an_old_snapshot_misleads_nothing() {
     rig.assert_consistent().await;
 }
 
+/// `moved` holds 2 hats in the west, where none is left. The east has 4, of which 3 are free and all are unit rows.
+async fn after_a_transfer() -> Rig {
+    let rig = Rig::new().await;
+    rig.set("hat@west", 4).await;
+    rig.reserve("moved", "hat=2").await;
+    rig.set("hat@east", 4).await;
+    rig.set("hat@west", 0).await;
+    rig.reserve("other", "hat=1").await;
+    assert_eq!(rig.number("SELECT COUNT(*) FROM reservation_units").await, 3);
+    rig
+}
+
+#[tokio::test]
+async fn a_live_hold_follows_moved_stock_and_is_sold_out_only_without_any() {
+    for level in [ReadCommitted, RepeatableRead, Serializable] {
+        for (east, outcome, counts) in [(4, "claimed", "2/1/1 0/0/0"), (2, "sold_out", "2/1/1 0/2/0")] {
+            let rig = after_a_transfer().await;
+            rig.set("hat@east", east).await;
+            let mut connection = rig.connection().await;
+            let mut transaction = begin(&mut connection, level).await;
+            assert_eq!(rig.shop.claim_in(&mut transaction, &id("moved")).await.unwrap().word(), outcome);
+            transaction.commit().await.unwrap();
+            assert_eq!(rig.counts("hat").await, counts);
+            rig.assert_consistent().await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn moved_stock_that_is_locked_is_busy_at_first_and_then_waited_for() {
+    let rig = after_a_transfer().await;
+    let (mut holder, mut payer, moved) = (rig.connection().await, rig.connection().await, id("moved"));
+    let mut holding = begin(&mut holder, ReadCommitted).await;
+    let _ = rig.shop.claim_in(&mut holding, &id("other")).await.unwrap();
+
+    let mut transaction = begin(&mut payer, RepeatableRead).await;
+    assert_eq!(rig.shop.claim_in(&mut transaction, &moved).await, Err(Error::Busy));
+    transaction.rollback().await.unwrap();
+
+    let mut transaction = begin(&mut payer, RepeatableRead).await;
+    let meanwhile = async {
+        let waiting = "SELECT COUNT(*) FROM information_schema.processlist \
+                       WHERE db = DATABASE() AND info LIKE '%item IN%FOR UPDATE'";
+        until(async || rig.number(waiting).await > 0).await;
+        // The waiter holds no later row of the lock order.
+        let _ = rig.shop.change_stock_in(&mut holding, &change("hat@west", Amount::Set(0))).await.unwrap();
+        holding.commit().await.unwrap();
+    };
+    let (outcome, ()) = tokio::join!(rig.shop.claim_in(&mut transaction, &moved), meanwhile);
+    assert_eq!(outcome.unwrap().word(), "claimed");
+    transaction.commit().await.unwrap();
+    assert_eq!(rig.counts("hat").await, "1/0/1 0/0/0");
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn moved_stock_whose_unit_rows_are_locked_is_busy_and_not_sold_out() {
+    let rig = after_a_transfer().await;
+    let (mut holder, mut payer) = (rig.connection().await, rig.connection().await);
+    let mut holding = begin(&mut holder, ReadCommitted).await;
+    holding.query_drop("SELECT * FROM reservation_units FOR UPDATE").await.unwrap();
+    let mut attempt = async || {
+        let mut transaction = begin(&mut payer, RepeatableRead).await;
+        let outcome = rig.shop.claim_in(&mut transaction, &id("moved")).await;
+        transaction.commit().await.map(|()| outcome.map(|outcome| outcome.word())).unwrap()
+    };
+    assert_eq!([attempt().await, attempt().await], [Err(Error::Busy), Err(Error::Busy)]);
+    holding.rollback().await.unwrap();
+    assert_eq!(attempt().await, Ok("claimed"));
+    rig.assert_consistent().await;
+}
+
 #[tokio::test]
 async fn a_refusal_writes_nothing() {
     let rig = Rig::new().await;

@@ -157,11 +157,15 @@ async fn shop_around(rig: Rig, seed: u64) -> BTreeMap<Item, i64> {
         }
         let outcome = match random.random_range(0..5) {
             0 => shop.release(&id).await.map(|_| ClaimOutcome::AlreadyReleased).unwrap(),
-            1 if !is_brief => {
+            1 if !is_brief => loop {
                 let mut transaction = begin(&mut connection, RepeatableRead).await;
-                let outcome = shop.claim_in(&mut transaction, &id).await.unwrap();
-                transaction.commit().await.map(|()| outcome).unwrap()
-            }
+                let outcome = shop.claim_in(&mut transaction, &id).await;
+                transaction.commit().await.unwrap();
+                // A hold whose stock was cut may find another location's row held.
+                if outcome != Err(Error::Busy) {
+                    break outcome.unwrap();
+                }
+            },
             _ => shop.claim(&id).await.unwrap(),
         };
         if let ClaimOutcome::Claimed { lines } = outcome {

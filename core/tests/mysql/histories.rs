@@ -77,7 +77,7 @@ impl Player {
                 let lines = part.iter().flatten().map(|(item, units)| (item.clone(), *units as u32));
                 let is_callers = !self.random.random_bool(0.6);
                 let outcome = self.claim(&id, Quantities::new(lines).ok(), is_callers).await;
-                Event::Claim { id, part, is_callers, outcome }
+                Event::Claim { id, part, outcome }
             }
             65..75 => Event::Release { outcome: shop.release(&id).await.unwrap(), id },
             75..81 => Event::Extend { outcome: shop.extend(&id, long()).await.unwrap(), id },

@@ -141,9 +141,9 @@ async fn a_live_hold_follows_stock_that_was_moved() {
     assert_eq!(places(&lines), [("west", 2)]);
     let mut connection = rig.connection().await;
     let mut transaction = connection.start_transaction(Default::default()).await.unwrap();
-    assert_eq!(rig.shop.claim_in(&mut transaction, &id("in-own")).await.unwrap().word(), "sold_out");
-    transaction.rollback().await.unwrap();
-    assert_eq!(rig.claim("in-own").await, "claimed");
+    assert_eq!(rig.shop.claim_in(&mut transaction, &id("east-only")).await.unwrap().word(), "sold_out");
+    assert_eq!(rig.shop.claim_in(&mut transaction, &id("in-own")).await.unwrap().word(), "claimed");
+    transaction.commit().await.unwrap();
     assert_eq!(rig.counts("hat").await, "0/2/0 1/1/0");
     rig.assert_consistent().await;
 }

@@ -19,7 +19,7 @@ pub(crate) struct Wish {
 #[derive(Debug, Clone)]
 pub(crate) enum Event {
     Reserve { id: ReservationId, wish: Wish, is_brief: bool, replaces: bool, outcome: ReserveOutcome },
-    Claim { id: ReservationId, part: Option<Totals>, is_callers: bool, outcome: ClaimOutcome },
+    Claim { id: ReservationId, part: Option<Totals>, outcome: ClaimOutcome },
     Release { id: ReservationId, outcome: ReleaseOutcome },
     Extend { id: ReservationId, outcome: ExtendOutcome },
     Change { change: StockChange, outcome: StockOutcome },
@@ -99,7 +99,7 @@ impl Model {
             Event::Reserve { id, wish, is_brief, replaces, outcome } => {
                 self.reserve(id, wish, *is_brief, *replaces, outcome)
             }
-            Event::Claim { id, part, is_callers, outcome } => self.claim(id, part.as_ref(), *is_callers, outcome),
+            Event::Claim { id, part, outcome } => self.claim(id, part.as_ref(), outcome),
             Event::Release { id, outcome } => {
                 *outcome
                     == match self.holds.get_mut(id) {
@@ -177,17 +177,14 @@ impl Model {
         }
     }
 
-    fn claim(&mut self, id: &ReservationId, part: Option<&Totals>, is_callers: bool, outcome: &ClaimOutcome) -> bool {
+    fn claim(&mut self, id: &ReservationId, part: Option<&Totals>, outcome: &ClaimOutcome) -> bool {
         let Some(hold) = self.holds.get(id) else { return *outcome == ClaimOutcome::NotFound };
         let wanted = part.unwrap_or(&hold.wish.totals);
         let exceeds = wanted.iter().any(|(item, units)| units > hold.wish.totals.get(item).unwrap_or(&0));
         let within_hold = |place: &Place| (*hold.lines.get(place).unwrap_or(&0)).min(self.on_hand[place]).max(0);
         let is_live = hold.state == State::Held;
-        let reach = |place: &Place| match (is_live, is_callers) {
-            (true, true) => within_hold(place),
-            (true, false) => within_hold(place).max(self.free(place, id)),
-            (false, _) => self.free(place, id),
-        };
+        let reach =
+            |place: &Place| if is_live { within_hold(place).max(self.free(place, id)) } else { self.free(place, id) };
         let lines = match (hold.state, outcome) {
             (State::Released, _) => return *outcome == ClaimOutcome::AlreadyReleased,
             (State::Claimed, ClaimOutcome::Claimed { lines }) => {

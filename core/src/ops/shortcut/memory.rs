@@ -1,6 +1,6 @@
 //! What this process last saw of the pools and of its own holds.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,8 @@ pub(crate) struct Memory {
     pools: HashMap<(ShopId, Item), Sighting>,
     holds: HashMap<(ShopId, ReservationId), Record>,
     missed: Option<Instant>,
+    /// Holds whose stock was cut, and whose claim in a caller's transaction is to be tried again.
+    displaced: HashSet<(ShopId, ReservationId)>,
 }
 
 /// An item's first-choice pool, as a lone reserve left it.
@@ -114,6 +116,17 @@ impl Memory {
         let now = pool.clocks.0.after(age);
         let lines = vec![Placed { quantity, ..pool.line.clone() }];
         Some((Record::held(lines, pool.routing.clone(), now.after(request.ttl.duration())), units, now))
+    }
+
+    pub(in crate::ops) fn saw_displaced(&mut self, shop: ShopId, id: &ReservationId) {
+        if self.displaced.len() >= MOST_REMEMBERED {
+            self.displaced.clear();
+        }
+        self.displaced.insert((shop, id.clone()));
+    }
+
+    pub(in crate::ops) fn take_displaced(&mut self, shop: ShopId, id: &ReservationId) -> bool {
+        self.displaced.remove(&(shop, id.clone()))
     }
 
     pub(super) fn rest(&mut self) {
