@@ -42,6 +42,8 @@ pub enum Fault {
     NoHeader,
     #[error("the header has no {0} column")]
     MissingColumn(&'static str),
+    #[error("this is Shopify's export of products; use its export of inventory")]
+    ProductExport,
     #[error("the header has no Location column; add one, or pass --location")]
     NoLocationColumn,
     #[error("the columns {0} and {1} say the same thing; remove one")]
@@ -50,6 +52,8 @@ pub enum Fault {
     DataAboveHeader { header: usize },
     #[error("the row has more cells than the header; put quotes around a cell that holds the separator")]
     ExtraCells,
+    #[error("{0} is in a column with no heading; give it one, or put quotes around a cell that holds the separator")]
+    NoHeading(Quoted),
     #[error("{0} stands alone, without the header's separator; remove the line if it is a note")]
     LoneCell(Quoted),
     #[error("this looks like a row of totals; remove it")]

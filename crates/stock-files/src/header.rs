@@ -160,6 +160,10 @@ fn interpret(labels: &Record, roles: &[Option<Role>]) -> Result<Columns, Fault> 
             if !is_shopify || location.is_some() || places.is_empty() {
                 return Err(Fault::MissingColumn("Quantity"));
             }
+            // Its prices and weights would pass for the stock of locations.
+            if fold(labels.text(sku)) == "variantsku" {
+                return Err(Fault::ProductExport);
+            }
             return Ok(Columns { sku, variant, location, counts: Counts::PerLocation(places) });
         }
     };

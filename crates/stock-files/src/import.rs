@@ -30,7 +30,7 @@ pub struct ReadOptions {
 pub enum Repeats {
     /// The rows count different units.
     Add,
-    /// The rows count the same units, and the first is right.
+    /// The rows count the same units, and the first is right, or else the first that was edited.
     First,
 }
 
@@ -59,6 +59,7 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Vec<Row>, Error> {
         let record = record?;
         reader.read(&record, |row| sheet.add(row)).map_err(|fault| fault.on(record.line))?;
     }
+    reader.finish()?;
     Ok(sheet.rows)
 }
 
@@ -79,7 +80,11 @@ impl Sheet {
                 return Ok(());
             }
         };
+        let is_edit = matches!((first.count, row.count), (Count::Unedited(_), Count::OnHand { .. }));
         match (self.repeats, sum(first.count, row.count)) {
+            _ if row.count == Count::NotStocked => {}
+            _ if first.count == Count::NotStocked => *first = row,
+            (Some(Repeats::First), _) if is_edit => *first = row,
             (Some(Repeats::First), _) => {}
             (Some(Repeats::Add), Some(total)) => first.count = total,
             (Some(Repeats::Add), None) => return Err(Fault::SumOutOfRange(row.item.as_str().into())),
@@ -101,6 +106,7 @@ fn sum(first: Count, second: Count) -> Option<Count> {
         Count::OnHand { units, expect } => (units, expect),
         Count::Unedited(units) => (units, Some(units)),
         Count::Available(units) => (units, None),
+        Count::NotStocked => (0, None),
     };
     let ((first_units, first_seen), (second_units, second_seen)) = (parts(first), parts(second));
     let units = add(first_units, second_units)?;

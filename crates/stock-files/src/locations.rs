@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use holdup_core::Location;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::names::fold;
-use crate::{Error, Fault, Row};
+use crate::{Count, Error, Fault, Row};
 
 /// The locations of a sheet that the shop is not known to have.
 #[derive(Debug)]
@@ -16,10 +17,10 @@ pub struct NewLocations {
 }
 
 impl NewLocations {
-    /// Starts with all that the rows name.
+    /// Starts with all for which the rows have a count.
     pub fn of(rows: &[Row]) -> Self {
         let mut first_lines = HashMap::new();
-        for row in rows {
+        for row in rows.iter().filter(|row| row.count != Count::NotStocked) {
             if !first_lines.contains_key(&row.location) {
                 first_lines.insert(row.location.clone(), row.line);
             }
@@ -61,10 +62,14 @@ impl NewLocations {
     }
 }
 
-/// Word by word, so that the shelves `1-11` and `11-1` stay apart.
+/// Only a break between two digits counts, so that the shelves `1-11` and `11-1` stay apart.
 fn likeness(location: &Location) -> String {
-    let words =
-        location.as_str().split(|character: char| character.is_whitespace() || character.is_ascii_punctuation());
-    let words: Vec<String> = words.map(fold).filter(|word| !word.is_empty()).collect();
-    if words.is_empty() { location.to_string() } else { words.join(" ") }
+    let (name, mut likeness) = (location.as_str().nfkc().collect::<String>(), String::new());
+    for word in name.split(|character: char| !character.is_alphanumeric()).map(fold) {
+        if likeness.ends_with(char::is_numeric) && word.starts_with(char::is_numeric) {
+            likeness.push(' ');
+        }
+        likeness += &word;
+    }
+    if likeness.is_empty() { location.to_string() } else { likeness }
 }

@@ -53,18 +53,31 @@ fn needs_guard(name: &str) -> bool {
 }
 
 fn is_hidden(character: char) -> bool {
+    let sets_direction =
+        matches!(character, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     character.is_control()
-        || matches!(character, '\u{a0}' | '\u{2007}' | '\u{200b}' | '\u{202f}' | '\u{2060}' | '\u{feff}' | '\u{fffd}')
+        || sets_direction
+        || matches!(
+            character,
+            '\u{a0}' | '\u{ad}' | '\u{2007}' | '\u{200b}' | '\u{202f}' | '\u{2060}' | '\u{feff}' | '\u{fffd}'
+        )
 }
 
 /// A long number cut to `1.23E+11`, or a formula's error.
 fn is_mangled(name: &str) -> bool {
-    const ERRORS: [&str; 7] = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"];
     let is_rounded = name.split_once("E+").or_else(|| name.split_once("e+")).is_some_and(|(mantissa, exponent)| {
         let (whole, decimals) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, "0"));
         whole.len() == 1 && [whole, decimals, exponent].into_iter().all(is_digits)
     });
-    is_rounded || ERRORS.contains(&name)
+    is_rounded || is_formula_error(name)
+}
+
+/// Spreadsheets translate these: `#VALUE!` is also `#WERT!` and `#¡VALOR!`. Only `#N/A` has no mark at its end.
+fn is_formula_error(name: &str) -> bool {
+    const NOT_AVAILABLE: [&str; 7] = ["N/A", "NV", "N/D", "N/B", "I/T", "YOK", "Н/Д"];
+    let is_shouted = |word: &str| word.contains(char::is_uppercase) && !word.contains(char::is_lowercase);
+    name.strip_prefix('#')
+        .is_some_and(|rest| NOT_AVAILABLE.contains(&rest) || rest.strip_suffix(['!', '?']).is_some_and(is_shouted))
 }
 
 /// Whether a spreadsheet would take the name for a number or a date, and save it in another form.

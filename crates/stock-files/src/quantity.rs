@@ -19,6 +19,13 @@ pub(crate) enum BadNumber {
     OutOfRange,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Comma {
+    /// `1,200` in a comma-separated file.
+    TakenForThousands,
+    Decimal,
+}
+
 const LONGEST: usize = 64;
 
 /// From twelve digits on, a spreadsheet rounds a number to write it with an exponent.
@@ -38,6 +45,17 @@ impl Notation {
             Err(_) => self.parse_formatted(cell.trim())?,
         };
         in_range(units)
+    }
+
+    /// What a number that was read says of the file's commas.
+    pub(crate) fn comma_in(self, cell: &str) -> Option<Comma> {
+        if self.decimal_mark.is_some() || !cell.contains([',', '，']) {
+            None
+        } else if (Self { separator: ';', ..self }).parse(cell).is_err() {
+            Some(Comma::TakenForThousands)
+        } else {
+            Self { decimal_mark: Some(DecimalMark::Point), ..self }.parse(cell).is_err().then_some(Comma::Decimal)
+        }
     }
 
     fn parse_formatted(self, cell: &str) -> Result<i64, BadNumber> {
@@ -60,7 +78,7 @@ impl Notation {
         let reading = match (self.decimal_mark, point, comma) {
             (Some(DecimalMark::Point), reading, _) | (Some(DecimalMark::Comma), _, reading) => reading,
             (None, Some(point), Some(comma)) if point != comma => {
-                // Where the comma is the decimal mark, spreadsheets separate cells with something else.
+                // Where the comma is the decimal mark, most spreadsheets separate cells with something else.
                 let comma_groups = self.separator == ',' && text.contains(',');
                 Some(if comma_groups { point } else { Err(BadNumber::Ambiguous) })
             }

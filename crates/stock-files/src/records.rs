@@ -25,7 +25,7 @@ impl Record<'_> {
         self.text(column).trim().is_empty()
     }
 
-    pub(crate) fn is_blank_from(&self, column: usize) -> bool {
+    fn is_blank_from(&self, column: usize) -> bool {
         (column..self.cells.len()).all(|column| self.is_blank(column))
     }
 }

@@ -1,12 +1,13 @@
 //! From the cells of one row to counts.
 
+use std::cell::{Cell, OnceCell};
 use std::str::FromStr;
 
 use holdup_core::{Invalid, Item, Location};
 
 use crate::header::{Counts, Header};
 use crate::names::{self, fold};
-use crate::quantity::{BadNumber, Notation};
+use crate::quantity::{BadNumber, Comma, Notation};
 use crate::records::{Record, Records};
 use crate::{Error, Fault};
 
@@ -39,6 +40,8 @@ pub enum Count {
     Unedited(i64),
     /// The stock that is not held.
     Available(i64),
+    /// The sheet says `not stocked`, which is no count.
+    NotStocked,
 }
 
 fn is_total(cell: &str) -> bool {
@@ -55,6 +58,9 @@ pub(crate) struct RowReader<'a> {
     /// One past the last column that has a label.
     labelled: usize,
     last_is_a_remark: bool,
+    /// What to say of the first comma that was taken for thousands, if another turns out to be a decimal mark.
+    doubt: OnceCell<Error>,
+    has_decimal_comma: Cell<bool>,
 }
 
 impl<'a> RowReader<'a> {
@@ -79,7 +85,13 @@ impl<'a> RowReader<'a> {
         let last = columns.last().copied().unwrap_or_default();
         let last_is_a_remark =
             !(header.counts.columns().contains(&last) || last == header.sku || Some(last) == header.location);
-        Ok(Self { header, notation, fallback, places, labelled: last + 1, last_is_a_remark })
+        let (doubt, has_decimal_comma) = Default::default();
+        Ok(Self { header, notation, fallback, places, labelled: last + 1, last_is_a_remark, doubt, has_decimal_comma })
+    }
+
+    /// Checks what only the rows together can show.
+    pub(crate) fn finish(self) -> Result<(), Error> {
+        self.doubt.into_inner().filter(|_| self.has_decimal_comma.get()).map_or(Ok(()), Err)
     }
 
     /// Whether a row has an item and a count, as the data has when sorting has moved the header down.
@@ -98,28 +110,28 @@ impl<'a> RowReader<'a> {
         }
 
         let count = match self.header.counts {
-            Counts::OnHand(column) => self.units(record, column)?.map(|units| Count::OnHand { units, expect: None }),
-            Counts::Available(column) => self.units(record, column)?.map(Count::Available),
+            Counts::OnHand(column) => {
+                self.units(record, column)?.map_or(Count::NotStocked, |units| Count::OnHand { units, expect: None })
+            }
+            Counts::Available(column) => self.units(record, column)?.map_or(Count::NotStocked, Count::Available),
             Counts::Editable { current, new } => self.edited(record, current, new)?,
             Counts::PerLocation(_) => {
                 let item = self.item(record)?;
                 for (column, location) in &self.places {
-                    if let Some(units) = self.units(record, *column)? {
-                        let (item, location) = (item.clone(), location.clone());
-                        let count = Count::Available(units);
-                        found(Row { line: record.line, item, location, count, includes_unsellable: false })?;
-                    }
+                    let (item, location) = (item.clone(), location.clone());
+                    let count = self.units(record, *column)?.map_or(Count::NotStocked, Count::Available);
+                    found(Row { line: record.line, item, location, count, includes_unsellable: false })?;
                 }
-                None
+                return Ok(());
             }
         };
-        let Some(count) = count else { return Ok(()) };
         let location = match names_place {
             Some(column) => name(record.text(column))?,
             None => self.fallback.clone().ok_or_else(|| Fault::Blank("Location".into()))?,
         };
         let has_units = |&column: &usize| self.notation.parse(record.text(column)).is_ok_and(|units| units > 0);
-        let includes_unsellable = !matches!(count, Count::Available(_)) && self.header.unsellable.iter().any(has_units);
+        let includes_unsellable =
+            !matches!(count, Count::Available(_) | Count::NotStocked) && self.header.unsellable.iter().any(has_units);
         found(Row { line: record.line, item: self.item(record)?, location, count, includes_unsellable })
     }
 
@@ -139,35 +151,51 @@ impl<'a> RowReader<'a> {
         }
         let is_wider = record.cells.len() > self.header.labels.cells.len();
         let spilled_into_remark = is_wider && self.last_is_a_remark && !record.is_blank(self.labelled - 1);
-        if spilled_into_remark || !record.is_blank_from(self.labelled) { Err(Fault::ExtraCells) } else { Ok(()) }
+        match (self.labelled..record.cells.len()).find(|&column| !record.is_blank(column)) {
+            Some(column) if !is_wider => Err(Fault::NoHeading(record.text(column).into())),
+            stray if stray.is_some() || spilled_into_remark => Err(Fault::ExtraCells),
+            _ => Ok(()),
+        }
     }
 
-    fn edited(&self, record: &Record, current: usize, new: Option<usize>) -> Result<Option<Count>, Fault> {
+    fn edited(&self, record: &Record, current: usize, new: Option<usize>) -> Result<Count, Fault> {
         let Some(new) = new.filter(|&new| !record.is_blank(new)) else {
-            return Ok(self.units(record, current)?.map(Count::Unedited));
+            return Ok(self.units(record, current)?.map_or(Count::NotStocked, Count::Unedited));
         };
         let expect = if record.is_blank(current) { None } else { Some(self.units(record, current)?.unwrap_or(0)) };
         match self.units(record, new)? {
             None if expect.is_some_and(|units| units != 0) => Err(Fault::NoLongerStocked),
-            units => Ok(units.map(|units| Count::OnHand { units, expect })),
+            units => Ok(units.map_or(Count::NotStocked, |units| Count::OnHand { units, expect })),
         }
     }
 
     /// `None` for `not stocked`.
     fn units(&self, record: &Record, column: usize) -> Result<Option<i64>, Fault> {
         let cell = record.text(column);
-        let bad = match self.notation.parse(cell) {
-            Ok(units) => return Ok(Some(units)),
-            Err(_) if cell == "not stocked" || fold(cell) == "notstocked" => return Ok(None),
-            Err(bad) => bad,
-        };
+        match self.notation.parse(cell) {
+            Ok(units) => {
+                match self.notation.comma_in(cell) {
+                    Some(Comma::TakenForThousands) => {
+                        self.doubt.get_or_init(|| self.fault(BadNumber::Ambiguous, cell, column).on(record.line));
+                    }
+                    Some(Comma::Decimal) => self.has_decimal_comma.set(true),
+                    None => {}
+                }
+                Ok(Some(units))
+            }
+            Err(_) if cell == "not stocked" || fold(cell) == "notstocked" => Ok(None),
+            Err(bad) => Err(self.fault(bad, cell, column)),
+        }
+    }
+
+    fn fault(&self, bad: BadNumber, cell: &str, column: usize) -> Fault {
         let (column, value) = (self.header.labels.text(column).into(), cell.into());
-        Err(match bad {
+        match bad {
             _ if cell.trim().is_empty() => Fault::Blank(column),
             BadNumber::NotWhole => Fault::NotWhole { column, value },
             BadNumber::Ambiguous => Fault::AmbiguousNumber { column, value },
             BadNumber::OutOfRange => Fault::OutOfRange { column, value },
-        })
+        }
     }
 
     fn item(&self, record: &Record) -> Result<Item, Fault> {

@@ -92,6 +92,21 @@ fn available_stock_is_counted_beside_what_is_held() {
 }
 
 #[test]
+fn what_an_import_leaves_for_sale_is_pointed_out_beside_json_too() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 5 --location Bonn", "ok");
+    rig.expect("stock set ink 0 --location Bonn", "ok");
+    let sheet = "SKU,Location,Committed,On hand\nink,Bonn,,not stocked\npen,Bonn,,not stocked\n\
+                 pen,Kiel,,not stocked\npen,Ulm,8,10\n";
+    let ran = import(&rig, sheet, &[]);
+    assert_eq!(tally(&ran.json()), json!([1, 0, 0]));
+    for remark in ["New locations: `Ulm`\n", "In 1 rows the count includes committed", "write 0 on these lines: 3\n"] {
+        assert!(ran.stderr.contains(remark), "{}", ran.stderr);
+    }
+    assert_eq!(rig.levels("pen"), ["Bonn 5/0/5", "Ulm 10/0/10"]);
+}
+
+#[test]
 fn export_then_import_changes_nothing_and_copies_everything() {
     let rig = Rig::migrated();
     let names = ["=1+1", "007", " pen", "pen", "PEN", "a,\"b\"\nc", "Zu\u{308}rich"];

@@ -9,6 +9,9 @@ fn a_bad_row_is_named_by_its_line_whatever_ends_the_lines() {
         ("1.23E+11,Bonn,1,", "format the column as text"),
         ("\"4,00638E+12\",Bonn,1,", "format the column as text"),
         ("#N/A,Bonn,1,", "`#N/A`"),
+        ("#NV,Bonn,1,", "`#NV`"),
+        ("#¡VALOR!,Bonn,1,", "`#¡VALOR!`"),
+        ("pen\u{200e},Bonn,1,", "U+200E"),
         ("blue\u{a0}pen,Bonn,1,", "U+00A0"),
         ("pen\0,Bonn,1,", "U+0000"),
         (",Bonn,1,", "`SKU` is blank"),
@@ -43,7 +46,8 @@ fn a_bad_header_is_named() {
 #[test]
 fn totals_and_unquoted_thousands_do_not_pass_in_two_columns() {
     assert_refused("SKU,Quantity\npen,4\nGrand total:,4\n", 3, "totals");
-    assert_refused("SKU,Quantity,\npen,1,200\n", 2, "more cells");
+    assert_refused("SKU,Quantity,\npen,1,200\n", 2, "`200` is in a column with no heading");
+    assert_refused("SKU,Quantity\npen,1,200\n", 2, "more cells");
 }
 
 #[test]

@@ -18,6 +18,7 @@ fn read_with(sheet: &str, options: &ReadOptions) -> Result<Vec<String>, String> 
         Count::OnHand { units, expect: Some(seen) } => format!("{seen}->{units}"),
         Count::Unedited(units) => format!("unedited {units}"),
         Count::Available(units) => format!("available {units}"),
+        Count::NotStocked => "none".to_owned(),
     };
     Ok(rows.iter().map(|row| format!("{}|{}|{}", row.item, row.location, describe(row.count))).collect())
 }

@@ -34,6 +34,19 @@ fn thousands_or_decimals_are_never_guessed() {
 }
 
 #[test]
+fn a_comma_is_not_taken_for_thousands_beside_one_that_is_a_decimal_mark() {
+    for proof in ["0,000", "1200,000", "1.500,000", "5,00"] {
+        assert_refused(&format!("SKU,Quantity\npen,\"12,000\"\nink,\"{proof}\"\n"), 2, "`12,000`, which could be");
+        assert_refused(&format!("SKU,Quantity\nink,\"{proof}\"\npen,\"12,000\"\n"), 3, "--decimal-mark");
+    }
+    let thousands = "SKU,Quantity\npen,\"12,000\"\nink,\"1,500.00\"\ncap,0\n";
+    assert_eq!(rows(thousands), ["pen|default|12000", "ink|default|1500", "cap|default|0"]);
+    let options = ReadOptions { decimal_mark: Some(DecimalMark::Comma), ..Default::default() };
+    let decimals = "SKU,Quantity\npen,\"12,000\"\nink,\"0,000\"\n";
+    assert_eq!(read_with(decimals, &options).unwrap(), ["pen|default|12", "ink|default|0"]);
+}
+
+#[test]
 fn anything_else_is_named() {
     for number in
         ["2.5", "2,5", "1,20,0", "1 2", "NaN", "inf", "n/a", "#REF!", "ca. 5", "5 pcs", "5²", "-", "(5)", "1e-1"]

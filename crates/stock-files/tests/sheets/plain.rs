@@ -67,7 +67,7 @@ fn a_repeated_item_needs_an_answer_unless_both_are_nothing() {
 
 #[test]
 fn a_location_spelled_two_ways_is_refused() {
-    for slip in ["main store", "Main  Store", "Main Store.", "Ｍａｉｎ Store"] {
+    for slip in ["main store", "Main  Store", "Main Store.", "Ｍａｉｎ Store", "MainStore", "Main–Store"] {
         assert_refused(
             &format!("SKU,Location,Quantity\npen,Main Store,1\nink,{slip},1\n"),
             3,
@@ -75,5 +75,8 @@ fn a_location_spelled_two_ways_is_refused() {
         );
     }
     assert_refused("SKU,Location,Quantity\npen,\"a, b\",1\npen,\"A,  b\",2\n", 3, "--similar-locations");
+    for (first, second) in [("St John's", "St John’s"), ("Hall 2", "Hall2"), ("1-11", "1–11")] {
+        assert_refused(&format!("SKU,Location,Quantity\npen,{first},1\npen,{second},1\n"), 3, "spell them alike");
+    }
     assert_eq!(rows("SKU,Location,Quantity\npen,A1-11,1\npen,A11-1,2\n").len(), 2);
 }

@@ -18,7 +18,10 @@ fn only_an_edited_count_overrides_and_it_expects_what_the_merchant_saw() {
          {LAMP},LAMP-1,,DE,Pop-up,,not stocked,not stocked,not stocked,not stocked,not stocked,\n\
          {LAMP},LAMP-1,,DE,Outlet,,not stocked,not stocked,not stocked,not stocked,Not Stocked,3\n"
     );
-    assert_eq!(rows(&sheet), ["LAMP-1|Studio|unedited 9", "LAMP-1|Dock 4, York|-1->20", "LAMP-1|Outlet|0->3"]);
+    assert_eq!(
+        rows(&sheet),
+        ["LAMP-1|Studio|unedited 9", "LAMP-1|Dock 4, York|-1->20", "LAMP-1|Pop-up|none", "LAMP-1|Outlet|0->3"]
+    );
 }
 
 #[test]
@@ -39,6 +42,7 @@ fn a_column_per_location_holds_available_stock() {
     let sheet = format!("{header}{LAMP},LAMP-1,,,4,not stocked,\n{SCARF},,,,0,-2,\n");
     let expected = [
         "LAMP-1|Warehouse|available 4",
+        "LAMP-1|Dock 4, York|none",
         "scarf/Red/Long|Warehouse|available 0",
         "scarf/Red/Long|Dock 4, York|available -2",
     ];
@@ -61,4 +65,21 @@ fn variants_that_share_a_sku_can_be_added_up() {
     assert_refused(&sheet, 3, "also on line 2");
     let options = ReadOptions { repeats: Some(Repeats::Add), ..ReadOptions::default() };
     assert_eq!(read_with(&sheet, &options).unwrap(), ["X|Studio|3->11"]);
+    let options = ReadOptions { repeats: Some(Repeats::First), ..ReadOptions::default() };
+    assert_eq!(read_with(&sheet, &options).unwrap(), ["X|Studio|2->10"]);
+}
+
+#[test]
+fn a_variant_that_is_not_stocked_does_not_repeat_one_that_is() {
+    for (first, second) in [("not stocked", "4"), ("4", "not stocked")] {
+        let sheet = format!("{PRODUCT},Studio\n{LAMP},X,,,{first}\n{SCARF},X,,,{second}\n");
+        assert_eq!(rows(&sheet), ["X|Studio|available 4"]);
+    }
+}
+
+#[test]
+fn the_export_of_products_is_not_taken_for_one_of_stock() {
+    let sheet =
+        "Handle,Option1 Value,Variant SKU,Variant Grams,Variant Inventory Qty,Variant Price\np,S,pen,350,4,19\n";
+    assert_refused(sheet, 1, "export of products");
 }

@@ -1,23 +1,20 @@
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use holdup_core::{Basis, ChangeId, Import, ImportOutcome, Location, Progress, StaleCount, StockCount};
-use holdup_rollout::Shop;
-use holdup_stock_files::{self as files, Count, NewLocations, ReadOptions, Row};
+use holdup_stock_files::{self as files, Count, ReadOptions, Row};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
+use super::remarks::Remarks;
 use super::{ID_CONFLICT, WithId, failed_change};
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::output::{Status, Table};
-use crate::text::printable;
+use crate::output::{self, Status, Table};
 
 const STALE_ROWS_SHOWN: usize = 20;
-const LOCATIONS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -56,7 +53,7 @@ enum DecimalMark {
 enum Repeats {
     /// Add the counts up
     Add,
-    /// Take the first count
+    /// Take the first count, or the first that was edited
     First,
 }
 
@@ -89,12 +86,11 @@ struct WithMode<T> {
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let rows = read_sheet(&args)?;
-    let lines: Vec<usize> = rows.iter().map(|row| row.line).collect();
-    let unedited = rows.iter().filter(|row| matches!(row.count, Count::Unedited(_)) && !args.overwrite).count();
-    let unsellable = rows.iter().filter(|row| row.includes_unsellable).count();
-    let mut new_locations = NewLocations::of(&rows);
+    let mut remarks = Remarks::on(&rows, args.overwrite);
+    let (lines, counts): (Vec<usize>, _) =
+        rows.into_iter().filter_map(|row| Some((row.line, stock_count(row, args.overwrite)?))).unzip();
     let id = args.id.clone().unwrap_or_else(ChangeId::random);
-    let import = Import::new(id.clone(), rows.into_iter().map(|row| stock_count(row, args.overwrite)).collect())?;
+    let import = Import::new(id.clone(), counts)?;
 
     let bar = progress_bar();
     let progress = |Progress { done, total }| {
@@ -102,9 +98,9 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         bar.set_position(done as u64);
     };
     let outcome = context.with_shop(async |shop| {
-        exclude_known(shop, &mut new_locations).await?;
+        remarks.compare_with(shop).await?;
         if !args.similar_locations {
-            new_locations.check_spelling().map_err(|error| bad_sheet(&args, &error))?;
+            remarks.new_locations.check_spelling().map_err(|error| bad_sheet(&args, &error))?;
         }
         if args.dry_run {
             Ok(shop.preview_import(&import, progress).await?)
@@ -118,16 +114,12 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let (reply, text) = match &outcome {
         ImportOutcome::Imported { created, changed, unchanged } => {
             let mut text = format!("{created} created, {changed} changed, {unchanged} unchanged");
-            text += &describe_new(&new_locations);
-            if unsellable > 0 {
-                text += &format!(
-                    "\nIn {unsellable} rows the count includes committed or unavailable units, which holdup would \
-                     sell. To leave them out, import the sheet without its \"On hand\" columns."
-                );
-            }
-            if unedited > 0 && *unchanged > 0 {
-                text +=
-                    "\nRows with a blank \"On hand (new)\" leave existing stock alone, unless you pass --overwrite.";
+            for remark in remarks.lines(*unchanged) {
+                if context.output.json {
+                    output::note(remark);
+                } else {
+                    text += &format!("\n{remark}");
+                }
             }
             if args.dry_run {
                 text += "\nThis was a dry run: nothing was written.";
@@ -166,29 +158,6 @@ fn bad_sheet(args: &Args, error: &files::Error) -> Failure {
     Failure::failed(format!("{}, {error}", args.file.display()))
 }
 
-/// Reads the shop's stock until every location of the sheet has turned up, which is usually on the first page.
-async fn exclude_known(shop: &Shop, new: &mut NewLocations) -> Result<(), Failure> {
-    let mut page = shop.stock_keys(None).await?;
-    while let Some((item, location)) = page.last() {
-        BTreeSet::from_iter(page.iter().map(|(_, location)| location)).into_iter().for_each(|known| new.exclude(known));
-        if new.is_empty() {
-            break;
-        }
-        page = shop.stock_keys(Some((item, location))).await?;
-    }
-    Ok(())
-}
-
-fn describe_new(new: &NewLocations) -> String {
-    let list = new.list();
-    let names: Vec<_> = list.iter().take(LOCATIONS_SHOWN).map(|(_, name)| format!("`{name}`")).collect();
-    match (printable(&names.join(", ")), list.len() - names.len()) {
-        _ if list.is_empty() => String::new(),
-        (names, 0) => format!("\nNew locations: {names}"),
-        (names, more) => format!("\nNew locations: {names} and {more} more"),
-    }
-}
-
 /// Reads one byte past the limit at most, which is enough for the reader to refuse the file.
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> =
@@ -198,13 +167,14 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn stock_count(row: Row, overwrite: bool) -> StockCount {
+fn stock_count(row: Row, overwrite: bool) -> Option<StockCount> {
     let (on_hand, expect, basis) = match row.count {
         Count::OnHand { units, expect } => (units, expect, Basis::OnHand),
         Count::Unedited(units) => (units, None, if overwrite { Basis::OnHand } else { Basis::IfNew }),
         Count::Available(units) => (units, None, Basis::Available),
+        Count::NotStocked => return None,
     };
-    StockCount { item: row.item, location: row.location, on_hand, expect, basis }
+    Some(StockCount { item: row.item, location: row.location, on_hand, expect, basis })
 }
 
 /// Drawn only where standard error is a terminal.

@@ -4,6 +4,7 @@ mod change;
 mod export;
 mod history;
 mod import;
+mod remarks;
 mod show;
 
 use clap::Subcommand;
