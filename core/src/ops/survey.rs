@@ -20,7 +20,7 @@ pub(super) struct Level {
     pub(super) ledger: Ledger,
     /// On hand and not held. A lower bound for an item whose first choice has plenty, and exact for any other.
     pub(super) free: i64,
-    /// Held past its deadline, and free once its reservations are marked expired.
+    /// Held past its deadline, and free once its reservations are marked expired. Counted only as far as the batch needs.
     pub(super) lapsed: i64,
 }
 
@@ -63,13 +63,13 @@ impl Survey {
             }
         }
 
-        let mut in_doubt = BTreeSet::new();
+        let mut in_doubt = BTreeMap::new();
         for request in batch {
             for (item, _) in request.cart.quantities.iter() {
                 let Some(levels) = survey.stock.get(item) else { continue };
                 let candidates = request.cart.routing.candidates(levels);
                 if candidates.first().is_some_and(|(_, first)| first.free < demand[item]) {
-                    in_doubt.insert(item);
+                    in_doubt.insert(item, demand[item]);
                 }
             }
         }
@@ -85,18 +85,18 @@ impl Survey {
         &mut self,
         session: &mut Session<'_>,
         batch: &[Reserve],
-        items: &BTreeSet<&Item>,
+        demand: &BTreeMap<&Item, i64>,
     ) -> Result<()> {
         let mut script = Script::default();
         let mut keys = HashMap::new();
         let mut group = Vec::new();
-        for (index, item) in items.iter().enumerate() {
+        for (index, (item, units)) in demand.iter().enumerate() {
             for (location, level) in self.stock.get_mut(item).into_iter().flatten() {
                 level.free = 0;
-                group.push((*item, level.ledger));
+                group.push((*item, level.ledger, lapsed_to_count(&level.ledger, *units)));
                 keys.insert(level.ledger.pool.group_id, StockKey::new(item, location));
             }
-            if group.len() >= COUNTS_PER_STATEMENT || index + 1 == items.len() {
+            if group.len() >= COUNTS_PER_STATEMENT || index + 1 == demand.len() {
                 script.append(select_counts(session, &std::mem::take(&mut group)));
             }
         }
@@ -116,6 +116,15 @@ impl Survey {
                 None => self.unsettled_items.extend(item.and_then(|item| item.parse().ok())),
             }
         }
+        for (item, units) in demand {
+            // A cut between the two reads can leave a location short although its count stopped early.
+            let is_cut_short = |level: &Level| {
+                level.lapsed >= lapsed_to_count(&level.ledger, *units) && level.free + level.lapsed < *units
+            };
+            if self.stock.get(item).is_some_and(|levels| levels.values().any(is_cut_short)) {
+                self.unsettled_items.insert((*item).clone());
+            }
+        }
         let changed = batch.iter().map(|request| &request.id).filter(|id| records.get(id) != self.records.get(id));
         self.unsettled_ids = changed.cloned().collect();
         Ok(())
@@ -129,6 +138,11 @@ impl Survey {
     pub(super) fn level(&self, key: &StockKey) -> Option<&Level> {
         self.stock.get(&key.item)?.get(&key.location)
     }
+}
+
+/// Each line holds a unit or more. Without a limit, every batch would read all the carts that were ever abandoned.
+fn lapsed_to_count(ledger: &Ledger, demand: i64) -> i64 {
+    demand.saturating_sub(ledger.spare().min(0))
 }
 
 fn is_record(row: &Row) -> bool {
@@ -147,24 +161,28 @@ fn select_records(session: &Session<'_>, batch: &[Reserve]) -> Script {
     Script::for_keys(&head, batch.iter().map(|request| Text(&request.id)), "")
 }
 
-fn select_counts(session: &Session<'_>, group: &[(&Item, Ledger)]) -> String {
+fn select_counts(session: &Session<'_>, group: &[(&Item, Ledger, i64)]) -> String {
     let (tables, shop) = (session.tables(), session.shop);
-    let list = |separator, part: &dyn Fn(&Item, &Ledger) -> String| {
-        group.iter().map(|(item, ledger)| part(item, ledger)).collect::<Vec<_>>().join(separator)
+    let list = |separator, part: &dyn Fn(&Item, &Ledger, i64) -> String| {
+        group.iter().map(|(item, ledger, most)| part(item, ledger, *most)).collect::<Vec<_>>().join(separator)
     };
-    let items = list(",", &|item, _| Text(item).to_string());
-    let pools = list(" OR ", &|_, row| format!("({} AND id >= {})", row.pool, row.first_unit_id));
-    let group_ids = list(",", &|_, row| row.pool.group_id.to_string());
+    let items = list(",", &|item, _, _| Text(item).to_string());
+    let pools = list(" OR ", &|_, row, _| format!("({} AND id >= {})", row.pool, row.first_unit_id));
+    let lapsed = list(" UNION ALL ", &|_, row, most| {
+        format!(
+            "(SELECT inventory_group_id, quantity FROM {} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} \
+             AND inventory_group_id = {} AND expires_at_us <= {NOW} LIMIT {most})",
+            tables.quantities, row.pool.group_id
+        )
+    });
     format!(
         "SELECT inventory_group_id, item, on_hand - allotted, 0 FROM {ledger} FORCE INDEX (PRIMARY) \
          WHERE shop_id = {shop} AND item IN ({items}) \
          UNION ALL SELECT inventory_group_id, NULL, COUNT(*), 0 FROM {units} \
          WHERE shop_id = {shop} AND ({pools}) GROUP BY inventory_item_id, inventory_group_id \
-         UNION ALL SELECT inventory_group_id, NULL, 0, SUM(quantity) FROM {quantities} FORCE INDEX (PRIMARY) \
-         WHERE shop_id = {shop} AND inventory_group_id IN ({group_ids}) AND expires_at_us <= {NOW} \
+         UNION ALL SELECT inventory_group_id, NULL, 0, SUM(quantity) FROM ({lapsed}) AS lapsed \
          GROUP BY inventory_group_id",
         ledger = tables.ledger,
         units = tables.units,
-        quantities = tables.quantities,
     )
 }
