@@ -19,8 +19,7 @@ use crate::{Cause, Error, ReservationId, Result, State, Timestamp};
 #[derive(Debug)]
 pub(crate) struct Book {
     patience: Patience,
-    /// Off once a wait could close a cycle that the lock order does not rule out. A held row is then [`Error::Busy`].
-    pub(crate) may_wait: bool,
+    may_wait: bool,
     pub(crate) now: Timestamp,
     entries: BTreeMap<ReservationId, Entry>,
     pub(crate) shelves: BTreeMap<StockKey, Shelf>,
@@ -54,6 +53,12 @@ impl Book {
             busy: BTreeSet::new(),
             sold: Vec::new(),
         }
+    }
+
+    /// For a transaction that has locks already, so that its waits would be out of order. An item's ledger row or unit
+    /// row that someone else holds is then [`Error::Busy`].
+    pub(crate) fn without_waiting() -> Self {
+        Self { may_wait: false, ..Self::new(&Patience::default()) }
     }
 
     pub(crate) fn record(&self, id: &ReservationId) -> Option<&Record> {

@@ -257,11 +257,16 @@ impl<'a> Session<'a> {
     }
 
     async fn send(&mut self, sql: &str) -> Result<Vec<Reply>> {
-        let replies = self.exchange(sql).await?;
-        if self.phase == Phase::Open && self.in_transaction() == Some(false) {
+        let result = self.exchange(sql).await;
+        if self.is_callers() && matches!(result, Err(Error::Busy)) {
+            // With `innodb_rollback_on_timeout` the transaction has gone too, and an error carries no status.
+            self.exchange("DO 0").await?;
+        }
+        let has_status = matches!(result, Ok(_) | Err(Error::Busy));
+        if has_status && self.phase == Phase::Open && self.in_transaction() == Some(false) {
             return Err(Error::TransactionRolledBack);
         }
-        Ok(replies)
+        result
     }
 
     async fn exchange(&mut self, sql: &str) -> Result<Vec<Reply>> {

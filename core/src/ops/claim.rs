@@ -53,8 +53,9 @@ pub(crate) async fn in_callers_transaction(session: &mut Session<'_>, mut claim:
     claim.is_displaced = session.memory().take_displaced(session.shop, &claim.id);
     let mut book = Book::new(&Patience::default());
     let mut verdicts = decide(session, &mut book, slice::from_mut(&mut claim)).await;
-    if let Ok([Verdict::Again]) = verdicts.as_deref() {
-        book.may_wait = false;
+    // A refusal looks again too, since a scan that had to wait misses a location that was stocked behind it.
+    if let Ok([Verdict::Again | Verdict::Done(ClaimOutcome::SoldOut { .. })]) = verdicts.as_deref() {
+        book = Book::without_waiting();
         verdicts = decide(session, &mut book, slice::from_mut(&mut claim)).await;
     }
     match verdicts.map(|mut verdicts| verdicts.pop()) {
@@ -77,9 +78,8 @@ async fn decide(session: &mut Session<'_>, book: &mut Book, batch: &mut [Claim])
     for claim in &*batch {
         if let Ok((record, wanted)) = claim.examine(book) {
             keys.extend(record.allotted_keys().cloned());
-            let is_live = record.state_at(book.now) == State::Held;
-            if claim.is_displaced || !is_live {
-                late.add(&claim.id, record, &wanted, is_live);
+            if claim.is_displaced || record.state_at(book.now) == State::Expired {
+                late.add(&claim.id, record, &wanted);
             } else if claim.part.is_none() {
                 plain.push(&claim.id);
             }

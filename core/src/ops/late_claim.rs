@@ -15,7 +15,6 @@ use crate::{Error, Item, Location, ReservationId, Result, Shortage, State};
 #[derive(Debug, Default)]
 pub(super) struct LateClaims {
     ids: Vec<ReservationId>,
-    has_live_hold: bool,
     demand: BTreeMap<Item, i64>,
     /// What the same claims held in each location.
     once_held: BTreeMap<StockKey, i64>,
@@ -25,9 +24,8 @@ pub(super) struct LateClaims {
 }
 
 impl LateClaims {
-    pub(super) fn add(&mut self, id: &ReservationId, record: &Record, wanted: &Wanted, is_live: bool) {
+    pub(super) fn add(&mut self, id: &ReservationId, record: &Record, wanted: &Wanted) {
         self.ids.push(id.clone());
-        self.has_live_hold |= is_live;
         for (item, quantity) in wanted {
             *self.demand.entry(item.clone()).or_default() += i64::from(*quantity);
         }
@@ -50,8 +48,6 @@ impl LateClaims {
         if session.is_callers() {
             let items = keys.into_iter().map(|key| key.item).chain(self.demand.keys().cloned()).collect();
             book.lock_items(session, &items).await?;
-            // Under REPEATABLE READ a wait for unit rows can deadlock with a refill, and a live hold's claim must not.
-            book.may_wait &= !self.has_live_hold;
         } else {
             keys.extend(self.find_keys(session).await?);
             book.lock_ledger(session, &keys).await?;

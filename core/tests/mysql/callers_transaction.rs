@@ -3,6 +3,7 @@ use holdup_core::mysql_async::IsolationLevel::{ReadCommitted, RepeatableRead, Se
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::mysql_async::{Row, Transaction};
 use holdup_core::*;
+use holdup_servers::Mysql;
 
 use crate::rig::*;
 
@@ -91,48 +92,74 @@ async fn a_live_hold_follows_moved_stock_and_is_sold_out_only_without_any() {
     }
 }
 
-#[tokio::test]
-async fn moved_stock_that_is_locked_is_busy_at_first_and_then_waited_for() {
-    let rig = after_a_transfer().await;
-    let (mut holder, mut payer, moved) = (rig.connection().await, rig.connection().await, id("moved"));
-    let mut holding = begin(&mut holder, ReadCommitted).await;
-    let _ = rig.shop.claim_in(&mut holding, &id("other")).await.unwrap();
-
-    let mut transaction = begin(&mut payer, RepeatableRead).await;
+/// The first try must be `Busy`. `holding` runs `changes` while the second one waits, and commits.
+async fn claim_at_second_try(rig: &Rig, mut holding: Transaction<'_>, changes: &[StockChange]) -> &'static str {
+    let (mut payer, moved) = (rig.connection().await, id("moved"));
+    let waiting = format!(
+        "SELECT COUNT(*) FROM information_schema.processlist WHERE id = {} AND time >= 1 AND info LIKE '%FOR UPDATE'",
+        payer.id()
+    );
+    let mut transaction = begin(&mut payer, ReadCommitted).await;
     assert_eq!(rig.shop.claim_in(&mut transaction, &moved).await, Err(Error::Busy));
     transaction.rollback().await.unwrap();
 
-    let mut transaction = begin(&mut payer, RepeatableRead).await;
+    let mut transaction = begin(&mut payer, ReadCommitted).await;
     let meanwhile = async {
-        let waiting = "SELECT COUNT(*) FROM information_schema.processlist \
-                       WHERE db = DATABASE() AND info LIKE '%item IN%FOR UPDATE'";
-        until(async || rig.number(waiting).await > 0).await;
-        // The waiter holds no later row of the lock order.
-        let _ = rig.shop.change_stock_in(&mut holding, &change("hat@west", Amount::Set(0))).await.unwrap();
+        until(async || rig.number(&waiting).await > 0).await;
+        for change in changes {
+            assert!(!rig.shop.change_stock_in(&mut holding, change).await.unwrap().is_refusal());
+        }
         holding.commit().await.unwrap();
     };
     let (outcome, ()) = tokio::join!(rig.shop.claim_in(&mut transaction, &moved), meanwhile);
-    assert_eq!(outcome.unwrap().word(), "claimed");
     transaction.commit().await.unwrap();
-    assert_eq!(rig.counts("hat").await, "1/0/1 0/0/0");
     rig.assert_consistent().await;
+    outcome.unwrap().word()
 }
 
 #[tokio::test]
-async fn moved_stock_whose_unit_rows_are_locked_is_busy_and_not_sold_out() {
+async fn moved_stock_that_is_locked_is_busy_at_first_and_then_waited_for_in_order() {
     let rig = after_a_transfer().await;
-    let (mut holder, mut payer) = (rig.connection().await, rig.connection().await);
+    let mut holder = rig.connection().await;
+    let mut holding = begin(&mut holder, ReadCommitted).await;
+    let _ = rig.shop.claim_in(&mut holding, &id("other")).await.unwrap();
+    // This would deadlock if the waiter held the west, which comes later.
+    assert_eq!(claim_at_second_try(&rig, holding, &[change("hat@west", Amount::Set(0))]).await, "claimed");
+    assert_eq!(rig.counts("hat").await, "1/0/1 0/0/0");
+}
+
+#[tokio::test]
+async fn moved_stock_whose_unit_rows_are_locked_is_not_sold_out() {
+    let rig = after_a_transfer().await;
+    let mut holder = rig.connection().await;
     let mut holding = begin(&mut holder, ReadCommitted).await;
     holding.query_drop("SELECT * FROM reservation_units FOR UPDATE").await.unwrap();
-    let mut attempt = async || {
-        let mut transaction = begin(&mut payer, RepeatableRead).await;
-        let outcome = rig.shop.claim_in(&mut transaction, &id("moved")).await;
-        transaction.commit().await.map(|()| outcome.map(|outcome| outcome.word())).unwrap()
-    };
-    assert_eq!([attempt().await, attempt().await], [Err(Error::Busy), Err(Error::Busy)]);
-    holding.rollback().await.unwrap();
-    assert_eq!(attempt().await, Ok("claimed"));
-    rig.assert_consistent().await;
+    assert_eq!(claim_at_second_try(&rig, holding, &[]).await, "claimed");
+}
+
+#[tokio::test]
+async fn stock_that_moves_to_a_new_location_during_the_wait_is_found() {
+    let rig = after_a_transfer().await;
+    let mut holder = rig.connection().await;
+    let mut holding = begin(&mut holder, ReadCommitted).await;
+    let _ = rig.shop.change_stock_in(&mut holding, &change("hat@east", Amount::Add(-3))).await.unwrap();
+    assert_eq!(claim_at_second_try(&rig, holding, &[change("hat@central", Amount::Add(3))]).await, "claimed");
+    assert_eq!(rig.counts("hat").await, "1/0/1 1/1/0 0/0/0");
+}
+
+#[tokio::test]
+async fn a_lock_wait_that_takes_the_transaction_with_it_is_not_passed_off_as_busy() {
+    let server = Mysql::builder().arg("--innodb-rollback-on-timeout").start().unwrap();
+    let strict = Rig::on(server.database().clone()).await;
+    for (rig, error) in [(Rig::new().await, Error::Busy), (strict, Error::TransactionRolledBack)] {
+        rig.set("hat", 5).await;
+        rig.reserve("a", "hat=2").await;
+        let (mut holder, mut payer) = (rig.connection().await, rig.connection().await);
+        holder.query_drop("START TRANSACTION; SELECT * FROM inventory_ledger FOR UPDATE").await.unwrap();
+        payer.query_drop("SET innodb_lock_wait_timeout = 1").await.unwrap();
+        let mut transaction = begin(&mut payer, ReadCommitted).await;
+        assert_eq!(rig.shop.claim_in(&mut transaction, &id("a")).await, Err(error));
+    }
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::{join_all, try_join_all};
-use holdup_core::mysql_async::IsolationLevel::RepeatableRead;
+use holdup_core::mysql_async::IsolationLevel::{ReadCommitted, RepeatableRead};
 use holdup_core::*;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -70,6 +70,31 @@ async fn a_crowd_finds_all_the_stock_behind_lapsed_holds() {
 }
 
 #[tokio::test]
+async fn a_reserve_reads_only_as_many_lapsed_holds_as_it_needs() {
+    const ABANDONED: usize = 3_000;
+    // The server counts the reads of all its sessions together.
+    let server = holdup_servers::Mysql::start().unwrap();
+    let rig = Rig::on(server.database().clone()).await;
+    rig.set("hat", ABANDONED as i64).await;
+    let (hat, names) = (cart("hat=1"), (0..ABANDONED).map(|n| id(&n.to_string())).collect::<Vec<_>>());
+    try_join_all(names.iter().map(|name| rig.shop.reserve(name, &hat, brief()))).await.unwrap();
+    until(async || rig.counts("hat").await == "3000/0/3000").await;
+    rig.set("hat", 2_990).await;
+
+    let reads = async || rig.sql::<(String, usize)>("SHOW GLOBAL STATUS LIKE 'Handler_read_next'").await[0].1;
+    let before = reads().await;
+    assert_eq!(rig.reserve("next", "hat=2").await, "reserved");
+    let read = reads().await - before;
+    assert!(read < ABANDONED / 2, "{read} rows were read");
+    let ReserveOutcome::SoldOut { short } = rig.shop.reserve(&id("all"), &cart("hat=2989"), long()).await.unwrap()
+    else {
+        panic!("oversold")
+    };
+    assert_eq!((short[0].available, rig.reserve("rest", "hat=2988").await), (2_988, "reserved"));
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
 async fn retries_from_several_clients_hold_and_deduct_once() {
     let clients = Rig::several(4).await;
     let rig = &clients[0];
@@ -93,7 +118,8 @@ async fn buyers_who_are_out_of_step_come_to_share_their_transactions() {
     // Nobody waits for a turn that a stalled machine has drawn out, so the test may need another go.
     until(async || {
         let rig = Rig::new().await;
-        rig.set("hat", 500).await;
+        // Both lanes find a connection ready, or the wait for a login would bring the buyers into step.
+        tokio::join!(rig.set("hat", 500), rig.set("cap", 1));
         assert_eq!(rush(std::slice::from_ref(&rig), 4, "hat=1").await, 4);
         let before = transactions(&rig);
         let buyer = async |n: usize| {
@@ -157,15 +183,19 @@ async fn shop_around(rig: Rig, seed: u64) -> BTreeMap<Item, i64> {
         }
         let outcome = match random.random_range(0..5) {
             0 => shop.release(&id).await.map(|_| ClaimOutcome::AlreadyReleased).unwrap(),
-            1 if !is_brief => loop {
-                let mut transaction = begin(&mut connection, RepeatableRead).await;
-                let outcome = shop.claim_in(&mut transaction, &id).await;
-                transaction.commit().await.unwrap();
-                // A hold whose stock was cut may find another location's row held.
-                if outcome != Err(Error::Busy) {
-                    break outcome.unwrap();
+            1 if !is_brief => {
+                let mut level = RepeatableRead;
+                loop {
+                    let mut transaction = begin(&mut connection, level).await;
+                    let outcome = shop.claim_in(&mut transaction, &id).await;
+                    transaction.commit().await.unwrap();
+                    match outcome {
+                        // Its stock was cut, and the next try waits as a late claim does: safely only at this level.
+                        Err(Error::Busy) => level = ReadCommitted,
+                        outcome => break outcome.unwrap(),
+                    }
                 }
-            },
+            }
             _ => shop.claim(&id).await.unwrap(),
         };
         if let ClaimOutcome::Claimed { lines } = outcome {

@@ -145,7 +145,24 @@ async fn a_live_hold_follows_stock_that_was_moved() {
     assert_eq!(rig.shop.claim_in(&mut transaction, &id("in-own")).await.unwrap().word(), "claimed");
     transaction.commit().await.unwrap();
     assert_eq!(rig.counts("hat").await, "0/2/0 1/1/0");
+
+    rig.set("hat@west", 3).await;
+    let from_west = cart("hat=2").ship_from([location("west")]).unwrap();
+    assert!(!rig.shop.replace(&id("east-only"), &from_west, long()).await.unwrap().is_refusal());
+    assert_eq!(rig.counts("hat").await, "0/0/0 3/3/0");
     rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn an_item_in_very_many_locations_is_counted_whole() {
+    let rig = Rig::new().await;
+    let counts = (0..1_500).map(|n| count(&format!("hat@{n}"), 1, None)).collect();
+    let _ = rig.shop.import(&Import::new(ChangeId::random(), counts).unwrap(), |_| {}).await.unwrap();
+    rig.lapse("gone", &cart("hat=2")).await;
+    let ReserveOutcome::SoldOut { short } = rig.shop.reserve(&id("a"), &cart("hat=1501"), long()).await.unwrap() else {
+        panic!("oversold")
+    };
+    assert_eq!(short[0].available, 1_500);
 }
 
 #[tokio::test]
