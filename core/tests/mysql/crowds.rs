@@ -8,6 +8,7 @@ use holdup_core::*;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::relay::Relay;
 use crate::rig::*;
 
 async fn rush(clients: &[Rig], buyers: usize, lines: &str) -> usize {
@@ -108,32 +109,26 @@ async fn retries_from_several_clients_hold_and_deduct_once() {
     rig.assert_consistent().await;
 }
 
-fn transactions(rig: &Rig) -> u64 {
-    rig.inventory.stats().operations.iter().map(|operation| operation.batch_size.count).sum()
-}
-
 #[tokio::test]
-async fn buyers_who_are_out_of_step_come_to_share_their_transactions() {
-    const CHECKOUTS: u64 = 20;
+async fn small_batches_of_different_kinds_take_turns() {
+    let database = empty_database().await;
+    let relay = Relay::start(database.port()).await;
+    let rig = Rig::on(database.via(relay.port)).await;
+    // This leaves two connections open, so that no batch is held back by a login.
+    tokio::join!(rig.set("hat", 1_000_000), rig.set("cap", 1));
+    let mut names = (0..).map(|n: u32| n.to_string());
     // Nobody waits for a turn that a stalled machine has drawn out, so the test may need another go.
     until(async || {
-        let rig = Rig::new().await;
-        // Both lanes find a connection ready, or the wait for a login would bring the buyers into step.
-        tokio::join!(rig.set("hat", 500), rig.set("cap", 1));
-        assert_eq!(rush(std::slice::from_ref(&rig), 4, "hat=1").await, 4);
-        let before = transactions(&rig);
-        let buyer = async |n: usize| {
-            if n < 4 {
-                assert_eq!(rig.claim(&format!("hat=1/{n}")).await, "claimed");
-            }
-            for name in (0..CHECKOUTS).map(|checkout| format!("{n}/{checkout}")) {
-                assert_eq!([rig.reserve(&name, "hat=1").await, rig.claim(&name).await], ["reserved", "claimed"]);
-            }
-        };
-        join_all((0..8).map(buyer)).await;
-        assert_eq!(rig.counts("hat").await, "336/0/336");
-        // Two groups that stayed apart would take four transactions for each round of checkouts.
-        transactions(&rig) - before < 3 * CHECKOUTS
+        let (paid, new): (Vec<_>, Vec<_>) = (names.by_ref().take(4).collect(), names.by_ref().take(4).collect());
+        join_all(paid.iter().map(|name| rig.reserve(name, "hat=1"))).await;
+        relay.queries.lock().unwrap().clear();
+        let reserves = join_all(new.iter().map(|name| rig.reserve(name, "hat=1")));
+        let claims = join_all(paid.iter().map(|name| rig.claim(name)));
+        assert_eq!(tokio::join!(reserves, claims), (vec!["reserved"; 4], vec!["claimed"; 4]));
+
+        let sent = relay.queries.lock().unwrap().clone();
+        let is_claim = |sql: &String| sql.contains("conn_tag:inventory_claim ");
+        sent.chunk_by(|a, b| is_claim(a) == is_claim(b)).all(|turn| turn.last().unwrap().ends_with("COMMIT"))
     })
     .await;
 }
