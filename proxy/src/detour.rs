@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 /// Runs a future apart from its caller, which then needs no room for it: not in an idle client's memory, not on the
-/// stack, and not among the instructions of the usual path. A relay wakes with cold caches, and pays for all three.
+/// stack, and not among the instructions of the usual path.
 #[cold]
 #[inline(never)]
 pub(crate) fn detour<'a, F: Future + Send + 'a>(start: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ServerConfig};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
@@ -24,12 +25,17 @@ fn server_role() -> Role {
     Role::Server(UnbufferedServerConnection::new(configs().0).unwrap())
 }
 
-async fn connect(is_server: bool, pipe_bytes: usize) -> Pair {
+async fn connect(is_server: bool, pipe_bytes: usize, version: &'static SupportedProtocolVersion) -> Pair {
     let ((ours, theirs), name) = (duplex(pipe_bytes), ServerName::try_from("localhost").unwrap());
     let (server, client) = configs();
+    let builder = ServerConfig::builder_with_provider(Arc::clone(server.crypto_provider()));
+    let builder = builder.with_protocol_versions(&[version]).unwrap().with_no_client_auth();
+    let server =
+        if *version == TLS13 { server } else { builder.with_cert_resolver(Arc::clone(&server.cert_resolver)).into() };
     if is_server {
+        let role = Role::Server(UnbufferedServerConnection::new(server).unwrap());
         let peer = TlsConnector::from(client).connect(name, theirs);
-        tokio::try_join!(Tls::handshake(ours, server_role()), peer).map(|(ours, peer)| (ours, peer.into())).unwrap()
+        tokio::try_join!(Tls::handshake(ours, role), peer).map(|(ours, peer)| (ours, peer.into())).unwrap()
     } else {
         let role = Role::Client(UnbufferedClientConnection::new(client, name).unwrap());
         let peer = TlsAcceptor::from(server).accept(theirs);
@@ -54,19 +60,21 @@ async fn echo(tls: &mut Tls<DuplexStream>, length: usize, read_bytes: usize) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
 
     #[test]
     fn messages_come_back_whole_and_leave_no_buffer(
         is_server: bool,
+        version in prop::sample::select(vec![&TLS12, &TLS13]),
         pipe_bytes in prop_oneof![40usize..400, 400usize..200_000],
         messages in prop::collection::vec((prop_oneof![1usize..300, 1usize..150_000], 50usize..90_000, any::<bool>()), 1..4),
     ) {
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-            let (mut tls, mut peer) = connect(is_server, pipe_bytes).await;
+            let (mut tls, mut peer) = connect(is_server, pipe_bytes, version).await;
+            assert_eq!(peer.get_ref().1.protocol_version(), Some(version.version));
             for (length, read_bytes, changes_keys) in messages {
                 let (sent, mut answer) = ((0..length).map(|n| (n % 251) as u8).collect::<Vec<_>>(), vec![0; length]);
-                if changes_keys {
+                if changes_keys && *version == TLS13 {
                     change_keys(&mut peer);
                 }
                 let asking = async {
@@ -84,7 +92,7 @@ proptest! {
 
 #[tokio::test]
 async fn a_peer_that_has_said_goodbye_can_still_be_answered() {
-    let (mut tls, mut peer) = connect(true, 4096).await;
+    let (mut tls, mut peer) = connect(true, 4096, &TLS13).await;
     peer.write_all(b"last words").await.unwrap();
     peer.shutdown().await.unwrap();
     let (mut heard, mut answer) = (String::new(), String::new());
@@ -98,7 +106,7 @@ async fn a_peer_that_has_said_goodbye_can_still_be_answered() {
 
 #[tokio::test]
 async fn nothing_is_read_or_written_after_a_forged_record() {
-    let (mut tls, mut peer) = connect(true, 4096).await;
+    let (mut tls, mut peer) = connect(true, 4096, &TLS13).await;
     peer.write_all(b"before").await.unwrap();
     peer.get_mut().0.write_all(&[&[23, 3, 3, 0, 32][..], &[7; 32]].concat()).await.unwrap();
     peer.write_all(b"after").await.unwrap();
