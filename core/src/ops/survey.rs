@@ -10,7 +10,7 @@ use crate::book::Ledger;
 use crate::db::{NOW, Script, Session, Text, columns};
 use crate::names::{GroupId, StockKey};
 use crate::reservation::Record;
-use crate::{Item, Location, ReservationId, Result, Timestamp};
+use crate::{Item, Location, ReservationId, Result, Timestamp, limits};
 
 /// Ledger rows whose pools and lapsed holds one statement counts, unless one item has more.
 const COUNTS_PER_STATEMENT: usize = 100;
@@ -20,7 +20,7 @@ pub(super) struct Level {
     pub(super) ledger: Ledger,
     /// On hand and not held. A lower bound for an item whose first choice has plenty, and exact for any other.
     pub(super) free: i64,
-    /// Held past its deadline, and free once its reservations are marked expired. Counted only as far as the batch needs.
+    /// Held past its deadline, and free once its reservations are marked expired. The count may stop at what the batch needs.
     pub(super) lapsed: i64,
 }
 
@@ -163,18 +163,12 @@ fn select_records(session: &Session<'_>, batch: &[Reserve]) -> Script {
 
 fn select_counts(session: &Session<'_>, group: &[(&Item, Ledger, i64)]) -> String {
     let (tables, shop) = (session.tables(), session.shop);
-    let list = |separator, part: &dyn Fn(&Item, &Ledger, i64) -> String| {
-        group.iter().map(|(item, ledger, most)| part(item, ledger, *most)).collect::<Vec<_>>().join(separator)
+    let list = |separator, part: &dyn Fn(&Item, &Ledger) -> String| {
+        group.iter().map(|(item, ledger, _)| part(item, ledger)).collect::<Vec<_>>().join(separator)
     };
-    let items = list(",", &|item, _, _| Text(item).to_string());
-    let pools = list(" OR ", &|_, row, _| format!("({} AND id >= {})", row.pool, row.first_unit_id));
-    let lapsed = list(" UNION ALL ", &|_, row, most| {
-        format!(
-            "(SELECT inventory_group_id, quantity FROM {} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} \
-             AND inventory_group_id = {} AND expires_at_us <= {NOW} LIMIT {most})",
-            tables.quantities, row.pool.group_id
-        )
-    });
+    let items = list(",", &|item, _| Text(item).to_string());
+    let pools = list(" OR ", &|_, row| format!("({} AND id >= {})", row.pool, row.first_unit_id));
+    let lapsed = select_lapsed(session, group);
     format!(
         "SELECT inventory_group_id, item, on_hand - allotted, 0 FROM {ledger} FORCE INDEX (PRIMARY) \
          WHERE shop_id = {shop} AND item IN ({items}) \
@@ -185,4 +179,25 @@ fn select_counts(session: &Session<'_>, group: &[(&Item, Ledger, i64)]) -> Strin
         ledger = tables.ledger,
         units = tables.units,
     )
+}
+
+/// A select of its own costs more than a few rows do, so only stock with many holds gets one, with its limit.
+fn select_lapsed(session: &Session<'_>, group: &[(&Item, Ledger, i64)]) -> String {
+    let (table, shop) = (&session.tables().quantities, session.shop);
+    let head = format!(
+        "SELECT inventory_group_id, quantity FROM {table} FORCE INDEX (PRIMARY) \
+         WHERE shop_id = {shop} AND expires_at_us <= {NOW} AND inventory_group_id"
+    );
+    let (mut selects, mut few) = (Vec::new(), Vec::new());
+    for (_, Ledger { pool, allotted, .. }, most) in group {
+        if allotted.saturating_sub(*most) > limits::POOL_UNITS as i64 {
+            selects.push(format!("({head} = {} LIMIT {most})", pool.group_id));
+        } else {
+            few.push(pool.group_id.to_string());
+        }
+    }
+    if !few.is_empty() {
+        selects.push(format!("({head} IN ({}))", few.join(",")));
+    }
+    selects.join(" UNION ALL ")
 }

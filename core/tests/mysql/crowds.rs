@@ -81,6 +81,7 @@ async fn a_reserve_reads_only_as_many_lapsed_holds_as_it_needs() {
     try_join_all(names.iter().map(|name| rig.shop.reserve(name, &hat, brief()))).await.unwrap();
     until(async || rig.counts("hat").await == "3000/0/3000").await;
     rig.set("hat", 2_990).await;
+    rig.set("hat@empty", 0).await;
 
     let reads = async || rig.sql::<(String, usize)>("SHOW GLOBAL STATUS LIKE 'Handler_read_next'").await[0].1;
     let before = reads().await;
