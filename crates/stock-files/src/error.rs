@@ -74,7 +74,10 @@ pub enum Fault {
     OutOfRange { column: Quoted, value: Quoted },
     #[error("the rows of {0} add up to too large a count")]
     SumOutOfRange(Quoted),
-    #[error("{0} is what a spreadsheet made of a name; format the column as text and enter it again")]
+    #[error(
+        "{0} is what a spreadsheet made of a name; format the column as text and enter it again, or keep it with a ' \
+         before the name"
+    )]
     MangledName(Quoted),
     #[error("{name} holds the hidden character U+{code:04X}; retype it, or keep it with a ' before the name")]
     HiddenCharacter { name: Quoted, code: u32 },

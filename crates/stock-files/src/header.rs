@@ -161,7 +161,9 @@ fn interpret(labels: &Record, roles: &[Option<Role>]) -> Result<Columns, Fault> 
                 return Err(Fault::MissingColumn("Quantity"));
             }
             // Its prices and weights would pass for the stock of locations.
-            if fold(labels.text(sku)) == "variantsku" {
+            let is_of_products =
+                |label: String| ["variantprice", "variantgrams", "variantinventoryqty"].contains(&&*label);
+            if places.iter().map(|&column| fold(labels.text(column))).any(is_of_products) {
                 return Err(Fault::ProductExport);
             }
             return Ok(Columns { sku, variant, location, counts: Counts::PerLocation(places) });

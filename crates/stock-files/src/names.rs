@@ -54,7 +54,7 @@ fn needs_guard(name: &str) -> bool {
 
 fn is_hidden(character: char) -> bool {
     let sets_direction =
-        matches!(character, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     character.is_control()
         || sets_direction
         || matches!(

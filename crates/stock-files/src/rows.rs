@@ -126,13 +126,17 @@ impl<'a> RowReader<'a> {
             }
         };
         let location = match names_place {
-            Some(column) => name(record.text(column))?,
-            None => self.fallback.clone().ok_or_else(|| Fault::Blank("Location".into()))?,
+            Some(column) => name(record.text(column)),
+            None => self.fallback.clone().ok_or_else(|| Fault::Blank("Location".into())),
+        };
+        let (location, item) = match (location, self.item(record)) {
+            (Err(_), _) | (_, Err(_)) if count == Count::NotStocked => return Ok(()),
+            (location, item) => (location?, item?),
         };
         let has_units = |&column: &usize| self.notation.parse(record.text(column)).is_ok_and(|units| units > 0);
         let includes_unsellable =
             !matches!(count, Count::Available(_) | Count::NotStocked) && self.header.unsellable.iter().any(has_units);
-        found(Row { line: record.line, item: self.item(record)?, location, count, includes_unsellable })
+        found(Row { line: record.line, item, location, count, includes_unsellable })
     }
 
     /// A stray quote in a remark, and another some rows on, make one cell of all that lies between.
@@ -162,10 +166,13 @@ impl<'a> RowReader<'a> {
         let Some(new) = new.filter(|&new| !record.is_blank(new)) else {
             return Ok(self.units(record, current)?.map_or(Count::NotStocked, Count::Unedited));
         };
-        let expect = if record.is_blank(current) { None } else { Some(self.units(record, current)?.unwrap_or(0)) };
-        match self.units(record, new)? {
-            None if expect.is_some_and(|units| units != 0) => Err(Fault::NoLongerStocked),
-            units => Ok(units.map_or(Count::NotStocked, |units| Count::OnHand { units, expect })),
+        let seen = if record.is_blank(current) { None } else { Some(self.units(record, current)?) };
+        match (seen, self.units(record, new)?) {
+            (Some(Some(units)), None) if units != 0 => Err(Fault::NoLongerStocked),
+            (_, None) => Ok(Count::NotStocked),
+            // The way to clear stock that the shop has and the sheet does not.
+            (Some(None), Some(0)) => Ok(Count::OnHand { units: 0, expect: None }),
+            (seen, Some(units)) => Ok(Count::OnHand { units, expect: seen.map(Option::unwrap_or_default) }),
         }
     }
 

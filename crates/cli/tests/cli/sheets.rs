@@ -100,10 +100,12 @@ fn what_an_import_leaves_for_sale_is_pointed_out_beside_json_too() {
                  pen,Kiel,,not stocked\npen,Ulm,8,10\n";
     let ran = import(&rig, sheet, &[]);
     assert_eq!(tally(&ran.json()), json!([1, 0, 0]));
-    for remark in ["New locations: `Ulm`\n", "In 1 rows the count includes committed", "write 0 on these lines: 3\n"] {
+    for remark in ["New locations: `Ulm`\n", "In 1 rows the count includes committed", "on these lines: 3\n"] {
         assert!(ran.stderr.contains(remark), "{}", ran.stderr);
     }
     assert_eq!(rig.levels("pen"), ["Bonn 5/0/5", "Ulm 10/0/10"]);
+    import(&rig, &format!("{EDITABLE}p,,pen,Bonn,not stocked,0\n"), &[]).json();
+    assert_eq!(rig.levels("pen"), ["Bonn 0/0/0", "Ulm 10/0/10"]);
 }
 
 #[test]

@@ -82,4 +82,10 @@ fn the_export_of_products_is_not_taken_for_one_of_stock() {
     let sheet =
         "Handle,Option1 Value,Variant SKU,Variant Grams,Variant Inventory Qty,Variant Price\np,S,pen,350,4,19\n";
     assert_refused(sheet, 1, "export of products");
+    assert_eq!(rows("Handle,Option1 Value,Variant SKU,Ulm\np,S,pen,4\n"), ["pen|Ulm|available 4"]);
+}
+
+#[test]
+fn a_row_that_is_not_stocked_needs_no_good_name() {
+    assert!(rows("SKU,Location,Quantity\npen,,not stocked\n4.00638E+12,Bonn,not stocked\n").is_empty());
 }

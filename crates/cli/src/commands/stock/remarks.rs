@@ -85,7 +85,7 @@ impl Remarks {
         }
         if !self.still_stocked.is_empty() {
             lines.push(format!(
-                "\"not stocked\" leaves existing stock for sale. To remove it, write 0 on these lines: {}",
+                "\"not stocked\" leaves existing stock for sale. To remove it, write 0 as the new count on these lines: {}",
                 list(self.still_stocked.iter().map(usize::to_string))
             ));
         }
