@@ -33,6 +33,12 @@ pub(crate) struct Crossing {
     turns: Turns,
 }
 
+impl Crossing {
+    fn stuck_rows(&self, shop: ShopId) -> Vec<Blocker> {
+        self.stuck.lock().iter().filter(|(owner, _)| *owner == shop).map(|(_, row)| row.clone()).collect()
+    }
+}
+
 pub(crate) struct Lanes<R: Batched> {
     database: Arc<Database>,
     crossing: Arc<Crossing>,

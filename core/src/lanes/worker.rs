@@ -98,9 +98,7 @@ impl<R: Batched> Worker<R> {
         }
         lanes.database.stats.batched(R::OPERATION, requests.len());
 
-        let stuck =
-            lanes.crossing.stuck.lock().iter().filter(|(shop, _)| *shop == self.lane.shop).cloned().collect::<Vec<_>>();
-        let patience = Patience { limit: Some(self.patience), stuck: stuck.into_iter().map(|(_, row)| row).collect() };
+        let patience = Patience { limit: Some(self.patience), stuck: lanes.crossing.stuck_rows(self.lane.shop) };
         let result = R::run(&mut session, &mut requests, &patience).await;
         // If this fails the connection is closed, which rolls back as well.
         let _ = session.rollback().await;

@@ -25,8 +25,8 @@ impl Record<'_> {
         self.text(column).trim().is_empty()
     }
 
-    fn is_blank_from(&self, column: usize) -> bool {
-        (column..self.cells.len()).all(|column| self.is_blank(column))
+    pub(crate) fn first_filled_from(&self, column: usize) -> Option<usize> {
+        (column..self.cells.len()).find(|&column| !self.is_blank(column))
     }
 }
 
@@ -81,7 +81,7 @@ impl<'a> Iterator for Records<'a> {
                 Ok((cells, after)) => {
                     self.advance(after);
                     let record = Record { line, cells };
-                    if !record.is_blank_from(0) {
+                    if record.first_filled_from(0).is_some() {
                         return Some(Ok(record));
                     }
                 }

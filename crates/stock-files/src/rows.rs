@@ -155,7 +155,7 @@ impl<'a> RowReader<'a> {
         }
         let is_wider = record.cells.len() > self.header.labels.cells.len();
         let spilled_into_remark = is_wider && self.last_is_a_remark && !record.is_blank(self.labelled - 1);
-        match (self.labelled..record.cells.len()).find(|&column| !record.is_blank(column)) {
+        match record.first_filled_from(self.labelled) {
             Some(column) if !is_wider => Err(Fault::NoHeading(record.text(column).into())),
             stray if stray.is_some() || spilled_into_remark => Err(Fault::ExtraCells),
             _ => Ok(()),

@@ -21,8 +21,8 @@ fn configs() -> (Arc<ServerConfig>, Arc<ClientConfig>) {
     (for_clients(&config).unwrap(), BackendTlsConfigs::new(&config).unwrap().get(true))
 }
 
-fn server_role() -> Role {
-    Role::Server(UnbufferedServerConnection::new(configs().0).unwrap())
+fn server_role(config: Arc<ServerConfig>) -> Role {
+    Role::Server(UnbufferedServerConnection::new(config).unwrap())
 }
 
 async fn connect(is_server: bool, pipe_bytes: usize, version: &'static SupportedProtocolVersion) -> Pair {
@@ -33,7 +33,7 @@ async fn connect(is_server: bool, pipe_bytes: usize, version: &'static Supported
     let server =
         if *version == TLS13 { server } else { builder.with_cert_resolver(Arc::clone(&server.cert_resolver)).into() };
     if is_server {
-        let role = Role::Server(UnbufferedServerConnection::new(server).unwrap());
+        let role = server_role(server);
         let peer = TlsConnector::from(client).connect(name, theirs);
         tokio::try_join!(Tls::handshake(ours, role), peer).map(|(ours, peer)| (ours, peer.into())).unwrap()
     } else {
@@ -129,6 +129,6 @@ async fn a_handshake_that_is_garbage_endless_or_cut_short_fails() {
         let (ours, mut theirs) = duplex(1 << 17);
         theirs.write_all(&sent).await.unwrap();
         theirs.shutdown().await.unwrap();
-        assert_eq!(Tls::handshake(ours, server_role()).await.err().map(|error| error.kind()), Some(kind));
+        assert_eq!(Tls::handshake(ours, server_role(configs().0)).await.err().map(|error| error.kind()), Some(kind));
     }
 }
