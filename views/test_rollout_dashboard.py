@@ -70,6 +70,8 @@ def test_every_variable_and_panel_has_data(rollout):
 def test_the_metrics_are_well_formed_and_documented(rollout):
     metrics = get(rollout.page + "metrics")
     subprocess.run(["promtool", "check", "metrics"], input=metrics.encode(), check=True)
+    # Kubernetes's service discovery takes this label for the name of the process.
+    assert not re.search(r'[{,]pod="', metrics)
     documented = (ROOT / "docs/rollout.md").read_text() + (ROOT / "docs/http-api.md").read_text()
     names = re.findall(r"# TYPE (?:holdup_rollout_|(?=holdup_http_))(\w+)", metrics)
     assert names and [name for name in names if name not in documented] == []

@@ -35,7 +35,7 @@ impl Config {
     ///
     /// | Parameter | Meaning |
     /// |---|---|
-    /// | `ssl-mode` | `verify_identity` (the default, except on loopback), `verify_ca` or `disabled` |
+    /// | `ssl-mode` | `verify_identity` (the default, except on loopback), `verify_ca`, `required` or `disabled` |
     /// | `ssl-ca` | a PEM file of roots to trust in place of the public ones |
     /// | `ssl-host` | the name that the certificate must have, where it is not `HOST` |
     /// | `ssl-cert`, `ssl-key` | PEM files of a client certificate |
@@ -146,6 +146,7 @@ impl Parameters {
         let has_settings = [&self.ca, &self.host, &self.cert, &self.key].iter().any(|setting| setting.is_some());
         let mode = self.mode.map(|mode| mode.to_ascii_lowercase());
         let checks_name = mode.as_deref() != Some("verify_ca");
+        let checks_certificate = mode.as_deref() != Some("required");
         let wanted = match mode.as_deref() {
             None => has_settings || !(is_local || self.socket.is_some()),
             Some("verify_ca") if self.ca.is_none() => {
@@ -153,12 +154,15 @@ impl Parameters {
                     "ssl-mode=verify_ca needs ssl-ca, since anyone can get a public certificate".into(),
                 ));
             }
-            Some("verify_identity" | "verify_ca") => true,
+            Some("required") if self.ca.is_some() => {
+                return Err(Invalid("ssl-mode=required checks no certificate; use verify_ca, or drop ssl-ca".into()));
+            }
+            Some("verify_identity" | "verify_ca" | "required") => true,
             Some("disabled") if has_settings => {
                 return Err(Invalid("ssl-mode=disabled contradicts the URL's other ssl parameters".into()));
             }
             Some("disabled") => false,
-            Some(_) => return Err(Invalid("ssl-mode is verify_identity, verify_ca or disabled".into())),
+            Some(_) => return Err(Invalid("ssl-mode is verify_identity, verify_ca, required or disabled".into())),
         };
         if !wanted {
             return Ok(None);
@@ -182,7 +186,7 @@ impl Parameters {
         if let Some(ca) = self.ca {
             tls = tls.with_root_certs(vec![file("ssl-ca", ca)?.into()]).with_disable_built_in_roots(true);
         }
-        Ok(Some(tls))
+        Ok(Some(tls.with_danger_accept_invalid_certs(!checks_certificate)))
     }
 }
 
@@ -227,7 +231,8 @@ mod tests {
             ("mysql://u:12/hunter2@host/shop", "percent-encode"),
             ("mysql://u:12#hunter2@host/shop", "percent-encode"),
             ("mysql://u@host/shop?password=hunter2", "\"password\""),
-            ("mysql://u:hunter2@host/shop?ssl-mode=required", "ssl-mode"),
+            ("mysql://u:hunter2@host/shop?ssl-mode=preferred", "ssl-mode"),
+            ("mysql://u:hunter2@host/shop?ssl-mode=required&ssl-ca=ca.pem", "checks no certificate"),
             ("mysql://u:hunter2@host/shop?ssl-mode=verify_ca", "ssl-ca"),
             ("mysql://u:hunter2@host/shop?ssl-ca=missing.pem", "missing.pem"),
         ] {

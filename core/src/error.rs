@@ -98,12 +98,39 @@ impl Error {
             1213 | 1020 => Self::TransactionRolledBack,
             // The lock wait limit, MySQL's `NOWAIT`, and the statement time limits of MySQL and MariaDB.
             1205 | 3572 | 3024 | 1969 => Self::Busy,
-            1290 | 1792 | 1836 => Self::ReadOnly,
-            // Too many connections, shutdown, KILL, idle time-outs, and a proxy that has lost its backend.
-            1040 | 1053 | 1152 | 1158..=1161 | 1203 | 1317 | 1927 | 2002 | 2003 | 2006 | 2013 | 4031 => {
-                Self::Unavailable(error.message)
-            }
+            // `read_only` and its kin, then `innodb_read_only`, which a locking read reports as the engine's error 165.
+            1290 | 1792 | 1836 | 1036 | 1874 => Self::ReadOnly,
+            1015 if error.message.contains("errno: 165") => Self::ReadOnly,
+            // Shutdown, offline mode, KILL, idle time-outs, and no room for another thread or transaction.
+            1053 | 1080 | 3032 | 1152 | 1317 | 1927 | 3169 | 4031 | 1135 | 1637 => Self::Unavailable(error.message),
+            // A proxy that has lost its backend or cannot reach it. 1429 is holdup's, and 9001 is ProxySQL's.
+            1158..=1161 | 2002 | 2003 | 2006 | 2013 | 1429 | 9001 => Self::Unavailable(error.message),
+            code if is_about_connection_limit(code) => Self::Unavailable(error.message),
             code => Self::Database { code, message: error.message },
+        }
+    }
+}
+
+/// The limit of the server or a proxy, the limit for every account, or one of the account's own.
+pub(crate) fn is_about_connection_limit(code: u16) -> bool {
+    matches!(code, 1040 | 1203 | 1226)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outages_and_limits_may_pass_and_a_wrong_login_does_not() {
+        let error = |code| {
+            let error = mysql_async::ServerError { code, message: String::new(), state: "HY000".into() };
+            Error::from_driver(mysql_async::Error::Server(error))
+        };
+        for code in [1040, 1226, 1429, 3032, 9001] {
+            assert!(matches!(error(code), Error::Unavailable(_)), "{code}");
+        }
+        for code in [1015, 1044, 1045, 1146] {
+            assert!(!error(code).is_retryable(), "{code}");
         }
     }
 }

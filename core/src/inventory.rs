@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::db::{Class, Database, Retries, Session, Tag};
+use crate::db::{Class, Database, Retries, Script, Session, Tag};
 use crate::lanes::Lanes;
 use crate::ops::claim::Claim;
 use crate::ops::extend::Extend;
@@ -44,6 +44,12 @@ impl Inventory {
     /// Makes the checks of [`connect`](Self::connect) now, unless a connection is open.
     pub async fn check(&self) -> Result<()> {
         self.0.database.session(Class::Fast, ShopId(0), Tag::Connect).await.map(drop)
+    }
+
+    /// Asks the server whether it takes writes now, as a readiness check should.
+    pub async fn check_writable(&self) -> Result<()> {
+        let mut session = self.0.database.session(Class::Fast, ShopId(0), Tag::Connect).await?;
+        session.query_on_primary(Script::default()).await.map(drop)
     }
 
     /// Leaves connecting to the first call, for a process that must start while its database is down.
@@ -129,9 +135,8 @@ impl Inventory {
     ) -> Result<T> {
         let database = &self.0.database;
         let _room = self.0.direct_room.try_acquire().map_err(|_| Error::Overloaded)?;
-        let deadline = Instant::now() + database.config.timeout;
         let attempts = async {
-            let mut retries = Retries::default();
+            let (mut retries, mut first_conflict) = (Retries::default(), None);
             loop {
                 let error = match database.session(class, shop, tag).await {
                     Err(error) => error,
@@ -144,7 +149,10 @@ impl Inventory {
                         }
                     },
                 };
-                if matches!(error, Error::Busy | Error::TransactionRolledBack) && Instant::now() >= deadline {
+                // Bulk work has no deadline, since it may take long by itself. Only its waiting is limited.
+                if matches!(error, Error::Busy | Error::TransactionRolledBack)
+                    && first_conflict.get_or_insert_with(Instant::now).elapsed() >= database.config.timeout
+                {
                     return Err(Error::Timeout);
                 }
                 sleep(retries.after(&error).ok_or(error)?).await;
@@ -154,7 +162,7 @@ impl Inventory {
         if class == Class::Bulk {
             attempts.await
         } else {
-            timeout_at(deadline, attempts).await.map_err(|_| Error::Timeout)?
+            timeout(database.config.timeout, attempts).await.map_err(|_| Error::Timeout)?
         }
     }
 }

@@ -22,18 +22,21 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// The label that names a database. Kubernetes puts the process's own name in `pod`.
+    pub const POD_LABEL: &str = "holdup_pod";
+
     /// For a registry that has one inventory.
     pub fn new(inventory: &Inventory) -> Self {
         Self::labelled(inventory, None)
     }
 
-    /// For a registry that has several. Every series gets the label `pod`.
+    /// For a registry that has several. Every series gets the label [`POD_LABEL`](Self::POD_LABEL).
     pub fn for_pod(inventory: &Inventory, pod: &str) -> Self {
         Self::labelled(inventory, Some(pod.to_owned()))
     }
 
     fn labelled(inventory: &Inventory, pod: Option<String>) -> Self {
-        let fixed: HashMap<_, _> = pod.iter().map(|pod| ("pod".to_owned(), pod.clone())).collect();
+        let fixed: HashMap<_, _> = pod.iter().map(|pod| (Self::POD_LABEL.to_owned(), pod.clone())).collect();
         let describe = |family: &MetricFamily| {
             let labels = family.get_metric().first()?.get_label().iter().map(|pair| pair.name().to_owned());
             Desc::new(family.name().to_owned(), family.help().to_owned(), labels.collect(), fixed.clone()).ok()
@@ -55,7 +58,7 @@ impl Collector for Metrics {
 
 fn families(stats: &Stats, pod: Option<&str>) -> Vec<MetricFamily> {
     let series = |labels: &[(&str, &str)]| {
-        Metric::from_label(labels.iter().copied().chain(pod.map(|pod| ("pod", pod))).map(label).collect())
+        Metric::from_label(labels.iter().copied().chain(pod.map(|pod| (Metrics::POD_LABEL, pod))).map(label).collect())
     };
     let of = |stats: &OperationStats| series(&[("operation", stats.operation.word())]);
     let total = |name, help, value| family(name, help, MetricType::COUNTER, [counter(series(&[]), value)]);

@@ -1,6 +1,10 @@
 //! Connections, and the statements sent over them.
 
+mod checkout;
+mod connection;
+mod idle;
 mod pool;
+mod probe;
 mod retry;
 mod server;
 mod session;

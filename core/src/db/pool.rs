@@ -2,14 +2,17 @@
 //!
 //! The driver's pool would reset each returned connection, and cannot keep a share for work that never waits.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use mysql_async::Conn;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
+use super::checkout::Checkout;
+use super::connection::{Connection, LOCK_WAIT_SECONDS, LONG_SILENCE, SILENCE, Timeouts};
+use super::idle::Idle;
+use super::probe::Probe;
 use super::{Session, Tag, server};
 use crate::ops::shortcut::Memory;
 use crate::schema::{self, Tables};
@@ -17,8 +20,6 @@ use crate::stats::Recorder;
 use crate::{Config, Error, Result, ShopId};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// Half the session's `wait_timeout`.
-const IDLE_LIMIT: Duration = Duration::from_secs(30);
 /// For one statement of an import, an audit or a migration.
 const BULK_LIMIT: Duration = Duration::from_secs(15 * 60);
 
@@ -41,27 +42,24 @@ pub(crate) struct Database {
     pub(crate) memory: Mutex<Memory>,
     /// As of the latest connection.
     pub(super) flavor: Mutex<server::Flavor>,
-    idle: Mutex<Vec<(Connection, Instant)>>,
-    fast: Semaphore,
-    slow: Semaphore,
-    direct: Semaphore,
-}
-
-#[derive(Debug)]
-pub(super) struct Connection {
-    pub(super) conn: Conn,
-    lock_wait_seconds: u64,
+    pub(super) idle: Mutex<Idle>,
+    pub(super) probe: Probe,
+    fast: Arc<Semaphore>,
+    slow: Arc<Semaphore>,
+    direct: Arc<Semaphore>,
+    /// For tasks that outlive a call.
+    this: Weak<Self>,
 }
 
 /// A connection's place in its class, and the time for which it was taken.
 #[derive(Debug)]
-pub(super) struct Lease<'a> {
-    database: &'a Database,
+pub(super) struct Lease {
+    pub(super) database: Arc<Database>,
     since: Instant,
-    _permit: SemaphorePermit<'a>,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl Drop for Lease<'_> {
+impl Drop for Lease {
     fn drop(&mut self) {
         self.database.stats.lock().connection_time += self.since.elapsed();
     }
@@ -70,85 +68,88 @@ impl Drop for Lease<'_> {
 impl Database {
     pub(crate) fn new(config: Config) -> Result<Arc<Self>> {
         config.validate()?;
-        Ok(Arc::new(Self {
+        Ok(Arc::new_cyclic(|this| Self {
             tables: Tables::new(&config),
             stats: Recorder::default(),
             memory: Mutex::default(),
             flavor: Mutex::default(),
             idle: Mutex::default(),
-            fast: Semaphore::new(config.connections.get()),
-            slow: Semaphore::new(config.slow_connections.get()),
-            direct: Semaphore::new(config.slow_connections.get()),
+            probe: Probe::default(),
+            fast: Arc::new(Semaphore::new(config.connections.get())),
+            slow: Arc::new(Semaphore::new(config.slow_connections.get())),
+            direct: Arc::new(Semaphore::new(config.slow_connections.get())),
+            this: Weak::clone(this),
             config,
         }))
     }
 
     pub(crate) async fn session(&self, class: Class, shop: ShopId, tag: Tag) -> Result<Session<'_>> {
-        let patient = self.config.timeout.as_secs().max(1);
         // An insert cannot skip a locked key, and one second is the least that MySQL will wait for it.
-        let (share, lock_wait_seconds, limit) = match class {
-            Class::Fast => (&self.fast, 1, self.config.timeout),
-            Class::Slow => (&self.slow, 5, self.config.timeout),
-            Class::Direct => (&self.direct, patient, self.config.timeout),
-            Class::Bulk => (&self.direct, patient, BULK_LIMIT),
+        let (share, lock_wait_seconds, silence, limit) = match class {
+            Class::Fast => (&self.fast, 1, SILENCE, self.answer_limit()),
+            Class::Slow => (&self.slow, LOCK_WAIT_SECONDS, SILENCE, self.answer_limit()),
+            Class::Direct => (&self.direct, LOCK_WAIT_SECONDS, SILENCE, self.answer_limit()),
+            Class::Bulk => (&self.direct, LOCK_WAIT_SECONDS, LONG_SILENCE, BULK_LIMIT.max(self.answer_limit())),
         };
-        let permit = share.acquire().await.map_err(|_| Error::Overloaded)?;
-        let mut connection = match self.take_idle(lock_wait_seconds) {
-            Some(connection) => connection,
-            // Boxed, since a login's future is large and seldom needed.
-            None => Box::pin(self.connect()).await?,
+        let timeouts = Timeouts { lock_wait_seconds, silence };
+        let stopped = || Error::Unavailable("the task that was to connect has stopped".into());
+        let permit = Arc::clone(share).acquire_owned().await.map_err(|_| Error::Overloaded)?;
+        let lease =
+            Lease { database: self.this.upgrade().ok_or_else(stopped)?, since: Instant::now(), _permit: permit };
+        let idle = self.idle.lock().take(timeouts);
+        let checkout = match idle {
+            Some(connection) => Checkout::new(connection, Some(lease)),
+            // In a task, so that a login whose caller has gone still counts, and its connection joins the pool.
+            None => tokio::spawn(connect(lease)).await.map_err(|_| stopped())??,
         };
-        let lease = Lease { database: self, since: Instant::now(), _permit: permit };
-        let is_set_up = std::mem::replace(&mut connection.lock_wait_seconds, lock_wait_seconds) == lock_wait_seconds;
-        // The server's own lock wait must end first, or it would pass for a lost connection.
-        let limit = limit.max(Duration::from_secs(lock_wait_seconds)) + Duration::from_secs(1);
-        let mut session = Session::own(self, connection, Some(lease), shop, tag, limit);
-        if !is_set_up {
-            session.query(format!("SET SESSION innodb_lock_wait_timeout = {lock_wait_seconds}")).await?;
-        }
+        let mut session = Session::own(self, checkout, shop, tag, limit);
+        session.set_timeouts(timeouts).await?;
         Ok(session)
-    }
-
-    async fn connect(&self) -> Result<Connection> {
-        let mut session = self.schema_session(Tag::Connect).await?;
-        let checked = timeout(self.config.timeout, schema::require_current(&mut session)).await;
-        checked.map_err(|_| self.silent())??;
-        session.into_connection().ok_or_else(|| self.silent())
     }
 
     /// A new connection to a fit server, whatever its tables. It does not join the pool.
     pub(crate) async fn schema_session(&self, tag: Tag) -> Result<Session<'_>> {
+        self.open(None, tag).await
+    }
+
+    async fn open(&self, lease: Option<Lease>, tag: Tag) -> Result<Session<'_>> {
         let open = async {
-            let conn = Conn::new(self.config.opts()).await.map_err(|error| self.cannot_connect(error))?;
-            let connection = Connection { conn, lock_wait_seconds: 0 };
-            let mut session = Session::own(self, connection, None, ShopId(0), tag, BULK_LIMIT);
-            let flavor = server::prepare(&mut session).await?;
+            let checkout = Checkout::new(Connection::open(&self.config).await?, lease);
+            let mut session = Session::own(self, checkout, ShopId(0), tag, BULK_LIMIT);
+            let flavor = server::prepare(&mut session, self.table_wait_seconds()).await?;
             *self.flavor.lock() = flavor;
             Ok(session)
         };
         timeout(CONNECT_LIMIT.min(self.config.timeout), open).await.map_err(|_| self.silent())?
     }
 
-    fn take_idle(&self, lock_wait_seconds: u64) -> Option<Connection> {
-        let mut idle = self.idle.lock();
-        idle.retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
-        let set_up = idle.iter().rposition(|(connection, _)| connection.lock_wait_seconds == lock_wait_seconds);
-        let index = set_up.or(idle.len().checked_sub(1))?;
-        Some(idle.remove(index).0)
+    /// How long a statement waits for a locked table. The server's default is a day or a year.
+    fn table_wait_seconds(&self) -> u64 {
+        self.config.timeout.as_secs().max(1)
+    }
+
+    /// The server's own lock waits must end first, or they would pass for a lost connection.
+    pub(super) fn answer_limit(&self) -> Duration {
+        Duration::from_secs(self.table_wait_seconds().max(LOCK_WAIT_SECONDS) + 2)
+    }
+
+    /// A place in any class that has one free.
+    pub(super) fn spare_permit(&self) -> Option<SemaphorePermit<'_>> {
+        [&self.slow, &self.direct, &self.fast].into_iter().find_map(|share| share.try_acquire().ok())
     }
 
     pub(super) fn put_idle(&self, connection: Connection) {
-        self.idle.lock().push((connection, Instant::now()));
+        self.idle.lock().put(connection, &self.this);
     }
 
     /// What broke one connection has broken the others. New ones resolve the host again, and so find a new primary.
     pub(super) fn forget_idle(&self) {
-        self.idle.lock().clear();
+        self.idle.lock().take_all();
     }
 
     pub(crate) async fn close_idle(&self) {
-        let idle = std::mem::take(&mut *self.idle.lock());
-        for (connection, _) in idle {
+        let idle = self.idle.lock().take_all();
+        for connection in idle {
             connection.close().await;
         }
     }
@@ -156,22 +157,14 @@ impl Database {
     pub(super) fn silent(&self) -> Error {
         Error::Unavailable(format!("{} did not answer in time", self.config.address()))
     }
-
-    fn cannot_connect(&self, error: mysql_async::Error) -> Error {
-        match Error::from_driver(error) {
-            Error::Unavailable(cause) => {
-                let is_about_tls = cause.contains("certificate") || cause.contains("SSL");
-                let advice = if is_about_tls { "; see ssl-ca, ssl-host and ssl-mode in the URL" } else { "" };
-                Error::Unavailable(format!("cannot connect to {}: {cause}{advice}", self.config.address()))
-            }
-            other => other,
-        }
-    }
 }
 
-impl Connection {
-    pub(super) async fn close(self) {
-        // The socket closes either way; the goodbye only keeps a warning out of the server's log.
-        let _ = timeout(Duration::from_secs(1), self.conn.disconnect()).await;
-    }
+async fn connect(lease: Lease) -> Result<Checkout> {
+    let database = Arc::clone(&lease.database);
+    let mut session = database.open(Some(lease), Tag::Connect).await?;
+    let checked = timeout(database.config.timeout, schema::require_current(&mut session)).await;
+    checked.map_err(|_| database.silent())??;
+    let mut checkout = session.into_checkout().ok_or_else(|| database.silent())?;
+    checkout.connection().ok_or_else(|| database.silent())?.is_checked = true;
+    Ok(checkout)
 }

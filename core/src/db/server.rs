@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::{Session, columns};
+use super::connection::LONG_SILENCE;
+use super::{Session, columns, unreadable};
 use crate::{Error, Result};
 
-/// Sets all that the statements rely on, whatever the server's defaults. `wait_timeout` frees the locks of a process
-/// that vanishes in mid-transaction.
+/// Sets all that the statements rely on, whatever the server's defaults.
 const SETTINGS: &str = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
                         completion_type = 'NO_CHAIN', sql_select_limit = 18446744073709551615, \
-                        sql_safe_updates = 0, wait_timeout = 60";
+                        sql_safe_updates = 0";
 
 const VARIABLES: &str = "SHOW VARIABLES WHERE Variable_name IN ('version', 'log_bin', 'binlog_format', 'wsrep_on', \
                          'group_replication_group_name', 'group_replication_single_primary_mode', \
-                         'innodb_rollback_on_timeout')";
+                         'innodb_rollback_on_timeout', 'idle_transaction_timeout', \
+                         'idle_readonly_transaction_timeout', 'idle_write_transaction_timeout')";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Flavor {
@@ -25,10 +26,30 @@ pub(super) enum Flavor {
     },
 }
 
-pub(super) async fn prepare(session: &mut Session<'_>) -> Result<Flavor> {
-    session.query(format!("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; {SETTINGS}")).await?;
-    let variables = session.query(VARIABLES.to_owned()).await?.into_iter().map(columns);
-    check(&variables.collect::<Result<_>>()?).map_err(Error::UnsupportedServer)
+/// Variables that are seldom set are overridden only where they are, since a pooling proxy may pin a connection for them.
+pub(super) async fn prepare(session: &mut Session<'_>, table_wait_seconds: u64) -> Result<Flavor> {
+    let sql = format!(
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; {LONG_SILENCE}; \
+         {SETTINGS}, lock_wait_timeout = {table_wait_seconds}; SELECT @@version, @@max_join_size"
+    );
+    let row = session.query(sql).await?.pop().ok_or_else(|| unreadable("no version"))?;
+    let (version, max_join_size): (String, u64) = columns(row)?;
+
+    // Limits that are meant for people's queries would fail an audit, a sweep, or the next statement.
+    let time_limit = if version.contains("MariaDB") { "max_statement_time" } else { "max_execution_time" };
+    let size_limit = if max_join_size == u64::MAX { "" } else { ", sql_big_selects = 1" };
+    let rows = session.query(format!("SET SESSION {time_limit} = 0{size_limit}; {VARIABLES}")).await?;
+    let variables: HashMap<String, String> = rows.into_iter().map(columns).collect::<Result<_>>()?;
+
+    // In a transaction, MariaDB's `idle_*_timeout` variables take the place of `wait_timeout`.
+    for (name, _) in variables.iter().filter(|(name, value)| is_idle_timeout(name) && *value != "0") {
+        session.query(format!("SET SESSION {name} = 0")).await?;
+    }
+    check(&variables).map_err(Error::UnsupportedServer)
+}
+
+fn is_idle_timeout(name: &str) -> bool {
+    matches!(name, "idle_transaction_timeout" | "idle_readonly_transaction_timeout" | "idle_write_transaction_timeout")
 }
 
 fn check(variables: &HashMap<String, String>) -> Result<Flavor, String> {

@@ -4,7 +4,8 @@ use mysql_async::{Row, Transaction};
 use parking_lot::MutexGuard;
 use tokio::time::timeout;
 
-use super::pool::{Connection, Lease};
+use super::checkout::Checkout;
+use super::connection::{LONG_SILENCE, SILENCE, Timeouts};
 use super::server::Flavor;
 use super::sql::Statement;
 use super::wire::{Reply, Wire};
@@ -18,16 +19,18 @@ const BYTES_PER_PACKET: usize = 1024 * 1024;
 
 /// One shop's statements, on a connection of the core's or in a caller's transaction.
 ///
-/// Dropping it closes a connection that is in a transaction or in doubt, and returns any other to the pool.
+/// Dropping it rolls back a transaction of the core's own.
 pub(crate) struct Session<'a> {
     database: &'a Database,
     link: Link<'a>,
     pub(crate) shop: ShopId,
     phase: Phase,
+    /// Whether the server allows it [`LONG_SILENCE`], except in transactions that lock rows.
+    may_pause: bool,
 }
 
 enum Link<'a> {
-    Own { connection: Option<Connection>, lease: Option<Lease<'a>>, tag: Tag, limit: Duration, is_sound: bool },
+    Own { checkout: Checkout, tag: Tag, limit: Duration },
     Callers(&'a mut dyn Wire),
 }
 
@@ -42,16 +45,24 @@ enum Phase {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn own(
-        database: &'a Database,
-        connection: Connection,
-        lease: Option<Lease<'a>>,
-        shop: ShopId,
-        tag: Tag,
-        limit: Duration,
-    ) -> Self {
-        let link = Link::Own { connection: Some(connection), lease, tag, limit, is_sound: true };
-        Self { database, link, shop, phase: Phase::Autocommit }
+    pub(super) fn own(database: &'a Database, checkout: Checkout, shop: ShopId, tag: Tag, limit: Duration) -> Self {
+        Self { database, link: Link::Own { checkout, tag, limit }, shop, phase: Phase::Autocommit, may_pause: false }
+    }
+
+    pub(super) async fn set_timeouts(&mut self, wanted: Timeouts) -> Result<()> {
+        self.may_pause = wanted.silence == LONG_SILENCE;
+        // They count as unknown meanwhile, in case this future is dropped.
+        if self.record_timeouts(None) != Some(wanted) {
+            self.send(&wanted.to_string()).await?;
+        }
+        self.record_timeouts(Some(wanted));
+        Ok(())
+    }
+
+    /// Returns what was recorded before.
+    fn record_timeouts(&mut self, new: Option<Timeouts>) -> Option<Timeouts> {
+        let Link::Own { checkout, .. } = &mut self.link else { return None };
+        std::mem::replace(&mut checkout.connection()?.timeouts, new)
     }
 
     pub(crate) fn callers(database: &'a Database, transaction: &'a mut Transaction<'_>, shop: ShopId) -> Result<Self> {
@@ -60,7 +71,7 @@ impl<'a> Session<'a> {
         if transaction.in_transaction() == Some(false) {
             return Err(Error::TransactionRolledBack);
         }
-        Ok(Self { database, link: Link::Callers(transaction), shop, phase: Phase::Open })
+        Ok(Self { database, link: Link::Callers(transaction), shop, phase: Phase::Open, may_pause: false })
     }
 
     pub(crate) fn tables(&self) -> &'a Tables {
@@ -132,6 +143,10 @@ impl<'a> Session<'a> {
     /// The statements that start the transaction, unless it is open.
     fn start(&mut self) -> Vec<String> {
         let mut start = vec!["START TRANSACTION".to_owned()];
+        if self.may_pause && self.phase != Phase::Open {
+            start.push(SILENCE.to_string());
+            self.record_timeouts(None);
+        }
         match std::mem::replace(&mut self.phase, Phase::Open) {
             Phase::Open => start.clear(),
             Phase::Beginning { opens_tables: true } => start.push(self.open_tables("SELECT")),
@@ -149,20 +164,22 @@ impl<'a> Session<'a> {
 
     /// Ends the core's own transaction. A caller's is left to the caller.
     pub(crate) async fn commit(&mut self) -> Result<()> {
-        self.end("COMMIT").await
+        self.end(Vec::new(), "COMMIT").await
     }
 
     pub(crate) async fn rollback(&mut self) -> Result<()> {
-        self.end("ROLLBACK").await
+        self.end(Vec::new(), "ROLLBACK").await
     }
 
-    /// `sql` ends with the statement that ends the transaction.
-    async fn end(&mut self, sql: &str) -> Result<()> {
+    async fn end(&mut self, last_statements: Vec<&str>, verb: &str) -> Result<()> {
         if self.is_callers() {
             return Ok(());
         }
         if self.phase == Phase::Open {
-            self.exchange(sql).await?;
+            let relax = self.may_pause.then(|| LONG_SILENCE.to_string());
+            let mut sql = last_statements;
+            sql.extend(relax.as_deref().into_iter().chain([verb]));
+            self.exchange(&sql.join("; ")).await?;
         }
         self.phase = Phase::Autocommit;
         Ok(())
@@ -188,14 +205,14 @@ impl<'a> Session<'a> {
 
     /// The rows, and the database's clock just afterwards.
     ///
-    /// A demoted primary would answer from stale rows, and a refusal writes nothing that could fail. So this also
+    /// A demoted primary or an Aurora reader would answer from stale rows, and a refusal writes nothing that could fail. So this also
     /// checks that the server takes writes.
     pub(crate) async fn query_on_primary(&mut self, script: impl Into<Script>) -> Result<(Vec<Row>, Timestamp)> {
         let mut script = script.into();
-        script.append(format!("SELECT {NOW}, @@global.read_only"));
+        script.append(format!("SELECT {NOW}, @@global.read_only, @@global.innodb_read_only"));
         let mut rows = self.query(script).await?;
-        let (now, read_only): (u64, String) = columns(rows.pop().ok_or_else(|| unreadable("no clock"))?)?;
-        if !matches!(read_only.as_str(), "0" | "OFF") {
+        let (now, server, engine): (u64, String, String) = columns(rows.pop().ok_or_else(|| unreadable("no clock"))?)?;
+        if [server, engine].iter().any(|read_only| !matches!(read_only.as_str(), "0" | "OFF")) {
             return Err(self.failed(Error::ReadOnly));
         }
         Ok((rows, Timestamp::from_micros(now)))
@@ -247,13 +264,8 @@ impl<'a> Session<'a> {
             return self.commit().await;
         }
         let start = self.start();
-        let sql: Vec<_> = start
-            .iter()
-            .map(String::as_str)
-            .chain(statements.iter().map(|statement| statement.sql.as_str()))
-            .chain(["COMMIT"])
-            .collect();
-        self.end(&sql.join("; ")).await
+        let sql = start.iter().chain(statements.iter().map(|statement| &statement.sql)).map(String::as_str);
+        self.end(sql.collect(), "COMMIT").await
     }
 
     async fn send(&mut self, sql: &str) -> Result<Vec<Reply>> {
@@ -272,19 +284,14 @@ impl<'a> Session<'a> {
     async fn exchange(&mut self, sql: &str) -> Result<Vec<Reply>> {
         let result = match &mut self.link {
             Link::Callers(wire) => wire.send(sql).await.map_err(Error::from_driver),
-            Link::Own { connection: Some(Connection { conn, .. }), tag, limit, is_sound: is_sound @ true, .. } => {
-                *is_sound = false;
-                let result = match timeout(*limit, conn.send(&[tag.comment(), sql].concat())).await {
-                    Ok(result) => result.map_err(Error::from_driver),
-                    Err(_) => Err(self.database.silent()),
-                };
-                *is_sound = match &result {
-                    Ok(_) => true,
-                    Err(error) => self.phase == Phase::Open || *error == Error::Busy,
-                };
+            Link::Own { checkout, tag, limit } => {
+                let answer = timeout(*limit, checkout.send(*tag, sql)).await;
+                let result = answer.unwrap_or_else(|_| Err(self.database.silent()));
+                if self.phase != Phase::Open && !matches!(result, Ok(_) | Err(Error::Busy)) {
+                    checkout.invalidate();
+                }
                 result
             }
-            Link::Own { .. } => return Err(Error::Unavailable("the connection was lost".into())),
         };
         result.map_err(|error| self.failed(error))
     }
@@ -292,8 +299,8 @@ impl<'a> Session<'a> {
     fn failed(&mut self, error: Error) -> Error {
         match (&error, &mut self.link) {
             (Error::TransactionRolledBack, _) => self.database.stats.lock().deadlocks += 1,
-            (Error::Unavailable(_) | Error::ReadOnly, Link::Own { is_sound, .. }) => {
-                *is_sound = false;
+            (Error::Unavailable(_) | Error::ReadOnly, Link::Own { checkout, .. }) => {
+                checkout.invalidate();
                 self.database.forget_idle();
             }
             _ => {}
@@ -301,34 +308,23 @@ impl<'a> Session<'a> {
         error
     }
 
-    fn in_transaction(&self) -> Option<bool> {
-        match &self.link {
-            Link::Own { connection, .. } => connection.as_ref()?.conn.in_transaction(),
+    fn in_transaction(&mut self) -> Option<bool> {
+        match &mut self.link {
+            Link::Own { checkout, .. } => checkout.connection()?.conn.in_transaction(),
             Link::Callers(wire) => wire.in_transaction(),
         }
     }
 
-    pub(super) fn into_connection(mut self) -> Option<Connection> {
-        match &mut self.link {
-            Link::Own { connection, .. } => connection.take(),
+    pub(super) fn into_checkout(self) -> Option<Checkout> {
+        match self.link {
+            Link::Own { checkout, .. } => Some(checkout),
             Link::Callers(_) => None,
         }
     }
 
     pub(crate) async fn close(self) {
-        if let Some(connection) = self.into_connection() {
-            connection.close().await;
-        }
-    }
-}
-
-impl Drop for Session<'_> {
-    fn drop(&mut self) {
-        if let Link::Own { connection, lease: Some(_), is_sound: true, .. } = &mut self.link
-            && self.phase != Phase::Open
-            && let Some(connection) = connection.take()
-        {
-            self.database.put_idle(connection);
+        if let Some(checkout) = self.into_checkout() {
+            checkout.close().await;
         }
     }
 }

@@ -20,25 +20,27 @@ pub(super) trait Wire: Send {
 
 impl<T: Queryable + HasConn> Wire for T {
     fn send<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, mysql_async::Result<Vec<Reply>>> {
-        Box::pin(async move {
-            let mut results = self.query_iter(sql).await?;
-            let mut replies = Vec::new();
-            while results.columns().is_some() {
-                let mut reply = Reply { rows: Vec::new(), affected: results.affected_rows() };
-                while let Some(row) = results.next().await? {
-                    reply.rows.push(row);
-                }
-                replies.push(reply);
-            }
-            // A later statement's error shows only here.
-            results.drop_result().await?;
-            Ok(replies)
-        })
+        Box::pin(round_trip(self, sql))
     }
 
     fn in_transaction(&self) -> Option<bool> {
         Some(self.conn().last_ok_packet()?.status_flags().contains(StatusFlags::SERVER_STATUS_IN_TRANS))
     }
+}
+
+pub(super) async fn round_trip(conn: &mut impl Queryable, sql: &str) -> mysql_async::Result<Vec<Reply>> {
+    let mut results = conn.query_iter(sql).await?;
+    let mut replies = Vec::new();
+    while results.columns().is_some() {
+        let mut reply = Reply { rows: Vec::new(), affected: results.affected_rows() };
+        while let Some(row) = results.next().await? {
+            reply.rows.push(row);
+        }
+        replies.push(reply);
+    }
+    // A later statement's error shows only here.
+    results.drop_result().await?;
+    Ok(replies)
 }
 
 pub(super) trait HasConn {

@@ -14,8 +14,9 @@ use crate::{Error, Result};
 /// Longer than other shared transactions hold a row, and short beside a checkout.
 const FAST_PATIENCE: Duration = Duration::from_millis(50);
 /// A slow lane's patience doubles between these, so that it outlasts a queue of slow holders yet shares connections.
+/// The last is below the session's own limit on a lock wait, which can roll back the whole transaction.
 const FIRST_SLOW_PATIENCE: Duration = Duration::from_millis(250);
-const LAST_SLOW_PATIENCE: Duration = Duration::from_secs(4);
+const LAST_SLOW_PATIENCE: Duration = Duration::from_millis(2_750);
 /// A request that has had to look again this often goes on alone.
 const ROUNDS_IN_FAST_LANE: u32 = 16;
 const RETURNS_TO_FAST_LANE: u32 = 3;

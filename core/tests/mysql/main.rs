@@ -2,12 +2,14 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
 mod callers_transaction;
+mod connections;
 mod crowds;
 mod existing_inventory;
 mod faults;
 mod histories;
 mod lifecycle;
 mod locking;
+mod logins;
 mod lone_buyer;
 mod metrics;
 mod model;

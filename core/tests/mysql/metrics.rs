@@ -20,15 +20,15 @@ async fn a_scrape_shows_the_work_of_each_pod() {
     assert_eq!([rig.reserve("first", "hat=2").await, rig.reserve("second", "hat=1").await], ["reserved", "sold_out"]);
     let page = scrape(&registry);
     for line in [
-        r#"requests_total{operation="reserve",outcome="reserved",pod="a"} 2"#,
-        r#"requests_total{operation="reserve",outcome="sold_out",pod="a"} 1"#,
-        r#"requests_total{operation="claim",outcome="overloaded",pod="a"} 0"#,
-        r#"requests_total{operation="reserve",outcome="reserved",pod="b\"\n"} 0"#,
-        r#"request_duration_seconds_bucket{operation="reserve",pod="a",le="+Inf"} 3"#,
-        r#"batch_size_count{operation="claim",pod="a"} 0"#,
-        r#"refills_total{pod="a"} 1"#,
-        r#"expiries_total{pod="a"} 1"#,
-        r#"queued_requests{pod="a"} 0"#,
+        r#"requests_total{operation="reserve",outcome="reserved",holdup_pod="a"} 2"#,
+        r#"requests_total{operation="reserve",outcome="sold_out",holdup_pod="a"} 1"#,
+        r#"requests_total{operation="claim",outcome="overloaded",holdup_pod="a"} 0"#,
+        r#"requests_total{operation="reserve",outcome="reserved",holdup_pod="b\"\n"} 0"#,
+        r#"request_duration_seconds_bucket{operation="reserve",holdup_pod="a",le="+Inf"} 3"#,
+        r#"batch_size_count{operation="claim",holdup_pod="a"} 0"#,
+        r#"refills_total{holdup_pod="a"} 1"#,
+        r#"expiries_total{holdup_pod="a"} 1"#,
+        r#"queued_requests{holdup_pod="a"} 0"#,
     ] {
         assert!(page.contains(&format!("\nholdup_inventory_{line}\n")), "{line} is not in\n{page}");
     }

@@ -18,6 +18,8 @@ pub(crate) enum Fault {
     DeliverLate,
     /// The server gets them, and [`Relay::reached`] is told.
     Announce,
+    /// The server never gets them, and the connection stays open.
+    Swallow,
 }
 
 #[derive(Default)]
@@ -97,6 +99,7 @@ impl Relay {
                     server.write_all(&packet).await?;
                     self.reached.notify_one();
                 }
+                Some(Fault::Swallow) => return std::future::pending().await,
                 Some(Fault::CutBefore) => return Ok(()),
                 Some(Fault::CutAfter) => return run_unheard(server, &packet).await,
                 Some(Fault::DeliverLate) => {

@@ -1,6 +1,7 @@
 //! Migrations, and the servers that the core will and will not use.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use holdup_core::mysql_async::prelude::Queryable;
@@ -81,12 +82,22 @@ async fn odd_server_defaults_are_overridden_and_unsafe_ones_refused() {
                GLOBAL completion_type = 'CHAIN', GLOBAL sql_select_limit = 1, GLOBAL time_zone = '-11:00', \
                GLOBAL sql_safe_updates = 1; SET GLOBAL TRANSACTION ISOLATION LEVEL SERIALIZABLE";
     admin.query_drop(odd).await.unwrap();
+    let time_limit = match server.flavor() {
+        Flavor::Mysql => "max_execution_time = 1",
+        Flavor::Mariadb => "max_statement_time = 0.05, GLOBAL idle_write_transaction_timeout = 1",
+    };
+    admin.query_drop(format!("SET GLOBAL max_join_size = 1, GLOBAL {time_limit}")).await.unwrap();
     let rig = Rig::on(database.clone()).await;
     rig.set("hat@east", 2).await;
     rig.set("hat@west", 2).await;
     assert_eq!([rig.reserve("a", "hat=3").await, rig.claim("a").await], ["reserved", "claimed"]);
     assert_eq!(rig.counts("hat").await, "0/0/0 1/0/1");
+    let counts = (0..3_000).map(|number| count(&format!("item{number}"), 1, None)).collect();
+    let mut pause = Some(Duration::from_millis(1_500));
+    let progress = |_| std::thread::sleep(pause.take().unwrap_or_default());
+    assert!(!rig.shop.import(&Import::new(ChangeId::random(), counts).unwrap(), progress).await.unwrap().is_refusal());
     rig.assert_consistent().await;
+    assert_eq!(rig.inventory.stats().retries, 0);
 
     admin.query_drop("SET GLOBAL binlog_format = 'STATEMENT'").await.unwrap();
     for error in
@@ -111,9 +122,12 @@ async fn a_server_that_turns_read_only_is_left_for_the_new_primary() {
     let mut config = Config::from_url(&format!("mysql://{user}:{password}@127.0.0.1:{}/{name}", relay.port)).unwrap();
     config.timeout = PATIENCE;
     migrate(&config).await.unwrap();
-    let shop = Inventory::connect(config).await.unwrap().shop(ShopId(1));
+    let inventory = Inventory::connect(config).await.unwrap();
+    let shop = inventory.shop(ShopId(1));
+    inventory.check_writable().await.unwrap();
 
     run(old.database(), "SET GLOBAL read_only = 1").await;
+    assert_eq!(inventory.check_writable().await, Err(Error::ReadOnly));
     let (a, hat, restock) = (id("a"), cart("hat=1"), change("hat", Amount::Add(1)));
     let refused = tokio::join!(shop.reserve(&a, &hat, long()), shop.claim(&a), shop.change_stock(&restock));
     assert_eq!(refused, (Err(Error::ReadOnly), Err(Error::ReadOnly), Err(Error::ReadOnly)));
@@ -123,6 +137,34 @@ async fn a_server_that_turns_read_only_is_left_for_the_new_primary() {
     relay.backend.store(new.port(), Ordering::SeqCst);
     assert_eq!(shop.reserve(&a, &hat, long()).await.unwrap().word(), "reserved");
     assert_eq!(promoted.counts("hat").await, "5/1/4");
+}
+
+/// As on an Aurora reader, `read_only` is off.
+#[tokio::test]
+async fn a_read_only_engine_gives_no_refusal() {
+    let writer = Mysql::start().unwrap();
+    let rig = Rig::on(writer.database().clone()).await;
+    rig.set("hat", 0).await;
+    rig.set("cap", 5).await;
+    rig.inventory.close().await;
+    run(writer.database(), "SHUTDOWN").await;
+    until(async || writer.log().contains("Shutdown complete")).await;
+    let builder = Mysql::builder().arg(format!("--datadir={}", writer.data_dir().display()));
+    let reader = builder.arg("--innodb-read-only").arg("--skip-log-bin").arg("--init-file=/dev/null").start().unwrap();
+
+    let inventory = Inventory::connect(config(&writer.database().via(reader.port()))).await.unwrap();
+    let shop = |id| inventory.shop(ShopId(id));
+    let (a, hat, cap, restock) = (id("a"), cart("hat=1"), cart("cap=1"), change("hat", Amount::Add(1)));
+    let errors = tokio::join!(
+        async { shop(2).reserve(&a, &hat, long()).await.err() },
+        async { shop(1).reserve(&a, &cap, long()).await.err() },
+        async { shop(3).claim(&a).await.err() },
+        async { shop(4).release(&a).await.err() },
+        async { shop(1).change_stock(&restock).await.err() },
+        async { inventory.check_writable().await.err() },
+    );
+    assert_eq!(<[_; 6]>::from(errors), [const { Some(Error::ReadOnly) }; 6]);
+    assert_eq!(shop(1).stock(&item("cap")).await.unwrap()[0].on_hand, 5);
 }
 
 fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
@@ -179,12 +221,29 @@ async fn tls_verifies_the_chain_and_the_name() {
 }
 
 #[tokio::test]
+async fn a_certificate_that_is_its_own_root_can_encrypt() {
+    let (directory, root) = (tempfile::tempdir().unwrap(), authority("db.test"));
+    let [cert, key] = ["cert.pem", "key.pem"].map(|name| directory.path().join(name).display().to_string());
+    std::fs::write(&cert, root.pem()).unwrap();
+    std::fs::write(&key, root.key().serialize_pem()).unwrap();
+    let server = Mysql::builder().arg(format!("--ssl-cert={cert}")).arg(format!("--ssl-key={key}")).start().unwrap();
+    migrate(&config(server.database())).await.unwrap();
+    let url = plain_account(server.database(), "REQUIRE SSL").await;
+    let connect = async |query: &str| Inventory::connect(Config::from_url(&format!("{url}?{query}")).unwrap()).await;
+
+    connect("ssl-mode=REQUIRED").await.unwrap();
+    let error = connect(&format!("ssl-mode=verify_ca&ssl-ca={cert}")).await.unwrap_err().to_string();
+    assert!(error.contains("ssl-mode=required"), "{error}");
+}
+
+#[tokio::test]
 async fn a_certificate_that_mysql_made_for_itself_needs_verify_ca() {
     let server = Mysql::shared().unwrap();
     let url = Rig::new().await.database.url();
     let connect = async |query: String| Inventory::connect(Config::from_url(&format!("{url}?{query}")).unwrap()).await;
     // MariaDB makes none, and TLS must then fail rather than fall back.
     assert!(connect("ssl-mode=verify_identity".into()).await.is_err());
+    assert_eq!(connect("ssl-mode=required".into()).await.is_ok(), server.flavor() == Flavor::Mysql);
     if server.flavor() == Flavor::Mysql {
         connect(format!("ssl-mode=verify_ca&ssl-ca={}", server.data_dir().join("ca.pem").display())).await.unwrap();
     }

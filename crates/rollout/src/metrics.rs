@@ -23,7 +23,9 @@ pub(crate) struct Series {
 
 impl Series {
     pub(crate) fn new(pod: &str) -> prometheus::Result<Self> {
-        let opts = |name: &str, help: &str| Opts::new(format!("holdup_rollout_{name}"), help).const_label("pod", pod);
+        let opts = |name: &str, help: &str| {
+            Opts::new(format!("holdup_rollout_{name}"), help).const_label(holdup_core::Metrics::POD_LABEL, pod)
+        };
         let help = "Each store's time for a request, or for a batch of copies to Redis.";
         let durations = HistogramOpts::from(opts("duration_seconds", help)).buckets(LATENCY_BOUNDS.into());
         let durations = HistogramVec::new(durations, &["store"])?;
@@ -75,7 +77,7 @@ impl Series {
     }
 }
 
-/// A pod's `holdup_rollout_*` and `holdup_inventory_*` metrics, each with the label `pod`.
+/// A pod's `holdup_rollout_*` and `holdup_inventory_*` metrics, each with the label `holdup_pod`.
 pub struct Metrics {
     pod: Pod,
     core: holdup_core::Metrics,

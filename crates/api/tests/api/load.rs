@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 
 use crate::rig::Rig;
 
-const QUEUED: &str = r#"holdup_inventory_queued_requests{pod="east"}"#;
+const QUEUED: &str = r#"holdup_inventory_queued_requests{holdup_pod="east"}"#;
 
 fn without_sweeper() -> Config {
     Config { sweep: None, ..Config::default() }
@@ -19,7 +19,7 @@ async fn callers_share_commits_and_exactly_the_stock_is_sold() {
     let answers = join_all((0..200).map(async |buyer| rig.reserve(&buyer.to_string(), 1).await.status)).await;
     let count = |status| answers.iter().filter(|answer| **answer == status).count();
     assert_eq!((count(200), count(409)), (60, 140));
-    let transactions = rig.metric(r#"holdup_inventory_batch_size_count{operation="reserve",pod="east"}"#).await;
+    let transactions = rig.metric(r#"holdup_inventory_batch_size_count{operation="reserve",holdup_pod="east"}"#).await;
     assert!((1.0..100.0).contains(&transactions), "{transactions}");
 }
 

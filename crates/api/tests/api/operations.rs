@@ -81,13 +81,13 @@ async fn the_sweeper_runs_and_the_probes_and_metrics_answer() {
     let rig = Rig::stocked(Config::default(), 5).await;
     let brief = json!({ "lines": [{ "item": "hat", "quantity": 1 }], "ttl_seconds": 0.01 });
     assert_eq!(rig.call(&format!("PUT {A}"), brief).await.status, 200);
-    rig.until_metric(r#"holdup_inventory_expiries_total{pod="east"}"#, 1.0).await;
+    rig.until_metric(r#"holdup_inventory_expiries_total{holdup_pod="east"}"#, 1.0).await;
     assert_eq!(rig.call("GET /healthz", Null).await.status, 200);
     assert_eq!(rig.until_ready().await.json, json!({ "pods": { "east": "mysql-only", "west": "mysql-only" } }));
     let requests =
         r#"holdup_http_requests_total{method="PUT",route="/v1/shops/{shop}/reservations/{id}",status="200"}"#;
     assert_eq!(
-        (rig.metric(requests).await, rig.metric(r#"holdup_rollout_stage{pod="west",stage="mysql-only"}"#).await),
+        (rig.metric(requests).await, rig.metric(r#"holdup_rollout_stage{holdup_pod="west",stage="mysql-only"}"#).await),
         (1.0, 1.0)
     );
 }
