@@ -66,11 +66,15 @@ pub use mysql_async;
 pub use names::{ChangeId, Item, Location, ReservationId, ShopId, TablePrefix};
 pub use ops::sweep::{SweepOptions, Swept};
 pub use outcome::{
-    ClaimOutcome, ExtendOutcome, ImportOutcome, ReleaseOutcome, ReserveOutcome, Shortage, StaleCount, StockOutcome,
+    ClaimOutcome, CountChange, ExtendOutcome, ImportOutcome, ImportReport, ReleaseOutcome, ReserveOutcome, Shortage,
+    StaleCount, StockOutcome,
 };
 pub use reservation::{Line, Reservation, State};
 pub use schema::{Migrated, drop_tables, migrate};
 pub use shop::Shop;
 pub use stats::{Histogram, Operation, OperationStats, Stats};
-pub use stock::{Amount, Basis, Cause, Import, Movement, Progress, StockChange, StockCount, StockLevel};
+pub use stock::{
+    Amount, Basis, Cause, HistoryEntry, Import, ImportOptions, Movement, Progress, SimilarLocations, StockChange,
+    StockCount, StockLevel,
+};
 pub use time::{Timestamp, Ttl};

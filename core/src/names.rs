@@ -1,9 +1,10 @@
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::{Invalid, limits};
 
@@ -92,9 +93,37 @@ fn checked(text: &str, noun: &str) -> Result<Arc<str>, Invalid> {
     }
 }
 
+/// Every [`Location::default`] shares this allocation, which tells it from a location that was named `default`.
+static OMITTED: LazyLock<Arc<str>> = LazyLock::new(|| "default".into());
+
 impl Default for Location {
+    /// Stands for naming no location. Its stock is kept in the location `default`, which it equals.
+    ///
+    /// A count for it is refused if the item is kept only in other locations. To add `default` to those, name it with
+    /// [`Location::new`].
     fn default() -> Self {
-        Self("default".into())
+        Self(Arc::clone(&OMITTED))
+    }
+}
+
+impl Location {
+    pub(crate) fn is_omitted(&self) -> bool {
+        Arc::ptr_eq(&self.0, &OMITTED)
+    }
+
+    /// The name without its case, width, spacing and punctuation. Locations that share it are similar.
+    ///
+    /// A break between two digits is kept, so that the shelves `1-11` and `11-1` stay apart.
+    pub(crate) fn folded(&self) -> String {
+        let (name, mut folded) = (self.0.nfkc().collect::<String>(), String::new());
+        for word in name.split(|character: char| !character.is_alphanumeric()) {
+            if folded.ends_with(char::is_numeric) && word.starts_with(char::is_numeric) {
+                folded.push(' ');
+            }
+            // By way of upper case, in which `ß` is `SS`.
+            folded.extend(word.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase));
+        }
+        if folded.is_empty() { name } else { folded }
     }
 }
 

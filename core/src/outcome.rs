@@ -28,6 +28,48 @@ pub struct StaleCount {
     pub on_hand: i64,
 }
 
+/// A row of an import that creates or changes a count.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct CountChange {
+    /// The row's place among the counts given to [`Import::new`](crate::Import::new).
+    pub index: usize,
+    /// The item.
+    pub item: Item,
+    /// The location.
+    pub location: Location,
+    /// On-hand stock before, or `None` if the item is new to the location.
+    pub from: Option<i64>,
+    /// On-hand stock afterwards.
+    pub to: i64,
+}
+
+/// An import's outcome, and the rows behind it. Each list is in the order given, and is empty after a refusal.
+#[must_use = "the request may have been refused"]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ImportReport {
+    /// The outcome, whose numbers leave out skipped rows.
+    pub outcome: ImportOutcome,
+    /// With [`skip_stale`](crate::ImportOptions::skip_stale): the rows that were stale, also when the import is repeated.
+    pub skipped: Vec<StaleCount>,
+    /// In a [`dry_run`](crate::ImportOptions::dry_run): the rows that would create or change a count.
+    pub changes: Vec<CountChange>,
+    /// The locations that the shop did not have before this call.
+    pub new_locations: Vec<Location>,
+}
+
+impl From<ImportOutcome> for ImportReport {
+    fn from(outcome: ImportOutcome) -> Self {
+        Self { outcome, skipped: Vec::new(), changes: Vec::new(), new_locations: Vec::new() }
+    }
+}
+
+impl Outcome for ImportReport {
+    fn word(&self) -> &'static str {
+        self.outcome.word()
+    }
+}
+
 pub(crate) trait Outcome: Send + 'static {
     fn word(&self) -> &'static str;
 }

@@ -8,15 +8,17 @@ use crate::db::{Class, Session, Tag};
 use crate::ops::change::change_stock;
 use crate::ops::claim::{self, Claim};
 use crate::ops::extend::Extend;
+use crate::ops::history::history;
 use crate::ops::import::{self, OnProgress};
 use crate::ops::read;
 use crate::ops::release::Release;
 use crate::ops::reserve::Reserve;
 use crate::outcome::Outcome;
 use crate::{
-    Audit, Cart, ClaimOutcome, ExtendOutcome, Import, ImportOutcome, Invalid, Inventory, Item, Location, Movement,
-    Operation, Progress, Quantities, ReleaseOutcome, Reservation, ReservationId, ReserveOutcome, Result, ShopId,
-    StockChange, StockLevel, StockOutcome, Ttl, audit, limits,
+    Audit, Cart, ClaimOutcome, ExtendOutcome, HistoryEntry, Import, ImportOptions, ImportOutcome, ImportReport,
+    Invalid, Inventory, Item, Location, Movement, Operation, Progress, Quantities, ReleaseOutcome, Reservation,
+    ReservationId, ReserveOutcome, Result, ShopId, SimilarLocations, StockChange, StockLevel, StockOutcome, Ttl, audit,
+    limits,
 };
 
 /// One shop's stock and reservations.
@@ -130,6 +132,9 @@ impl Shop {
 impl Shop {
     /// Changes on-hand stock. It may go below what is held, or below zero.
     ///
+    /// A change that would put stock in a location by mistake is [`Error::Invalid`](crate::Error::Invalid): one that
+    /// names no location for an item that is kept only in others, or a new location that looks like one of the shop's.
+    ///
     /// ```no_run
     /// # use holdup_core::*;
     /// # async fn stocktake(shop: &Shop) -> Result<()> {
@@ -147,8 +152,14 @@ impl Shop {
     /// # }
     /// ```
     pub async fn change_stock(&self, change: &StockChange) -> Result<StockOutcome> {
-        let work =
-            self.direct(Class::Direct, Tag::Stock, change, |session, change| change_stock(session, change).boxed());
+        self.change_stock_with(change, SimilarLocations::Refuse).await
+    }
+
+    /// [`change_stock`](Self::change_stock), which may create a location that looks like another.
+    pub async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> Result<StockOutcome> {
+        let work = self.direct(Class::Direct, Tag::Stock, change, |session, change| {
+            change_stock(session, change, similar).boxed()
+        });
         self.counted(Operation::ChangeStock, work).await
     }
 
@@ -176,30 +187,60 @@ impl Shop {
         transaction: &mut Transaction<'_>,
         change: &StockChange,
     ) -> Result<StockOutcome> {
-        let work = async { change_stock(&mut self.callers(transaction)?, change).await };
+        self.change_stock_in_with(transaction, change, SimilarLocations::Refuse).await
+    }
+
+    /// [`change_stock_in`](Self::change_stock_in), which may create a location that looks like another.
+    pub async fn change_stock_in_with(
+        &self,
+        transaction: &mut Transaction<'_>,
+        change: &StockChange,
+        similar: SimilarLocations,
+    ) -> Result<StockOutcome> {
+        let work = async { change_stock(&mut self.callers(transaction)?, change, similar).await };
         self.counted(Operation::ChangeStock, work).await
     }
 
     /// Sets many counts in one transaction. Claims on those items wait until it ends.
-    pub async fn import(&self, import: &Import, mut progress: impl FnMut(Progress) + Send) -> Result<ImportOutcome> {
-        let input: (_, OnProgress<'_>) = (import, &mut progress);
-        let work = self.direct(Class::Bulk, Tag::Import, input, |session, (counts, progress)| {
-            import::import(session, counts, *progress).boxed()
-        });
-        self.counted(Operation::Import, work).await
+    ///
+    /// Its locations are checked as those of [`change_stock`](Self::change_stock) are, and against each other.
+    pub async fn import(&self, import: &Import, progress: impl FnMut(Progress) + Send) -> Result<ImportOutcome> {
+        Ok(self.import_with(import, ImportOptions::default(), progress).await?.outcome)
     }
 
     /// What [`import`](Self::import) would answer now. It locks and writes nothing.
     pub async fn preview_import(
         &self,
         import: &Import,
-        mut progress: impl FnMut(Progress) + Send,
+        progress: impl FnMut(Progress) + Send,
     ) -> Result<ImportOutcome> {
+        let options = ImportOptions { dry_run: true, ..ImportOptions::default() };
+        Ok(self.import_with(import, options, progress).await?.outcome)
+    }
+
+    /// [`import`](Self::import) with options, and with the rows behind its outcome.
+    ///
+    /// ```no_run
+    /// # use holdup_core::*;
+    /// # async fn stocktake(shop: &Shop, counts: &Import) -> Result<()> {
+    /// let options = ImportOptions { skip_stale: true, ..ImportOptions::default() };
+    /// for row in shop.import_with(counts, options, |_| {}).await?.skipped {
+    ///     println!("count {} in {} again", row.item, row.location);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn import_with(
+        &self,
+        import: &Import,
+        options: ImportOptions,
+        mut progress: impl FnMut(Progress) + Send,
+    ) -> Result<ImportReport> {
         let input: (_, OnProgress<'_>) = (import, &mut progress);
-        self.direct(Class::Bulk, Tag::Import, input, |session, (counts, progress)| {
-            import::preview(session, counts, *progress).boxed()
-        })
-        .await
+        let work = self.direct(Class::Bulk, Tag::Import, input, |session, (counts, progress)| {
+            import::import(session, counts, options, *progress).boxed()
+        });
+        if options.dry_run { work.await } else { self.counted(Operation::Import, work).await }
     }
 
     /// One item's stock, by location.
@@ -236,9 +277,23 @@ impl Shop {
         before: Option<u64>,
         limit: usize,
     ) -> Result<Vec<Movement>> {
+        let entries = self.history(item, Some(location), before, limit).await?;
+        Ok(entries.into_iter().map(|entry| entry.movement).collect())
+    }
+
+    /// The same for one location or for all of an item's, merged by time.
+    ///
+    /// Each location numbers its own movements, so `before` needs a `location` if the item has several.
+    pub async fn history(
+        &self,
+        item: &Item,
+        location: Option<&Location>,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<HistoryEntry>> {
         check_page(limit)?;
         self.direct(Class::Direct, Tag::Read, (item, location), |session, (item, location)| {
-            read::movements(session, item, location, before, limit).boxed()
+            history(session, item, *location, before, limit).boxed()
         })
         .await
     }

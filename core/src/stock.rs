@@ -35,12 +35,29 @@ pub struct StockChange {
     pub id: ChangeId,
     /// The item.
     pub item: Item,
-    /// The location.
+    /// The location, or [`Location::default`] to name none.
     pub location: Location,
     /// The new count, or the difference.
     pub amount: Amount,
     /// Refuses the change unless this many are on hand. An item that is new to the location has 0.
     pub expect: Option<i64>,
+}
+
+/// What to do with a new location whose name differs from another's only in case, spacing or punctuation.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SimilarLocations {
+    /// Fail with [`Error::Invalid`](crate::Error::Invalid), since a misspelling would put the same units on sale twice.
+    #[default]
+    Refuse,
+    /// Create it.
+    Allow,
+}
+
+impl SimilarLocations {
+    /// [`Allow`](Self::Allow) if an option is set.
+    pub fn allowed_if(is_set: bool) -> Self {
+        if is_set { Self::Allow } else { Self::Refuse }
+    }
 }
 
 /// How an imported count is meant.
@@ -61,7 +78,7 @@ pub enum Basis {
 pub struct StockCount {
     /// The item.
     pub item: Item,
-    /// The location.
+    /// The location, or [`Location::default`] to name none.
     pub location: Location,
     /// The new count.
     pub on_hand: i64,
@@ -85,6 +102,18 @@ pub struct Import {
     pub(crate) counts: Vec<(usize, StockCount)>,
     /// The units held, while a store outside MySQL keeps the holds.
     pub(crate) held_outside: Option<std::collections::BTreeMap<StockKey, i64>>,
+    pub(crate) lines: Vec<usize>,
+}
+
+/// How [`Shop::import_with`](crate::Shop::import_with) treats an import.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ImportOptions {
+    /// Lists what would change, and locks and writes nothing.
+    pub dry_run: bool,
+    /// Applies the other rows when some are stale, and lists those.
+    pub skip_stale: bool,
+    /// What to do with a new location that looks like another.
+    pub similar_locations: SimilarLocations,
 }
 
 impl Import {
@@ -101,7 +130,18 @@ impl Import {
         if let Some([(_, twice), _]) = counts.array_windows().find(|[(_, a), (_, b)]| a.key() == b.key()) {
             return Err(Invalid(format!("{:?} appears twice in {:?}", twice.item, twice.location)));
         }
-        Ok(Self { id, counts, held_outside: None })
+        Ok(Self { id, counts, held_outside: None, lines: Vec::new() })
+    }
+
+    /// Gives the line of a file that each count came from, for errors to name.
+    #[must_use]
+    pub fn with_lines(self, lines: Vec<usize>) -> Self {
+        Self { lines, ..self }
+    }
+
+    /// What a message calls the count that had this place in the input.
+    pub(crate) fn row_name(&self, index: usize) -> String {
+        self.lines.get(index).map_or_else(|| format!("counts[{index}]"), |line| format!("line {line}"))
     }
 }
 
@@ -167,4 +207,14 @@ pub struct Movement {
     pub delta: i64,
     /// On-hand stock afterwards.
     pub on_hand: i64,
+}
+
+/// A movement in an item's history, with its location.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct HistoryEntry {
+    /// Where the stock changed.
+    pub location: Location,
+    /// How it changed.
+    #[serde(flatten)]
+    pub movement: Movement,
 }

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
-
+use super::locations::LocationCheck;
+use super::receipt::{Earlier, Receipt};
 use crate::book::{Book, Patience};
-use crate::db::{NOW, Script, Session, Text, columns, unreadable};
+use crate::db::{Script, Session, Text, unreadable};
 use crate::names::StockKey;
 use crate::stock::checked_on_hand;
-use crate::{Amount, Cause, ChangeId, Result, StockChange, StockOutcome};
+use crate::{Amount, Cause, ChangeId, Error, Result, SimilarLocations, StockChange, StockOutcome};
 
-pub(crate) async fn change_stock(session: &mut Session<'_>, change: &StockChange) -> Result<StockOutcome> {
+pub(crate) async fn change_stock(
+    session: &mut Session<'_>,
+    change: &StockChange,
+    similar: SimilarLocations,
+) -> Result<StockOutcome> {
     let StockChange { id, item, location, amount, expect } = change;
     let (Amount::Set(size) | Amount::Add(size)) = *amount;
     checked_on_hand(item, Some(size))?;
@@ -28,6 +30,7 @@ pub(crate) async fn change_stock(session: &mut Session<'_>, change: &StockChange
         book.lock_ledger(session, &keys).await?;
     }
     let stored = book.shelves.get(&key).and_then(|shelf| shelf.ledger);
+    let is_new = stored.is_none_or(|ledger| ledger.movement_count == 0);
     let before = stored.map_or(0, |ledger| ledger.on_hand);
     let (cause, after) = match *amount {
         Amount::Set(count) => (Cause::Set, Ok(count)),
@@ -37,23 +40,29 @@ pub(crate) async fn change_stock(session: &mut Session<'_>, change: &StockChange
     // Tries of one change queue on the ledger row, so the receipt shows whether an earlier one committed. It is
     // inserted rather than looked up: under REPEATABLE READ two lookups in one gap would deadlock on their inserts.
     let is_stale = expect.is_some_and(|expected| expected != before);
-    if let (false, Ok(after)) = (is_stale, &after) {
-        set_on_hand(session, &mut book, &[(key.clone(), *after)], cause, id).await?;
-        let mut writes = receipt.insert(session, after)?;
+    let applied = async {
+        let locations = LocationCheck::of_change(session, is_new.then_some(&key), similar).await?;
+        let (false, &Ok(after)) = (is_stale, &after) else { return Ok(None) };
+        set_on_hand(session, &mut book, &[(key.clone(), after)], cause, id).await?;
+        let mut writes = receipt.insert(session, &after)?;
         writes.append(book.writes(session)?);
-        match session.write(writes).await {
-            Ok(()) => return session.commit().await.map(|()| StockOutcome::Changed { on_hand: *after }),
-            Err(error) if error.is_duplicate_key() => {}
-            Err(error) => return Err(error),
-        }
-    }
+        locations.write_and_register(session, writes).await.map(|()| Some(after))
+    };
+    let failure = match applied.await {
+        Ok(Some(on_hand)) => return session.commit().await.map(|()| StockOutcome::Changed { on_hand }),
+        Ok(None) => None,
+        Err(error) if error.is_duplicate_key() => None,
+        // The caller may yet commit, so the new row has to go.
+        Err(error @ (Error::Invalid(_) | Error::Busy)) if session.is_callers() => Some(error),
+        Err(error) => return Err(error),
+    };
 
-    let earlier = receipt.find(session).await?;
-    if stored.is_some_and(|ledger| ledger.movement_count == 0) {
+    if is_new && stored.is_some() {
         let row = format!("({},{},{})", session.shop, Text(item), Text(location));
         session.write(Script::delete(session, &session.tables().ledger, "shop_id, item, location", [row])).await?;
     }
-    let outcome = match earlier {
+    failure.map_or(Ok(()), Err)?;
+    let outcome = match receipt.find(session).await? {
         Earlier::Same(on_hand) => StockOutcome::Changed { on_hand },
         Earlier::Different => StockOutcome::Conflict,
         Earlier::None if is_stale => StockOutcome::Stale { on_hand: before },
@@ -86,46 +95,4 @@ pub(super) async fn set_on_hand(
         }
     }
     Ok(())
-}
-
-/// A row of `inventory_changes`: proof that a change was applied.
-pub(super) struct Receipt<'a> {
-    id: &'a ChangeId,
-    fingerprint: String,
-}
-
-pub(super) enum Earlier<T> {
-    None,
-    Same(T),
-    Different,
-}
-
-impl<'a> Receipt<'a> {
-    pub(super) fn new(id: &'a ChangeId, request: impl IntoIterator<Item: Serialize>) -> Result<Self> {
-        let mut hash = Sha256::new();
-        for part in request {
-            serde_json::to_writer(&mut hash, &part).map_err(unreadable)?;
-        }
-        Ok(Self { id, fingerprint: format!("{:x}", hash.finalize()) })
-    }
-
-    pub(super) fn insert(&self, session: &Session<'_>, result: &impl Serialize) -> Result<Script> {
-        let result = serde_json::to_string(result).map_err(unreadable)?;
-        let row = format!("({},{},x'{}',{},{NOW})", session.shop, Text(self.id), self.fingerprint, Text(&result));
-        Ok(Script::insert(&session.tables().changes, "shop_id, id, fingerprint, result, at_us", [row], ""))
-    }
-
-    pub(super) async fn find<T: DeserializeOwned>(&self, session: &mut Session<'_>) -> Result<Earlier<T>> {
-        let (table, shop, id) = (&session.tables().changes, session.shop, Text(self.id));
-        let lock = if session.is_callers() { "LOCK IN SHARE MODE" } else { "" };
-        let sql = format!(
-            "SELECT fingerprint = x'{}', result FROM {table} WHERE shop_id = {shop} AND id = {id} {lock}",
-            self.fingerprint
-        );
-        Ok(match session.query_on_primary(sql).await?.0.pop().map(columns::<(bool, Vec<u8>)>).transpose()? {
-            None => Earlier::None,
-            Some((true, result)) => Earlier::Same(serde_json::from_slice(&result).map_err(unreadable)?),
-            Some((false, _)) => Earlier::Different,
-        })
-    }
 }

@@ -2,7 +2,7 @@
 
 use crate::db::{NOW, Script, Session, Text, columns, unreadable};
 use crate::reservation::Record;
-use crate::{Cause, Item, Location, Movement, Reservation, ReservationId, Result, StockLevel, Timestamp};
+use crate::{Item, Location, Reservation, ReservationId, Result, StockLevel, Timestamp};
 
 pub(crate) async fn item_levels(session: &mut Session<'_>, item: &Item) -> Result<Vec<StockLevel>> {
     levels(session, &format!("item = {}", Text(item)), "").await
@@ -47,41 +47,4 @@ pub(crate) async fn reservation(session: &mut Session<'_>, id: &ReservationId) -
     let mut rows = session.query(script).await?.into_iter();
     let now = Timestamp::from_micros(columns(rows.next().ok_or_else(|| unreadable("no clock"))?)?);
     Ok(rows.next().map(Record::from_row).transpose()?.map(|(id, record)| record.to_public(id, now)))
-}
-
-pub(crate) async fn movements(
-    session: &mut Session<'_>,
-    item: &Item,
-    location: &Location,
-    before: Option<u64>,
-    limit: usize,
-) -> Result<Vec<Movement>> {
-    let (ledger, table, shop) = (&session.tables().ledger, &session.tables().movements, session.shop);
-    let stock = format!("shop_id = {shop} AND item = {} AND location = {}", Text(item), Text(location));
-    let row =
-        session.query(format!("SELECT inventory_group_id, movement_count FROM {ledger} WHERE {stock}")).await?.pop();
-    let Some((group_id, count)) = row.map(columns::<(u64, u64)>).transpose()? else { return Ok(Vec::new()) };
-    let end = before.unwrap_or(u64::MAX).min(count.saturating_add(1));
-    let wanted = end.saturating_sub(limit as u64)..end;
-
-    // A row has the number of its last change, so the first row past the range may reach into it.
-    let select = format!(
-        "SELECT number, at_us, cause, on_hand, parts FROM {table} \
-         WHERE shop_id = {shop} AND inventory_group_id = {group_id}"
-    );
-    let mut script = Script::from(format!("{select} AND number >= {end} ORDER BY number LIMIT 1"));
-    script.append(format!("{select} AND number >= {} AND number < {end} ORDER BY number DESC", wanted.start));
-    let mut movements = Vec::new();
-    for row in session.query(script).await? {
-        let (last, at, cause, mut on_hand, parts): (u64, u64, String, i64, Vec<u8>) = columns(row)?;
-        let cause = Cause::ALL.into_iter().find(|known| known.word() == cause).ok_or_else(|| unreadable("a cause"))?;
-        let parts: Vec<(String, i64)> = serde_json::from_slice(&parts).map_err(unreadable)?;
-        for (number, (reference, delta)) in (1..=last).rev().zip(parts.into_iter().rev()) {
-            if wanted.contains(&number) {
-                movements.push(Movement { number, at: Timestamp::from_micros(at), cause, reference, delta, on_hand });
-            }
-            on_hand = on_hand.saturating_sub(delta);
-        }
-    }
-    Ok(movements)
 }

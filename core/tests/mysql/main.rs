@@ -8,6 +8,7 @@ mod existing_inventory;
 mod faults;
 mod histories;
 mod lifecycle;
+mod locations;
 mod locking;
 mod logins;
 mod lone_buyer;

@@ -4,7 +4,7 @@ use holdup_core::*;
 
 use crate::rig::*;
 
-fn import(counts: impl IntoIterator<Item = StockCount>) -> Import {
+pub(crate) fn import(counts: impl IntoIterator<Item = StockCount>) -> Import {
     Import::new(ChangeId::random(), counts.into_iter().collect()).unwrap()
 }
 
@@ -99,6 +99,77 @@ async fn an_import_is_all_or_nothing() {
     assert_eq!(rig.shop.import(&good, |_| {}).await.unwrap(), imported);
     assert_eq!([rig.counts("hat").await, rig.counts("item-0").await], ["1/0/1", "0/0/0"]);
     rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_dry_run_lists_each_change_and_stale_rows_can_be_skipped() {
+    let rig = Rig::new().await;
+    let moved = || (0..100).rev().map(|n| format!("moved-{n}"));
+    let _ = rig.shop.import(&import(moved().map(|name| count(&name, 1_000, None))), |_| {}).await.unwrap();
+    rig.set("hat", 10).await;
+    rig.set("cap", 2).await;
+    let mut counts = vec![count("zip@annex", 4, None), count("hat", 3, Some(10)), count("cap", 2, Some(2))];
+    counts.extend(moved().map(|name| count(&name, 5, Some(7))));
+    let id = ChangeId::random();
+    let run = async |counts: &[StockCount], dry_run, skip_stale| {
+        let options = ImportOptions { dry_run, skip_stale, ..ImportOptions::default() };
+        rig.shop.import_with(&Import::new(id.clone(), counts.to_vec()).unwrap(), options, |_| {}).await.unwrap()
+    };
+
+    let ImportOutcome::Stale { stale } = run(&counts, false, false).await.outcome else { panic!("it was applied") };
+    let plan = run(&counts, true, true).await;
+    let changes: Vec<_> = plan.changes.iter().map(|row| (row.index, row.item.as_str(), row.from, row.to)).collect();
+    assert_eq!(changes, [(0, "zip", None, 4), (1, "hat", Some(10), 3)]);
+    assert_eq!((&plan.skipped, stale.len(), &plan.new_locations), (&stale, 100, &vec![location("annex")]));
+    assert_eq!(rig.counts("hat").await, "10/0/10");
+
+    let imported = ImportOutcome::Imported { created: 1, changed: 1, unchanged: 1 };
+    for _ in 0..2 {
+        let report = run(&counts, false, true).await;
+        assert_eq!((&report.outcome, &report.skipped), (&imported, &stale));
+        rig.set("moved-0", 7).await;
+    }
+    assert_eq!([rig.counts("hat").await, rig.counts("moved-1").await], ["3/0/3", "1000/0/1000"]);
+    assert_eq!(run(&counts, false, false).await.outcome, ImportOutcome::Conflict);
+    counts.reverse();
+    let first = run(&counts, false, true).await.skipped.remove(0);
+    assert_eq!((first.index, first.item.as_str(), first.on_hand), (0, "moved-0", 1_000));
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn receipts_of_the_first_release_still_match() {
+    let rig = Rig::new().await;
+    rig.sql::<Row>(
+        r#"INSERT INTO inventory_changes VALUES
+           (1, 'one', UNHEX(SHA2('["hat","default",{"add":4},null]', 256)), '9', 0),
+           (1, 'many', UNHEX(SHA2('["cap","east",1,"on_hand",2]["hat","default",3,"on_hand",null]', 256)), '[1,1,0]', 0)"#,
+    )
+    .await;
+    let (id, location) = ("one".parse().unwrap(), Location::default());
+    let repeat = StockChange { id, location, ..change("hat", Amount::Add(4)) };
+    assert_eq!(rig.shop.change_stock(&repeat).await, Ok(StockOutcome::Changed { on_hand: 9 }));
+    let repeat = Import::new("many".parse().unwrap(), vec![count("hat", 3, None), count("cap@east", 1, Some(2))]);
+    let imported = ImportOutcome::Imported { created: 1, changed: 1, unchanged: 0 };
+    assert_eq!(rig.shop.import(&repeat.unwrap(), |_| {}).await, Ok(imported));
+    assert_eq!(rig.counts("hat").await, "");
+}
+
+#[tokio::test]
+async fn the_history_of_all_locations_is_merged_by_time() {
+    let rig = Rig::new().await;
+    let places = ["b", "a", "c", "a", "b", "c", "c", "c", "c", "c", "a", "c"];
+    for (units, place) in (1..).zip(places) {
+        rig.set(&format!("hat@{place}"), units).await;
+    }
+    let newest_first: Vec<_> = (1..13).rev().zip(places.into_iter().rev()).collect();
+    for limit in 1..=13 {
+        let history = rig.shop.history(&item("hat"), None, None, limit).await.unwrap();
+        let found: Vec<_> = history.iter().map(|entry| (entry.movement.on_hand, entry.location.as_str())).collect();
+        assert_eq!(found, newest_first[..limit.min(12)]);
+    }
+    assert!(matches!(rig.shop.history(&item("hat"), None, Some(2), 5).await, Err(Error::Invalid(_))));
+    assert_eq!(rig.shop.history(&item("cap"), None, None, 5).await, Ok(Vec::new()));
 }
 
 #[tokio::test]

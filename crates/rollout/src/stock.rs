@@ -2,8 +2,8 @@
 
 use holdup_core::outside::Count;
 use holdup_core::{
-    Audit, Basis, Import, ImportOutcome, Item, Location, Movement, Progress, StockChange, StockLevel, StockOutcome,
-    limits,
+    Audit, Basis, HistoryEntry, Import, ImportOptions, ImportOutcome, ImportReport, Item, Location, Movement, Progress,
+    SimilarLocations, StockChange, StockLevel, StockOutcome, limits,
 };
 
 use crate::counters::PAGE;
@@ -14,7 +14,12 @@ use crate::{Result, Shop, Stage, mirror, shadow};
 impl Shop {
     /// Changes on-hand stock.
     pub async fn change_stock(&self, change: &StockChange) -> Result<StockOutcome> {
-        let outcome = self.stores().await?.core().change_stock(change).await?;
+        self.change_stock_with(change, SimilarLocations::Refuse).await
+    }
+
+    /// The same, which may create a location that looks like another.
+    pub async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> Result<StockOutcome> {
+        let outcome = self.stores().await?.core().change_stock_with(change, similar).await?;
         if !outcome.is_refusal() {
             self.announce(std::slice::from_ref(&change.item)).await;
         }
@@ -23,12 +28,7 @@ impl Shop {
 
     /// Sets many counts in one transaction.
     pub async fn import(&self, import: &Import, progress: impl FnMut(Progress) + Send) -> Result<ImportOutcome> {
-        let beside_holds = self.beside_holds(import).await?;
-        let outcome = self.core().import(beside_holds.as_ref().unwrap_or(import), progress).await?;
-        if !outcome.is_refusal() && self.pod.0.rollout.is_some() {
-            self.announce(&distinct(import.items().map(|(item, _)| item))).await;
-        }
-        Ok(outcome)
+        Ok(self.import_with(import, ImportOptions::default(), progress).await?.outcome)
     }
 
     /// What [`import`](Self::import) would answer now.
@@ -37,8 +37,23 @@ impl Shop {
         import: &Import,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<ImportOutcome> {
+        let options = ImportOptions { dry_run: true, ..ImportOptions::default() };
+        Ok(self.import_with(import, options, progress).await?.outcome)
+    }
+
+    /// [`import`](Self::import) with options, and with the rows behind its outcome.
+    pub async fn import_with(
+        &self,
+        import: &Import,
+        options: ImportOptions,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<ImportReport> {
         let beside_holds = self.beside_holds(import).await?;
-        Ok(self.core().preview_import(beside_holds.as_ref().unwrap_or(import), progress).await?)
+        let report = self.core().import_with(beside_holds.as_ref().unwrap_or(import), options, progress).await?;
+        if !options.dry_run && !report.outcome.is_refusal() && self.pod.0.rollout.is_some() {
+            self.announce(&distinct(import.items().map(|(item, _)| item))).await;
+        }
+        Ok(report)
     }
 
     /// One item's stock, by location.
@@ -80,6 +95,17 @@ impl Shop {
         limit: usize,
     ) -> Result<Vec<Movement>> {
         Ok(self.core().movements(item, location, before, limit).await?)
+    }
+
+    /// The same for one location or for all of an item's, merged by time.
+    pub async fn history(
+        &self,
+        item: &Item,
+        location: Option<&Location>,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<HistoryEntry>> {
+        Ok(self.core().history(item, location, before, limit).await?)
     }
 
     /// Checks the shop's tables against each other.

@@ -1,13 +1,13 @@
 use axum::Json;
 use holdup_core::{
-    Amount, Basis, Cause, ChangeId, Import, ImportOutcome, Item, Location, StockChange, StockCount, StockLevel,
-    StockOutcome, Timestamp, limits,
+    Amount, Basis, Cause, ChangeId, HistoryEntry, Import, ImportOptions, ImportOutcome, Item, Location,
+    SimilarLocations, StockChange, StockCount, StockLevel, StockOutcome, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::extract::{Body, Parameters, ShopPath};
-use crate::problem::{Facts, Problem};
+use crate::problem::{Facts, Problem, StaleCount};
 use crate::service::Admitted;
 
 const DEFAULT_PAGE: usize = 1_000;
@@ -73,7 +73,7 @@ pub(super) struct Change {
     id: ChangeId,
     #[schema(value_type = String)]
     item: Item,
-    /// `default` by default.
+    /// Without it the stock is in `default`, and the request is `invalid` if the item is kept only in other locations.
     #[serde(default)]
     #[schema(value_type = String)]
     location: Location,
@@ -83,6 +83,9 @@ pub(super) struct Change {
     add: Option<i64>,
     /// Refuse unless this many are on hand.
     expect: Option<i64>,
+    /// Accept a new location that differs from another only in case, spacing or punctuation. Otherwise it is `invalid`.
+    #[serde(default)]
+    similar_locations: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -99,12 +102,13 @@ pub(super) struct Changed {
 #[utoipa::path(post, path = "/v1/shops/{shop}/stock/changes", tag = "stock", params(ShopPath), request_body = Change,
     responses((status = 200, description = "ok", body = Changed)))]
 pub(super) async fn change_stock(at: Admitted, Body(body): Body<Change>) -> Result<Json<Changed>, Problem> {
-    let Change { id, item, location, set, add, expect } = body;
+    let Change { id, item, location, set, add, expect, similar_locations } = body;
     let amount = set
         .map(Amount::Set)
         .xor(add.map(Amount::Add))
         .ok_or_else(|| Problem::invalid("give one of `set` and `add`"))?;
-    match at.shop.change_stock(&StockChange { id, item, location, amount, expect }).await? {
+    let change = StockChange { id, item, location, amount, expect };
+    match at.shop.change_stock_with(&change, SimilarLocations::allowed_if(similar_locations)).await? {
         StockOutcome::Changed { on_hand } => Ok(Json(Changed { outcome: "ok", on_hand })),
         StockOutcome::Stale { on_hand } => {
             Err(Problem::refusal("stale").with(Facts { on_hand: Some(on_hand), ..Facts::default() }))
@@ -120,9 +124,15 @@ pub(super) struct Counts {
     #[schema(value_type = String)]
     id: ChangeId,
     counts: Vec<Count>,
-    /// Say what would change, and change nothing.
+    /// List what would change, and change nothing.
     #[serde(default)]
     dry_run: bool,
+    /// Apply the other rows when some are stale, and list those.
+    #[serde(default)]
+    skip_stale: bool,
+    /// Accept a new location that differs from another only in case, spacing or punctuation. Otherwise it is `invalid`.
+    #[serde(default)]
+    similar_locations: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -130,7 +140,7 @@ pub(super) struct Counts {
 struct Count {
     #[schema(value_type = String)]
     item: Item,
-    /// `default` by default.
+    /// Without it the stock is in `default`, and the request is `invalid` if the item is kept only in other locations.
     #[serde(default)]
     #[schema(value_type = String)]
     location: Location,
@@ -147,10 +157,36 @@ pub(super) struct Imported {
     created: u64,
     changed: u64,
     unchanged: u64,
+    /// With `skip_stale`: the rows that expected another count, and were not applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<StaleCount>>)]
+    skipped: Option<Vec<holdup_core::StaleCount>>,
+    /// With `dry_run`: the rows that would create or change a count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Vec<CountChange>>,
+    /// With `dry_run`: the locations that the shop does not have yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<String>>)]
+    new_locations: Option<Vec<Location>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct CountChange {
+    /// The row's place in `counts`, from 0.
+    index: usize,
+    #[schema(value_type = String)]
+    item: Item,
+    #[schema(value_type = String)]
+    location: Location,
+    /// On-hand stock now, or null if the item is new to the location.
+    from: Option<i64>,
+    /// On-hand stock afterwards.
+    to: i64,
 }
 
 /// Set many counts: all of them or none
 ///
+/// Give each count the `expect` that was read before counting, or it erases the sales made since.
 /// Refused with `stale` or `conflict`.
 #[utoipa::path(post, path = "/v1/shops/{shop}/stock/imports", tag = "stock", params(ShopPath), request_body = Counts,
     responses((status = 200, description = "ok", body = Imported)))]
@@ -162,15 +198,23 @@ pub(super) async fn import_stock(at: Admitted, Body(body): Body<Counts>) -> Resu
         basis: Basis::OnHand,
         expect,
     };
-    let import = Import::new(body.id, body.counts.into_iter().map(count).collect())?;
-    match if body.dry_run {
-        at.shop.preview_import(&import, |_| {}).await
-    } else {
-        at.shop.import(&import, |_| {}).await
-    }? {
-        ImportOutcome::Imported { created, changed, unchanged } => {
-            Ok(Json(Imported { outcome: "ok", created, changed, unchanged }))
-        }
+    let Counts { id, counts, dry_run, skip_stale, similar_locations } = body;
+    let import = Import::new(id, counts.into_iter().map(count).collect())?;
+    let options =
+        ImportOptions { dry_run, skip_stale, similar_locations: SimilarLocations::allowed_if(similar_locations) };
+    let report = at.shop.import_with(&import, options, |_| {}).await?;
+    let change =
+        |holdup_core::CountChange { index, item, location, from, to }| CountChange { index, item, location, from, to };
+    match report.outcome {
+        ImportOutcome::Imported { created, changed, unchanged } => Ok(Json(Imported {
+            outcome: "ok",
+            created,
+            changed,
+            unchanged,
+            skipped: skip_stale.then_some(report.skipped),
+            changes: dry_run.then(|| report.changes.into_iter().map(change).collect()),
+            new_locations: dry_run.then_some(report.new_locations),
+        })),
         ImportOutcome::Stale { stale } => Err(Problem::stale_counts(stale)),
         refusal @ ImportOutcome::Conflict => Err(Problem::refusal(refusal.word())),
     }
@@ -182,10 +226,10 @@ pub(super) async fn import_stock(at: Admitted, Body(body): Body<Counts>) -> Resu
 pub(super) struct HistoryQuery {
     #[param(value_type = String)]
     item: Item,
-    /// `default` by default.
+    /// Only this location. By default all of them, merged by time.
     #[param(value_type = Option<String>)]
     location: Option<Location>,
-    /// Only changes with a lower number.
+    /// Only changes with a lower number. It needs `location` if the item has several.
     before: Option<u64>,
     /// Rows in a page: 1,000 by default, and at most 10,000.
     limit: Option<usize>,
@@ -200,6 +244,9 @@ pub(super) struct History {
 
 #[derive(Serialize, ToSchema)]
 struct Movement {
+    #[schema(value_type = String)]
+    location: Location,
+    /// Its place in that location's history, from 1.
     number: u64,
     #[schema(value_type = String, format = DateTime)]
     at: Timestamp,
@@ -219,15 +266,10 @@ pub(super) async fn list_movements(
     at: Admitted,
     Parameters(query): Parameters<HistoryQuery>,
 ) -> Result<Json<History>, Problem> {
-    let found =
-        at.shop.movements(&query.item, &query.location.unwrap_or_default(), query.before, page(query.limit)?).await?;
-    let movement = |holdup_core::Movement { number, at, cause, reference, delta, on_hand }| Movement {
-        number,
-        at,
-        cause,
-        reference,
-        delta,
-        on_hand,
+    let found = at.shop.history(&query.item, query.location.as_ref(), query.before, page(query.limit)?).await?;
+    let movement = |HistoryEntry { location, movement }| {
+        let holdup_core::Movement { number, at, cause, reference, delta, on_hand } = movement;
+        Movement { location, number, at, cause, reference, delta, on_hand }
     };
     Ok(Json(History { outcome: "ok", movements: found.into_iter().map(movement).collect() }))
 }

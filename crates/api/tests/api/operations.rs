@@ -59,9 +59,13 @@ async fn stock_is_changed_imported_and_listed() {
             .json
     };
     assert_eq!(import(5, false).await["stale"][0]["index"], 1);
-    for dry_run in [true, false] {
-        assert_eq!(import(7, dry_run).await, json!({ "outcome": "ok", "created": 1, "changed": 1, "unchanged": 0 }));
-    }
+    let changes = json!([
+        { "index": 0, "item": "cap", "location": "east", "from": null, "to": 3 },
+        { "index": 1, "item": "hat", "location": "default", "from": 7, "to": 8 },
+    ]);
+    let plan = import(7, true).await;
+    assert_eq!((&plan["changes"], &plan["new_locations"], &plan["created"]), (&changes, &json!(["east"]), &json!(1)));
+    assert_eq!(import(7, false).await, json!({ "outcome": "ok", "created": 1, "changed": 1, "unchanged": 0 }));
 
     let list = async |query: &str| rig.call(&format!("GET /v1/shops/1/stock{query}"), Null).await.json;
     let hat = json!([{ "item": "hat", "location": "default", "on_hand": 8, "held": 0, "available": 8 }]);
@@ -74,6 +78,49 @@ async fn stock_is_changed_imported_and_listed() {
         ["sheet", "more"]
     );
     assert_eq!(rig.call("GET /v1/shops/10/stock", Null).await.json["stock"], json!([]));
+}
+
+#[tokio::test]
+async fn an_omitted_or_misspelt_location_adds_no_stock() {
+    let rig = Rig::start(Config::default()).await;
+    for (route, item) in [("changes", "hat"), ("imports", "cap")] {
+        let send = async |location: Option<&str>, similar_locations: bool| {
+            let mut count = json!({ "item": item });
+            if let Some(location) = location {
+                count["location"] = json!(location);
+            }
+            count[if route == "changes" { "set" } else { "on_hand" }] = json!(5);
+            let mut body = if route == "changes" { count } else { json!({ "counts": [count] }) };
+            body["id"] = json!(format!("{route} {location:?}"));
+            body["similar_locations"] = json!(similar_locations);
+            rig.call(&format!("POST /v1/shops/1/stock/{route}"), body).await
+        };
+        let shouted = route.to_uppercase();
+        assert_eq!(send(Some(route), false).await.status, 200);
+        for (location, cause) in [(None, "no location is given"), (Some(shouted.as_str()), "spell them alike")] {
+            let refused = send(location, false).await;
+            assert!(refused.gist() == (400, "invalid") && refused.text.contains(cause), "{refused:?}");
+        }
+        assert_eq!(send(Some(&shouted), true).await.status, 200);
+        assert_eq!(send(Some("default"), false).await.status, 200);
+
+        let history = rig.call(&format!("GET /v1/shops/1/stock/movements?item={item}"), Null).await.json;
+        let locations: Vec<_> = history["movements"].as_array().unwrap().iter().map(|row| &row["location"]).collect();
+        assert_eq!(locations, ["default", &shouted, route]);
+    }
+    assert_eq!(rig.call("GET /v1/shops/1/stock/movements?item=hat&before=2", Null).await.gist(), (400, "invalid"));
+}
+
+#[tokio::test]
+async fn an_import_can_go_on_past_stale_rows() {
+    let rig = Rig::stocked(Config::default(), 5).await;
+    let counts = json!([{ "item": "cap", "on_hand": 3 }, { "item": "hat", "on_hand": 8, "expect": 6 }]);
+    let skipped = json!([{ "index": 1, "item": "hat", "location": "default", "expected": 6, "on_hand": 5 }]);
+    for _ in 0..2 {
+        let body = json!({ "id": "count", "counts": counts, "skip_stale": true });
+        let answer = rig.call("POST /v1/shops/1/stock/imports", body).await.json;
+        assert_eq!(answer, json!({ "outcome": "ok", "created": 1, "changed": 0, "unchanged": 0, "skipped": skipped }));
+    }
 }
 
 #[tokio::test]

@@ -28,7 +28,7 @@ fn a_new_location_must_not_look_like_one_that_the_shop_has() {
     rig.expect("stock set pen 1 --location Bonn", "ok");
     let sheet = "SKU,Location,Quantity\npen,Bonn,1\npen,bonn,2\n";
     let refused = import(&rig, sheet, &[]);
-    assert!(refused.stderr.contains("line 3: the location `bonn` is `Bonn` in the shop"), "{}", refused.stderr);
+    assert!(refused.stderr.contains(r#"line 3: the location "bonn" is "Bonn" in the shop"#), "{}", refused.stderr);
     assert_eq!(tally(&import(&rig, sheet, &["--similar-locations"]).json()), json!([1, 0, 1]));
     assert_eq!(tally(&import(&rig, sheet, &[]).json()), json!([0, 0, 2]));
 }
@@ -113,7 +113,7 @@ fn export_then_import_changes_nothing_and_copies_everything() {
     let rig = Rig::migrated();
     let names = ["=1+1", "007", " pen", "pen", "PEN", "a,\"b\"\nc", "Zu\u{308}rich"];
     for (units, name) in (-2..).zip(names) {
-        rig.json(&["stock", "set", name, &format!("{units}"), "--location", name]);
+        rig.json(&["stock", "set", name, &format!("{units}"), "--location", name, "--similar-locations"]);
     }
     let file = NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();

@@ -47,6 +47,20 @@ fn a_change_cut_off_midway_names_the_id_that_repeats_it() {
 }
 
 #[test]
+fn an_omitted_or_misspelt_location_adds_no_stock() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 5 --location East", "ok");
+    for verb in ["set", "add"] {
+        rig.run(&format!("stock {verb} pen 3")).assert_error(2, r#"no location is given, and "pen" is kept in "East""#);
+        rig.run(&format!("stock {verb} ink 3 --location east")).assert_error(2, "--similar-locations");
+    }
+    rig.expect("stock add pen 1 --location east --similar-locations", "ok");
+    rig.expect("stock set pen 2 --location default", "ok");
+    rig.expect("stock add pen 1", "ok");
+    assert_eq!(rig.levels("pen"), ["East 5/0/5", "default 3/0/3", "east 1/0/1"]);
+}
+
+#[test]
 fn shops_and_prefixes_are_apart() {
     let rig = Rig::migrated();
     rig.expect("migrate --table-prefix other_", "ok");

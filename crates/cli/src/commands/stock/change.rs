@@ -1,6 +1,6 @@
 //! `stock set` and `stock add`.
 
-use holdup_core::{Amount, ChangeId, Item, Location, StockChange, StockOutcome};
+use holdup_core::{Amount, ChangeId, Item, Location, SimilarLocations, StockChange, StockOutcome};
 
 use super::{ID_CONFLICT, WithId, failed_change};
 use crate::context::Context;
@@ -31,9 +31,12 @@ pub(crate) struct AddArgs {
 
 #[derive(clap::Args)]
 struct Options {
-    /// Where the stock is
-    #[arg(long, default_value_t)]
-    location: Location,
+    /// Where the stock is [default: "default", unless the item is kept only in other locations]
+    #[arg(long)]
+    location: Option<Location>,
+    /// Accept a new location that differs from another only in case, spacing or punctuation
+    #[arg(long)]
+    similar_locations: bool,
     /// Refuse unless this many are on hand now
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     expect: Option<i64>,
@@ -51,10 +54,12 @@ pub(super) fn add(args: AddArgs, context: &Context) -> Result<Status, Failure> {
 }
 
 fn run(item: Item, amount: Amount, options: Options, context: &Context) -> Result<Status, Failure> {
-    let Options { location, expect, id } = options;
+    let Options { location, similar_locations, expect, id } = options;
+    let (location, similar) = (location.unwrap_or_default(), SimilarLocations::allowed_if(similar_locations));
     let change = StockChange { id: id.unwrap_or_else(ChangeId::random), item, location, amount, expect };
-    let outcome = context
-        .with_shop(async |shop| shop.change_stock(&change).await.map_err(|error| failed_change(error, &change.id)))?;
+    let outcome = context.with_shop(async |shop| {
+        shop.change_stock_with(&change, similar).await.map_err(|error| failed_change(error, &change.id))
+    })?;
     let text = match outcome {
         StockOutcome::Changed { on_hand } => format!("{on_hand} on hand"),
         StockOutcome::Stale { on_hand } => format!("stale: {on_hand} on hand, so nothing was changed"),

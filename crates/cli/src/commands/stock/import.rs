@@ -1,28 +1,30 @@
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use holdup_core::{Basis, ChangeId, Import, ImportOutcome, Location, Progress, StaleCount, StockCount};
+use holdup_core::{Basis, ChangeId, Import, ImportOptions, Location, Progress, SimilarLocations, StockCount};
 use holdup_stock_files::{self as files, Count, ReadOptions, Row};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 
+use super::failed_change;
 use super::remarks::Remarks;
-use super::{ID_CONFLICT, WithId, failed_change};
+use super::report::Report;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::output::{self, Status, Table};
-
-const STALE_ROWS_SHOWN: usize = 20;
+use crate::output::Status;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The sheet, or - for standard input
     file: PathBuf,
-    /// Say what would change, and change nothing
+    /// List what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Apply the other rows when stock has moved under some, and list those
+    #[arg(long)]
+    skip_stale: bool,
     /// The location of rows that name none
     #[arg(long)]
     location: Option<Location>,
@@ -57,84 +59,34 @@ enum Repeats {
     First,
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Reply<'a> {
-    /// The core's outcome, with lines of the file in place of positions in a list.
-    Stale {
-        outcome: &'static str,
-        stale: Vec<StaleRow<'a>>,
-    },
-    Other(&'a ImportOutcome),
-}
-
-#[derive(Serialize)]
-struct StaleRow<'a> {
-    line: usize,
-    item: &'a holdup_core::Item,
-    location: &'a Location,
-    expected: i64,
-    on_hand: i64,
-}
-
-#[derive(Serialize)]
-struct WithMode<T> {
-    #[serde(flatten)]
-    reply: T,
-    dry_run: bool,
-}
-
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let rows = read_sheet(&args)?;
     let mut remarks = Remarks::on(&rows, args.overwrite);
     let (lines, counts): (Vec<usize>, _) =
         rows.into_iter().filter_map(|row| Some((row.line, stock_count(row, args.overwrite)?))).unzip();
     let id = args.id.clone().unwrap_or_else(ChangeId::random);
-    let import = Import::new(id.clone(), counts)?;
+    let import = Import::new(id.clone(), counts)?.with_lines(lines.clone());
+    let options = ImportOptions {
+        dry_run: args.dry_run,
+        skip_stale: args.skip_stale,
+        similar_locations: SimilarLocations::allowed_if(args.similar_locations),
+    };
 
     let bar = progress_bar();
     let progress = |Progress { done, total }| {
         bar.set_length(total as u64);
         bar.set_position(done as u64);
     };
-    let outcome = context.with_shop(async |shop| {
-        remarks.compare_with(shop).await?;
-        if !args.similar_locations {
-            remarks.new_locations.check_spelling().map_err(|error| bad_sheet(&args, &error))?;
-        }
-        if args.dry_run {
-            Ok(shop.preview_import(&import, progress).await?)
-        } else {
-            shop.import(&import, progress).await.map_err(|error| failed_change(error, &id))
-        }
+    let report = context.with_shop(async |shop| {
+        remarks.find_still_stocked(shop).await?;
+        shop.import_with(&import, options, progress).await.map_err(|error| match error {
+            holdup_rollout::Error::Core(holdup_core::Error::Invalid(invalid)) => bad_sheet(&args, &invalid),
+            error if options.dry_run => error.into(),
+            error => failed_change(error, &id),
+        })
     });
     bar.finish_and_clear();
-    let outcome = outcome?;
-
-    let (reply, text) = match &outcome {
-        ImportOutcome::Imported { created, changed, unchanged } => {
-            let mut text = format!("{created} created, {changed} changed, {unchanged} unchanged");
-            for remark in remarks.lines(*unchanged) {
-                if context.output.json {
-                    output::note(remark);
-                } else {
-                    text += &format!("\n{remark}");
-                }
-            }
-            if args.dry_run {
-                text += "\nThis was a dry run: nothing was written.";
-            }
-            (Reply::Other(&outcome), text)
-        }
-        ImportOutcome::Stale { stale } => {
-            let stale = stale_rows(stale, &lines);
-            let text = describe_stale(&stale);
-            (Reply::Stale { outcome: outcome.word(), stale }, text)
-        }
-        ImportOutcome::Conflict => (Reply::Other(&outcome), ID_CONFLICT.to_owned()),
-    };
-    let reply = WithMode { reply: WithId { outcome: reply, id: &id }, dry_run: args.dry_run };
-    context.output.reply(Status::refused_if(outcome.is_refusal()), reply, text)
+    Report { report: &report?, id: &id, options, lines: &lines, remarks: &remarks }.print(context.output)
 }
 
 fn read_sheet(args: &Args) -> Result<Vec<Row>, Failure> {
@@ -154,7 +106,7 @@ fn read_sheet(args: &Args) -> Result<Vec<Row>, Failure> {
     files::read(&bytes, &options).map_err(|error| bad_sheet(args, &error))
 }
 
-fn bad_sheet(args: &Args, error: &files::Error) -> Failure {
+fn bad_sheet(args: &Args, error: &impl Display) -> Failure {
     Failure::failed(format!("{}, {error}", args.file.display()))
 }
 
@@ -181,29 +133,4 @@ fn stock_count(row: Row, overwrite: bool) -> Option<StockCount> {
 fn progress_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left").expect("the template is well formed");
     ProgressBar::no_length().with_style(style)
-}
-
-fn stale_rows<'a>(stale: &'a [StaleCount], lines: &[usize]) -> Vec<StaleRow<'a>> {
-    let row = |count: &'a StaleCount| StaleRow {
-        line: lines[count.index],
-        item: &count.item,
-        location: &count.location,
-        expected: count.expected,
-        on_hand: count.on_hand,
-    };
-    let mut rows: Vec<_> = stale.iter().map(row).collect();
-    rows.sort_by_key(|row| row.line);
-    rows
-}
-
-fn describe_stale(stale: &[StaleRow]) -> String {
-    let mut table = Table::new(&[">line", "item", "location", ">expected", ">on hand"]);
-    for row in stale.iter().take(STALE_ROWS_SHOWN) {
-        table.row(&[&row.line, row.item, row.location, &row.expected, &row.on_hand]);
-    }
-    let mut text = format!("stale: stock has moved since the sheet was made, so nothing was changed\n{table}");
-    if stale.len() > STALE_ROWS_SHOWN {
-        text += &format!("\nand {} more, which --json lists", stale.len() - STALE_ROWS_SHOWN);
-    }
-    text
 }

@@ -5,6 +5,7 @@ mod export;
 mod history;
 mod import;
 mod remarks;
+mod report;
 mod show;
 
 use clap::Subcommand;

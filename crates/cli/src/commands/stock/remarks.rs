@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use holdup_core::{Basis, ChangeId, Import, ImportOutcome, StockCount};
+use holdup_core::{Basis, ChangeId, Import, ImportOptions, ImportOutcome, Location, SimilarLocations, StockCount};
 use holdup_rollout::Shop;
-use holdup_stock_files::{Count, NewLocations, Row};
+use holdup_stock_files::{Count, Row};
 
 use crate::failure::Failure;
 use crate::text::printable;
@@ -12,7 +12,6 @@ use crate::text::printable;
 const MOST_LISTED: usize = 20;
 
 pub(super) struct Remarks {
-    pub(super) new_locations: NewLocations,
     has_unedited: bool,
     unsellable: usize,
     not_stocked: Vec<Row>,
@@ -23,7 +22,6 @@ pub(super) struct Remarks {
 impl Remarks {
     pub(super) fn on(rows: &[Row], overwrites: bool) -> Self {
         Self {
-            new_locations: NewLocations::of(rows),
             has_unedited: !overwrites && rows.iter().any(|row| matches!(row.count, Count::Unedited(_))),
             unsellable: rows.iter().filter(|row| row.includes_unsellable).count(),
             not_stocked: rows.iter().filter(|row| row.count == Count::NotStocked).cloned().collect(),
@@ -31,49 +29,32 @@ impl Remarks {
         }
     }
 
-    pub(super) async fn compare_with(&mut self, shop: &Shop) -> Result<(), Failure> {
-        self.exclude_known_locations(shop).await?;
-        self.find_still_stocked(shop).await
-    }
-
-    /// Reads the shop's stock until every location of the sheet has turned up, which is usually on the first page.
-    async fn exclude_known_locations(&mut self, shop: &Shop) -> Result<(), Failure> {
-        let mut page = shop.stock_keys(None).await?;
-        while let Some((item, location)) = page.last() {
-            let known = BTreeSet::from_iter(page.iter().map(|(_, location)| location));
-            known.into_iter().for_each(|location| self.new_locations.exclude(location));
-            if self.new_locations.is_empty() {
-                break;
-            }
-            page = shop.stock_keys(Some((item, location))).await?;
-        }
-        Ok(())
-    }
-
     /// They are the rows that would be stale in an import that expects none of them to have stock.
-    async fn find_still_stocked(&mut self, shop: &Shop) -> Result<(), Failure> {
+    pub(super) async fn find_still_stocked(&mut self, shop: &Shop) -> Result<(), Failure> {
         if self.not_stocked.is_empty() {
             return Ok(());
         }
+        // Naming each location keeps an omitted one from being refused.
         let nothing = |Row { item, location, .. }: &Row| StockCount {
             item: item.clone(),
-            location: location.clone(),
+            location: Location::new(location).unwrap_or_default(),
             on_hand: 0,
             expect: Some(0),
             basis: Basis::OnHand,
         };
         let import = Import::new(ChangeId::random(), self.not_stocked.iter().map(nothing).collect())?;
-        if let ImportOutcome::Stale { stale } = shop.preview_import(&import, |_| {}).await? {
+        let options = ImportOptions { dry_run: true, similar_locations: SimilarLocations::Allow, skip_stale: false };
+        if let ImportOutcome::Stale { stale } = shop.import_with(&import, options, |_| {}).await?.outcome {
             let for_sale = stale.iter().filter(|count| count.on_hand > 0);
             self.still_stocked = for_sale.map(|count| self.not_stocked[count.index].line).collect();
         }
         Ok(())
     }
 
-    pub(super) fn lines(&self, unchanged: u64) -> Vec<String> {
+    pub(super) fn lines(&self, unchanged: u64, new_locations: &[Location]) -> Vec<String> {
         let mut lines = Vec::new();
-        if !self.new_locations.is_empty() {
-            let names = self.new_locations.list().into_iter().map(|(_, name)| format!("`{name}`"));
+        if !new_locations.is_empty() {
+            let names = new_locations.iter().map(|name| format!("`{name}`"));
             lines.push(format!("New locations: {}", printable(&list(names))));
         }
         if self.unsellable > 0 {

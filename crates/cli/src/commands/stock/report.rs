@@ -1,0 +1,155 @@
+//! Prints what an import did, with lines of the file in place of positions in a list.
+
+use holdup_core::{ChangeId, CountChange, ImportOptions, ImportOutcome, ImportReport, Item, Location, StaleCount};
+use serde::Serialize;
+
+use super::remarks::Remarks;
+use super::{ID_CONFLICT, WithId};
+use crate::failure::Failure;
+use crate::output::{self, Output, Status, Table};
+
+const STALE_ROWS_SHOWN: usize = 20;
+
+pub(super) struct Report<'a> {
+    pub(super) report: &'a ImportReport,
+    pub(super) id: &'a ChangeId,
+    pub(super) options: ImportOptions,
+    /// The line of each count.
+    pub(super) lines: &'a [usize],
+    pub(super) remarks: &'a Remarks,
+}
+
+#[derive(Serialize)]
+struct Reply<'a> {
+    outcome: &'static str,
+    #[serde(flatten)]
+    tally: Option<Tally>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stale: Option<Vec<StaleRow<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skipped: Option<Vec<StaleRow<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Vec<ChangeRow<'a>>>,
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Tally {
+    created: u64,
+    changed: u64,
+    unchanged: u64,
+}
+
+#[derive(Serialize)]
+struct StaleRow<'a> {
+    line: usize,
+    item: &'a Item,
+    location: &'a Location,
+    expected: i64,
+    on_hand: i64,
+}
+
+#[derive(Serialize)]
+struct ChangeRow<'a> {
+    line: usize,
+    item: &'a Item,
+    location: &'a Location,
+    from: Option<i64>,
+    to: i64,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn print(&self, output: Output) -> Result<Status, Failure> {
+        let ImportReport { outcome, skipped, changes, new_locations, .. } = self.report;
+        let ImportOptions { dry_run, skip_stale, .. } = self.options;
+        let mut reply =
+            Reply { outcome: outcome.word(), tally: None, stale: None, skipped: None, changes: None, dry_run };
+        let mut remarks = Vec::new();
+        match *outcome {
+            ImportOutcome::Imported { created, changed, unchanged } => {
+                reply.tally = Some(Tally { created, changed, unchanged });
+                reply.skipped = skip_stale.then(|| self.stale_rows(skipped));
+                reply.changes = dry_run.then(|| self.change_rows(changes));
+                remarks = self.remarks.lines(unchanged, new_locations);
+            }
+            ImportOutcome::Stale { ref stale } => reply.stale = Some(self.stale_rows(stale)),
+            ImportOutcome::Conflict => {}
+        }
+        let text = if output.json {
+            remarks.into_iter().for_each(output::note);
+            String::new()
+        } else {
+            reply.describe(remarks)
+        };
+        output.reply(Status::refused_if(outcome.is_refusal()), WithId { outcome: reply, id: self.id }, text)
+    }
+
+    fn stale_rows(&self, stale: &'a [StaleCount]) -> Vec<StaleRow<'a>> {
+        let row = |&StaleCount { index, ref item, ref location, expected, on_hand }: &'a StaleCount| StaleRow {
+            line: self.lines[index],
+            item,
+            location,
+            expected,
+            on_hand,
+        };
+        let mut rows: Vec<_> = stale.iter().map(row).collect();
+        rows.sort_by_key(|row| row.line);
+        rows
+    }
+
+    fn change_rows(&self, changes: &'a [CountChange]) -> Vec<ChangeRow<'a>> {
+        let row = |&CountChange { index, ref item, ref location, from, to }: &'a CountChange| ChangeRow {
+            line: self.lines[index],
+            item,
+            location,
+            from,
+            to,
+        };
+        let mut rows: Vec<_> = changes.iter().map(row).collect();
+        rows.sort_by_key(|row| row.line);
+        rows
+    }
+}
+
+impl Reply<'_> {
+    fn describe(&self, remarks: Vec<String>) -> String {
+        let Some(Tally { created, changed, unchanged }) = self.tally else {
+            return self.stale.as_deref().map_or_else(|| ID_CONFLICT.to_owned(), describe_refusal);
+        };
+        let mut lines = Vec::from_iter(self.changes.as_deref().filter(|rows| !rows.is_empty()).map(change_table));
+        lines.push(format!("{created} created, {changed} changed, {unchanged} unchanged"));
+        if let Some(skipped) = self.skipped.as_deref().filter(|rows| !rows.is_empty()) {
+            lines.push(format!("{} skipped, as their stock has moved since the sheet was made:", skipped.len()));
+            lines.push(stale_table(skipped));
+        }
+        lines.extend(remarks);
+        lines.extend(self.dry_run.then(|| "This was a dry run: nothing was written.".to_owned()));
+        lines.join("\n")
+    }
+}
+
+fn describe_refusal(stale: &[StaleRow]) -> String {
+    let table = stale_table(&stale[..stale.len().min(STALE_ROWS_SHOWN)]);
+    let mut text = format!("stale: stock has moved since the sheet was made, so nothing was changed\n{table}");
+    if stale.len() > STALE_ROWS_SHOWN {
+        text += &format!("\nand {} more, which --json lists", stale.len() - STALE_ROWS_SHOWN);
+    }
+    text + "\nPass --skip-stale to apply the other rows, and then count only these again."
+}
+
+fn stale_table(rows: &[StaleRow]) -> String {
+    let mut table = Table::new(&[">line", "item", "location", ">expected", ">on hand"]);
+    for row in rows {
+        table.row(&[&row.line, row.item, row.location, &row.expected, &row.on_hand]);
+    }
+    table.to_string()
+}
+
+fn change_table(rows: &[ChangeRow]) -> String {
+    let mut table = Table::new(&[">line", "item", "location", ">from", ">to"]);
+    for row in rows {
+        let from = row.from.map_or_else(|| "new".to_owned(), |units| units.to_string());
+        table.row(&[&row.line, row.item, row.location, &from, &row.to]);
+    }
+    table.to_string()
+}
