@@ -67,6 +67,13 @@ def test_every_variable_and_panel_has_data(rollout):
         assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(series[0]["metric"]), target
 
 
+def test_the_reservations_dashboard_offers_the_pods(rollout):
+    variables = json.loads((ROOT / "dashboards/grafana/dashboards/reservations.json").read_text())["templating"]["list"]
+    [query] = [variable["query"] for variable in variables if variable["name"] == "pod"]
+    series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
+    assert rollout.ask(f"label/{label}/values", **{"match[]": series}) == ["default"]
+
+
 def test_the_metrics_are_well_formed_and_documented(rollout):
     metrics = get(rollout.page + "metrics")
     subprocess.run(["promtool", "check", "metrics"], input=metrics.encode(), check=True)

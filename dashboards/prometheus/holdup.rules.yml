@@ -61,19 +61,19 @@ groups:
     rules:
       - alert: HoldupReservationsFail
         expr: |
-          sum by (operation) (rate(holdup_inventory_requests_total{outcome=~"error|timeout|overloaded"}[5m]))
-            / sum by (operation) (rate(holdup_inventory_requests_total[5m])) > 0.01
+          sum by (holdup_pod, operation) (rate(holdup_inventory_requests_total{outcome=~"error|timeout|overloaded"}[5m]))
+            / sum by (holdup_pod, operation) (rate(holdup_inventory_requests_total[5m])) > 0.01
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $value | humanizePercentage }} of {{ $labels.operation }} calls fail."
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.operation }} calls fail{{ with $labels.holdup_pod }} in the pod {{ . }}{{ end }}."
 
       - alert: HoldupReservationsSlow
         expr: |
           histogram_quantile(0.99,
-            sum by (operation, le) (rate(holdup_inventory_request_duration_seconds_bucket{operation=~"reserve|claim.*"}[5m]))
+            sum by (holdup_pod, operation, le) (rate(holdup_inventory_request_duration_seconds_bucket{operation=~"reserve|claim.*"}[5m]))
           ) > 0.5
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The p99 of {{ $labels.operation }} is over 500 ms."
+          summary: "The p99 of {{ $labels.operation }} is over 500 ms{{ with $labels.holdup_pod }} in the pod {{ . }}{{ end }}."

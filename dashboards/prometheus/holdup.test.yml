@@ -87,3 +87,16 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, operation: claim }
             exp_annotations: { summary: The p99 of claim is over 500 ms. }
+
+  # A busy pod does not hide a quiet one that fails, and the processes of one pod are added up.
+  - interval: 1m
+    input_series:
+      - { series: 'holdup_inventory_requests_total{holdup_pod="east", pod="a", operation="claim", outcome="claimed"}', values: "0+9000x20" }
+      - { series: 'holdup_inventory_requests_total{holdup_pod="west", pod="a", operation="claim", outcome="error"}', values: "0+5x20" }
+      - { series: 'holdup_inventory_requests_total{holdup_pod="west", pod="b", operation="claim", outcome="claimed"}', values: "0+5x20" }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: HoldupReservationsFail
+        exp_alerts:
+          - exp_labels: { severity: critical, holdup_pod: west, operation: claim }
+            exp_annotations: { summary: 50% of claim calls fail in the pod west. }
