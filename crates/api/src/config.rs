@@ -12,6 +12,8 @@ pub struct Config {
     pub listen: SocketAddr,
     /// What callers must send as `Authorization: Bearer`.
     pub token: Option<Token>,
+    /// A second token, for Prometheus, that opens only `/metrics`. It needs `token`, and must differ from it.
+    pub metrics_token: Option<Token>,
     /// The most requests in flight for each pod, so that a pod that hangs leaves room for the others. 2,048 by default.
     pub max_requests: u16,
     /// The most open connections. 10,000 by default.
@@ -25,6 +27,7 @@ impl Default for Config {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8033).into(),
             token: None,
+            metrics_token: None,
             max_requests: 2_048,
             max_connections: 10_000,
             sweep: Some(SweepOptions::default()),
@@ -32,7 +35,7 @@ impl Default for Config {
     }
 }
 
-/// Why the service did not start.
+/// Why the service did not start, or did not take new tokens.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
@@ -42,6 +45,9 @@ pub enum StartError {
     /// The token could be guessed, or does not fit in a header.
     #[error("a token is 16 to 1024 visible ASCII characters with no space; `openssl rand -hex 32` makes one")]
     BadToken,
+    /// The token for metrics would restrict nothing.
+    #[error("a token for metrics needs a different one for everything else: set HOLDUP_TOKEN or pass --token-file")]
+    BadMetricsToken,
     /// The address is taken, or is not this host's.
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
@@ -55,6 +61,10 @@ pub enum StartError {
 pub struct Token(String);
 
 impl Token {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.matches(&other.0)
+    }
+
     pub(crate) fn matches(&self, sent: &str) -> bool {
         self.0.as_bytes().ct_eq(sent.as_bytes()).into()
     }

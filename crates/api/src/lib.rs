@@ -13,6 +13,7 @@
 //! ```
 
 mod config;
+mod error_log;
 mod extract;
 mod guard;
 mod metrics;
@@ -22,5 +23,6 @@ mod server;
 mod service;
 
 pub use config::{Config, StartError, Token};
+pub use guard::Tokens;
 pub use routes::openapi;
 pub use server::Server;

@@ -38,10 +38,9 @@ impl Metrics {
     }
 
     /// No label holds a caller's own text: `route` is the pattern that matched.
-    pub(crate) fn answered(&self, method: &Method, route: Option<&str>, status: StatusCode, time: Duration) {
+    pub(crate) fn answered(&self, method: &Method, route: &str, status: StatusCode, time: Duration) {
         let method =
             if matches!(*method, Method::GET | Method::PUT | Method::POST) { method.as_str() } else { "other" };
-        let route = route.unwrap_or("other");
         self.requests.with_label_values(&[method, route, status.as_str()]).inc();
         self.durations.with_label_values(&[method, route]).observe(time.as_secs_f64());
     }

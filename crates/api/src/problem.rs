@@ -2,12 +2,14 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use holdup_core::{Item, Location};
 use serde::Serialize;
 use utoipa::ToSchema;
+
+use crate::error_log::Cause;
 
 pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -72,6 +74,10 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "invalid", detail)
     }
 
+    pub(crate) fn internal(detail: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "error", detail)
+    }
+
     pub(crate) fn overloaded() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", "too many requests are in flight; try again shortly")
     }
@@ -131,7 +137,7 @@ impl From<holdup_rollout::Error> for Problem {
             Core(Overloaded) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
             Core(Timeout) => (StatusCode::SERVICE_UNAVAILABLE, "timeout"),
             error if error.is_retryable() => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
-            _ => (StatusCode::INTERNAL_SERVER_ERROR, "error"),
+            _ => return Self::internal(error),
         };
         Self::new(status, outcome, error)
     }
@@ -140,7 +146,8 @@ impl From<holdup_rollout::Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        let cause = (status == StatusCode::INTERNAL_SERVER_ERROR).then(|| Extension(Cause(self.detail.clone())));
+        let mut response = (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], cause, Json(self)).into_response();
         match status {
             StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, 1.into()),
             StatusCode::UNAUTHORIZED => {

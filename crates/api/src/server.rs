@@ -20,11 +20,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::problem::{MEDIA_TYPE, Problem};
 use crate::service::Service;
-use crate::{Config, StartError, routes};
+use crate::{Config, StartError, Tokens, routes};
 
 /// For a request's head, and so also for an idle connection. Load balancers commonly keep one for 60 seconds.
 const HEAD_TIME: Duration = Duration::from_secs(75);
-const HEAD_BYTES: usize = 64 * 1024;
+/// Also the size of each connection's buffer, which a caller can fill before it has shown a token.
+const HEAD_BYTES: usize = 16 * 1024;
 /// A little over the core's time limit for a request.
 const DRAIN_TIME: Duration = Duration::from_secs(35);
 const MIRROR_TIME: Duration = Duration::from_secs(5);
@@ -41,9 +42,7 @@ pub struct Server {
 impl Server {
     /// Takes the address. It needs no pod to be up.
     pub async fn bind(config: Config, pods: Pods) -> Result<Self, StartError> {
-        if config.token.is_none() && !config.listen.ip().is_loopback() {
-            return Err(StartError::NoToken(config.listen));
-        }
+        let tokens = Tokens::new(&config)?;
         let listen = || {
             let socket = if config.listen.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -52,12 +51,17 @@ impl Server {
             Ok((socket.local_addr()?, socket.listen(4_096)?))
         };
         let (address, listener) = listen().map_err(|error| StartError::Listen(config.listen, error))?;
-        Ok(Self { listener, address, service: Service::new(&config, pods)?, config })
+        Ok(Self { listener, address, service: Service::new(&config, tokens, pods)?, config })
     }
 
     /// The address, with the port that was chosen if it was 0.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// A handle with which to rotate the tokens.
+    pub fn tokens(&self) -> Tokens {
+        self.service.tokens.clone()
     }
 
     /// Serves until `stop` completes. Then it takes no more requests, answers those in flight, and closes the pods.

@@ -3,38 +3,52 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::http::Extensions;
 use holdup_core::ShopId;
 use holdup_rollout::{Pods, Shop};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::error_log::ErrorLog;
+use crate::extract::body::{Budget, Share};
 use crate::metrics::Metrics;
 use crate::problem::Problem;
-use crate::{Config, StartError, Token};
+use crate::{Config, StartError, Tokens};
 
 pub(crate) struct Service {
     pub(crate) pods: Pods,
-    pub(crate) token: Option<Token>,
+    pub(crate) tokens: Tokens,
     pub(crate) metrics: Metrics,
+    pub(crate) errors: ErrorLog,
     /// By pod.
-    room: HashMap<String, Arc<Semaphore>>,
+    room: HashMap<String, Room>,
+}
+
+struct Room {
+    requests: Arc<Semaphore>,
+    bodies: Budget,
 }
 
 /// A shop, and a place among its pod's requests.
 pub(crate) struct Admitted {
     pub(crate) shop: Shop,
     _place: OwnedSemaphorePermit,
+    _body: Share,
 }
 
 impl Service {
-    pub(crate) fn new(config: &Config, pods: Pods) -> Result<Arc<Self>, StartError> {
-        let room =
-            pods.all().iter().map(|pod| (pod.name().to_owned(), Semaphore::new(config.max_requests.into()).into()));
-        Ok(Arc::new(Self { room: room.collect(), token: config.token.clone(), metrics: Metrics::new(&pods)?, pods }))
+    pub(crate) fn new(config: &Config, tokens: Tokens, pods: Pods) -> Result<Arc<Self>, StartError> {
+        let room = || Room { requests: Semaphore::new(config.max_requests.into()).into(), bodies: Budget::new() };
+        let room = pods.all().iter().map(|pod| (pod.name().to_owned(), room())).collect();
+        Ok(Arc::new(Self { room, tokens, metrics: Metrics::new(&pods)?, errors: ErrorLog::default(), pods }))
     }
 
-    pub(crate) fn admit(&self, shop: ShopId) -> Result<Admitted, Problem> {
+    /// Leaves the request's [`Share`] in `extensions`, for reading its body.
+    pub(crate) fn admit(&self, shop: ShopId, extensions: &mut Extensions) -> Result<Admitted, Problem> {
         let pod = self.pods.pod_of(shop)?;
-        let place = self.room.get(pod.name()).and_then(|room| Arc::clone(room).try_acquire_owned().ok());
-        Ok(Admitted { shop: pod.shop(shop), _place: place.ok_or_else(Problem::overloaded)? })
+        let room = self.room.get(pod.name()).ok_or_else(Problem::overloaded)?;
+        let place = Arc::clone(&room.requests).try_acquire_owned().map_err(|_| Problem::overloaded())?;
+        let body = room.bodies.open_share();
+        extensions.insert(body.clone());
+        Ok(Admitted { shop: pod.shop(shop), _place: place, _body: body })
     }
 }

@@ -2,7 +2,7 @@
 
 use holdup_workload::CancellationToken;
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::Failure;
 
@@ -33,21 +33,31 @@ fn block_on<T>(mut builder: Builder, command: impl Future<Output = Result<T, Fai
 
 /// Cancelled by Ctrl-C, SIGTERM or SIGHUP, so that the command can clean up. A second Ctrl-C ends the process.
 pub(crate) fn stop_signal() -> Result<CancellationToken, Failure> {
+    let (stop, mut hangup) = daemon_signals()?;
+    let cancel = stop.clone();
+    tokio::spawn(async move {
+        hangup.recv().await;
+        cancel.cancel();
+    });
+    Ok(stop)
+}
+
+/// The same for a daemon, which SIGHUP does not stop. It gets those signals as a stream.
+pub(crate) fn daemon_signals() -> Result<(CancellationToken, Signal), Failure> {
     let listen = |kind| signal(kind).map_err(Failure::failed);
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
-    let mut hangup = listen(SignalKind::hangup())?;
     let stop = CancellationToken::new();
     let cancel = stop.clone();
     tokio::spawn(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
+            () = cancel.cancelled() => {}
         }
         cancel.cancel();
         interrupt.recv().await;
         std::process::exit(1);
     });
-    Ok(stop)
+    Ok((stop, listen(SignalKind::hangup())?))
 }

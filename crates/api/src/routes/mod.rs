@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, MatchedPath, Request, State};
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -18,7 +18,6 @@ use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::BODY_BYTES;
 use crate::guard;
 use crate::problem::{MEDIA_TYPE, Problem};
 use crate::service::Service;
@@ -70,20 +69,21 @@ pub(crate) fn router(service: &Arc<Service>) -> Router {
     Router::from(described())
         .fallback(no_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(no_route(StatusCode::METHOD_NOT_ALLOWED))
-        .layer((
-            middleware::from_fn_with_state(Arc::clone(service), guard_and_count),
-            DefaultBodyLimit::max(BODY_BYTES),
-        ))
+        .layer(middleware::from_fn_with_state(Arc::clone(service), guard_and_count))
         .with_state(Arc::clone(service))
 }
 
 async fn guard_and_count(State(service): State<Arc<Service>>, request: Request, next: Next) -> Response {
     let (started, method) = (Instant::now(), request.method().clone());
     let route = request.extensions().get::<MatchedPath>().cloned();
-    let response = match guard::check(&request, service.token.as_ref()) {
+    let response = match guard::check(&request, &service.tokens) {
         Ok(()) => next.run(request).await,
         Err(problem) => problem.into_response(),
     };
-    service.metrics.answered(&method, route.as_ref().map(MatchedPath::as_str), response.status(), started.elapsed());
+    let route = route.as_ref().map_or("other", MatchedPath::as_str);
+    if let Some(cause) = response.extensions().get() {
+        service.errors.record(&method, route, cause);
+    }
+    service.metrics.answered(&method, route, response.status(), started.elapsed());
     response
 }

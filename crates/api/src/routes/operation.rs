@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
+use holdup_rollout::{Pod, Stage};
 use serde::Serialize;
 use tokio::time::timeout;
 use utoipa::ToSchema;
@@ -21,7 +22,7 @@ const CHECK_TIME: Duration = Duration::from_millis(750);
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Readiness {
-    /// Each pod's stage, or `down`.
+    /// Each pod's stage, or `down` if it cannot be reached or is read-only.
     pods: BTreeMap<String, &'static str>,
 }
 
@@ -37,21 +38,25 @@ pub(super) async fn health() -> &'static str {
 #[utoipa::path(get, path = "/readyz", tag = "operation", security(()), responses((status = 200, description = "One can", body = Readiness)))]
 pub(super) async fn readiness(State(service): State<Arc<Service>>) -> Result<Json<Readiness>, Problem> {
     let pods = service.pods.all();
-    let checks = join_all(pods.iter().map(|pod| timeout(CHECK_TIME, pod.check()))).await;
+    let checks = join_all(pods.iter().map(|pod| timeout(CHECK_TIME, writable_stage(pod)))).await;
     let stages: Vec<_> = checks.into_iter().map(|check| check.ok()?.ok()).collect();
     if stages.iter().all(Option::is_none) {
-        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "no pod is up"));
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "no pod is up and takes writes"));
     }
     let pods =
         pods.iter().zip(stages).map(|(pod, stage)| (pod.name().to_owned(), stage.map_or("down", |stage| stage.word())));
     Ok(Json(Readiness { pods: pods.collect() }))
 }
 
+async fn writable_stage(pod: &Pod) -> holdup_rollout::Result<Stage> {
+    pod.inventory().check_writable().await?;
+    pod.check().await
+}
+
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", tag = "operation", responses((status = 200, description = "The text format", body = String)))]
 pub(super) async fn metrics(State(service): State<Arc<Service>>) -> Result<impl IntoResponse, Problem> {
-    let text =
-        service.metrics.render().map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "error", error))?;
+    let text = service.metrics.render().map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 

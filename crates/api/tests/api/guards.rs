@@ -109,6 +109,22 @@ async fn a_token_guards_all_but_the_probes() {
 }
 
 #[tokio::test]
+async fn the_token_for_metrics_opens_nothing_else() {
+    let [token, metrics_token] = ["0123456789abcdef", "fedcba9876543210"].map(|text| text.parse().ok());
+    let rig = Rig::start(Config { token, metrics_token, ..Config::default() }).await;
+    for (request, sent, status) in [
+        ("GET /metrics", "fedcba9876543210", 200),
+        ("GET /metrics", "0123456789abcdef", 200),
+        ("GET /metrics", "", 401),
+        ("GET /v1/shops/1/stock", "fedcba9876543210", 401),
+        ("POST /v1/shops/1/reservations/a/release", "fedcba9876543210", 401),
+    ] {
+        let answer = rig.send(request, &format!("Host: localhost\r\nAuthorization: Bearer {sent}"), "").await;
+        assert_eq!(answer.status, status, "{request} with {sent}");
+    }
+}
+
+#[tokio::test]
 async fn it_does_not_listen_beyond_loopback_without_a_token() {
     let pod = Pod::new("only", holdup_core::Config::from_url("mysql://app@127.0.0.1:1/shop").unwrap(), None).unwrap();
     let config = Config { listen: "0.0.0.0:0".parse().unwrap(), ..Config::default() };

@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 use holdup_api::Config;
 use serde_json::Value::Null;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::rig::Rig;
@@ -35,6 +36,33 @@ async fn a_pod_that_hangs_sheds_its_load_and_leaves_the_other_alone() {
         drop(lock);
     });
     assert_eq!([first.status, second.status, rig.reserve("c", 1).await.status], [200; 3]);
+}
+
+#[tokio::test]
+async fn unfinished_bodies_are_bounded_and_leave_room_for_checkouts() {
+    const MIB: usize = 1024 * 1024;
+    const SHED: &str =
+        r#"holdup_http_requests_total{method="PUT",route="/v1/shops/{shop}/reservations/{id}",status="503"}"#;
+    let rig = Rig::stocked(without_sweeper(), 5).await;
+    let headers = "Host: localhost\r\nContent-Type: application/json";
+    let head = format!("PUT /v1/shops/1/reservations/a HTTP/1.1\r\n{headers}\r\nContent-Length: {MIB}\r\n\r\n");
+    let (unfinished, mut streams) = (head + &" ".repeat(MIB - 1), Vec::new());
+    for _ in 0..40 {
+        let mut stream = TcpStream::connect(rig.address).await.unwrap();
+        // A refusal may close the connection before all is sent.
+        let _ = stream.write_all(unfinished.as_bytes()).await;
+        streams.push(stream);
+    }
+    rig.until_metric(SHED, 8.0).await;
+
+    let large = format!("{{}}{}", " ".repeat(MIB - 2));
+    let release =
+        async |shop| rig.send(&format!("POST /v1/shops/{shop}/reservations/x/release"), headers, &large).await;
+    assert_eq!(rig.reserve("b", 1).await.gist(), (200, "reserved"));
+    assert_eq!(release(10).await.gist(), (404, "not_found"), "the other pod has its own budget");
+    drop(streams);
+    while rig.metric("holdup_http_connections").await > 1.0 {}
+    assert_eq!(release(1).await.gist(), (404, "not_found"));
 }
 
 #[tokio::test]

@@ -52,9 +52,12 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
 
 /// Outlasts a database's outages: a failed pass is logged, and the next one tries again. Each pod has its own pace.
 async fn daemon(pods: &Pods, options: &SweepOptions) -> Result<Swept, Failure> {
-    let stop = runtime::stop_signal()?;
-    if let [only] = pods.all() {
-        only.connect().await?;
+    let (stop, _ignored_hangups) = runtime::daemon_signals()?;
+    if let [only] = pods.all()
+        && let Err(error) = only.connect().await
+        && !error.is_retryable()
+    {
+        return Err(error.into());
     }
     output::note(format_args!("sweeping every {}", humantime::format_duration(options.interval)));
     let totals = RefCell::new(Swept::default());

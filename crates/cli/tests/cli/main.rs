@@ -12,6 +12,7 @@ mod reservations;
 mod rig;
 mod rollout;
 mod serve;
+mod serve_in_trouble;
 mod service;
 mod setup;
 mod sheets;

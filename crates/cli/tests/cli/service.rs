@@ -16,12 +16,22 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn start(mut command: Command) -> Self {
+    pub(crate) fn start(command: Command) -> Self {
+        let mut service = Self::with_unread_log(command);
+        service.running.collect_notes();
+        service
+    }
+
+    pub(crate) fn with_unread_log(mut command: Command) -> Self {
         let mut running = Running::start(command.args(["--json", "serve", "--listen", "127.0.0.1:0"]));
         let url = format!("http://{}", running.first_json()["listen"].as_str().unwrap());
-        running.collect_notes();
         let agent = Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections_per_host(16);
         Self { running, url, agent: agent.build().into() }
+    }
+
+    pub(crate) fn status(&self, path: &str, token: &str) -> u16 {
+        let request = self.agent.get(format!("{}{path}", self.url)).header("authorization", format!("Bearer {token}"));
+        request.call().unwrap().status().as_u16()
     }
 
     /// `request` is the method and the path.

@@ -27,6 +27,7 @@ fn the_daemon_sweeps_until_it_is_told_to_stop() {
     rig.expect("stock set pen 1", "ok");
     let mut daemon = Running::start(&mut rig.command(&["--json", "sweep", "--daemon", "--interval", "20ms"]));
     daemon.notes_until("sweeping");
+    daemon.signal("HUP");
     rig.expect("reserve a pen=1 --ttl 20ms", "reserved");
     daemon.notes_until("1 expired");
     assert_eq!(daemon.stop("TERM").json()["expired"], 1);
