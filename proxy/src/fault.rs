@@ -15,6 +15,7 @@ use crate::stats::PinReason;
 
 pub(crate) const ACCESS_DENIED: u16 = 1045;
 pub(crate) const INTERRUPTED: u16 = 1317;
+pub(crate) const TOO_MANY_STATEMENTS: u16 = 1461;
 
 /// Why the pool has no connection to lend, and who has them.
 #[derive(Debug)]
@@ -29,6 +30,7 @@ impl fmt::Display for Congestion {
         match &self.obstacle {
             Obstacle::Size(size) => write!(f, "all {size} connections are lent (`pool.size`)"),
             Obstacle::Reserved => write!(f, "the free connections are kept for other tags (`budget.reserved`)"),
+            Obstacle::OtherKinds => write!(f, "the free connections are in use by other users (`pool.size`)"),
             Obstacle::Max(tag, max) => write!(f, "the budget for {tag:.60} allows {max} connections (`budget.max`)"),
             Obstacle::Pins(limit) => {
                 write!(f, "it would pin a connection, and pins may take only {limit} of `pool.size`")

@@ -77,6 +77,9 @@ impl Proxy {
         let accepting = tokio::spawn(async move { listener::accept_clients(clients, &for_clients, &runtimes).await });
         tokio::spawn(http::serve(pages, Arc::clone(&shared)));
         tokio::spawn(upkeep(Arc::clone(&shared)));
+        if let Some(pool) = shared.pool.clone() {
+            tokio::spawn(async move { pool.keep_serving().await });
+        }
         drop(inside_control);
         Ok(Self { shared, address, http_address, accepting, control, _workers: workers })
     }

@@ -80,6 +80,12 @@ impl Shared {
             if route(&old) != route(&new) {
                 pool.retire_connections();
             }
+            let trust = |Settings { config, .. }: &Settings| {
+                (config.backend.clone(), config.pool.trusted_programs.clone(), config.pool.trust_unseen_triggers)
+            };
+            if trust(&old) != trust(&new) {
+                pool.invalidate_catalogues();
+            }
         }
         self.clients.send_to_all(Signal::Reload);
     }

@@ -138,9 +138,21 @@ impl Link {
         ServerError::parse(self.unread().get(HEADER_BYTES..HEADER_BYTES + length)?)
     }
 
-    /// Sends what the socket takes at once.
-    pub(crate) fn try_write(&mut self, bytes: &[u8]) {
-        let _ = self.poll_write(&mut Context::from_waker(Waker::noop()), bytes);
+    /// Waits for the start of the next packet, and leaves it unread. Gives its number if it is an error.
+    pub(crate) fn poll_error_code(&mut self, cx: &mut Context<'_>) -> Poll<Option<u16>> {
+        loop {
+            if let Some(&[first, low, high]) = self.unread().get(HEADER_BYTES..HEADER_BYTES + 3) {
+                return Poll::Ready((first == 0xFF).then_some(u16::from_le_bytes([low, high])));
+            }
+            if ready!(self.poll_fill(cx)).is_err() {
+                return Poll::Ready(None);
+            }
+        }
+    }
+
+    /// Sends what the socket takes at once, and leaves the rest in `bytes`.
+    pub(crate) fn try_write(&mut self, bytes: &mut Vec<u8>) {
+        let _ = self.poll_drain(&mut Context::from_waker(Waker::noop()), bytes);
     }
 
     /// Sends packets that are already framed.

@@ -9,20 +9,13 @@ use mysql_common::collations::{Collation, CollationId};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::catalogue::{CHANGES_QUERY, Catalogue};
-use super::{Connection, Credentials, Pool, Schema, Variables};
-use crate::PoolConfig;
+use super::catalogue::CatalogueCache;
+use super::{Credentials, Pool, Schema, Variables};
 use crate::fault::Fault;
 use crate::settings::Settings;
 
 /// How long MySQL's yes to a login stands for others like it.
 const LOGIN_LIFETIME: Duration = Duration::from_secs(2);
-
-/// How often the server is asked whether its stored programs have changed, while the account is in use.
-const CATALOGUE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-
-/// The counters can miss a change, as when a restart brings them back to the same values.
-const CATALOGUE_LIFETIME: Duration = Duration::from_secs(60);
 
 const MAX_REMEMBERED_SETS: usize = 256;
 const MAX_REMEMBERED_SET_BYTES: usize = 2048;
@@ -59,29 +52,18 @@ struct Known {
     logins: HashMap<LoginRequest, Arc<CheckedLogin>>,
     grants: Option<Vec<Vec<String>>>,
     sets: HashMap<SetKey, Arc<SetOutcome>>,
-    catalogue: Arc<Catalogue>,
-    catalogue_checked: Option<Instant>,
-    /// Counts the times that all this was called into doubt, so that an answer from before then is not trusted.
-    doubts: u64,
 }
-
-/// The server's counters at the last load, if they had stopped moving by then.
-type CatalogueVersion = Option<(Instant, Vec<Vec<String>>)>;
 
 #[derive(Default)]
 pub(crate) struct Account {
     known: Mutex<Known>,
-    /// Held while the catalogue is checked. It has the counters last seen, and those that the catalogue reflects.
-    refreshing: tokio::sync::Mutex<(Vec<Vec<String>>, CatalogueVersion)>,
+    pub(crate) catalogue: Arc<CatalogueCache>,
 }
 
 impl Account {
     /// Forgets what may have changed: after an administrative statement, a reload or a failover.
     pub(super) fn doubt(&self) {
-        let mut known = self.known.lock();
-        known.logins.clear();
-        known.catalogue_checked = None;
-        known.doubts += 1;
+        self.known.lock().logins.clear();
     }
 
     pub(super) fn drop_old_logins(&self) {
@@ -151,66 +133,5 @@ impl Account {
         if sql.len() <= MAX_REMEMBERED_SET_BYTES {
             sets.insert((before, schema.clone(), sql.to_vec()), Arc::new(outcome));
         }
-    }
-
-    pub(crate) fn catalogue(&self) -> Arc<Catalogue> {
-        Arc::clone(&self.known.lock().catalogue)
-    }
-
-    pub(crate) fn catalogue_is_due(&self, now: Instant) -> bool {
-        self.known.lock().catalogue_checked.is_none_or(|at| now >= at + CATALOGUE_CHECK_INTERVAL)
-    }
-
-    /// Only a new hold refreshes the catalogue, so during a long one it may fall behind.
-    pub(crate) fn catalogue_is_stale(&self, now: Instant) -> bool {
-        self.known.lock().catalogue_checked.is_none_or(|at| now >= at + 2 * CATALOGUE_CHECK_INTERVAL)
-    }
-
-    /// Brings the catalogue up to date, over a connection that has no transaction open.
-    pub(crate) async fn refresh_catalogue(
-        &self,
-        connection: &mut Connection,
-        config: &PoolConfig,
-    ) -> Result<(), Fault> {
-        let age = || self.known.lock().catalogue_checked.map_or(Duration::MAX, |at| at.elapsed());
-        let mut refreshing = match self.refreshing.try_lock() {
-            Ok(refreshing) => refreshing,
-            Err(_) if age() < 2 * CATALOGUE_CHECK_INTERVAL => return Ok(()),
-            Err(_) => self.refreshing.lock().await,
-        };
-        if age() < CATALOGUE_CHECK_INTERVAL {
-            return Ok(());
-        }
-        let doubts = self.known.lock().doubts;
-        let was_doubted = age() == Duration::MAX;
-        let neutral = connection.variables.with([
-            ("autocommit", "ON"),
-            ("character_set_results", "utf8mb4"),
-            ("max_execution_time", "0"),
-            ("max_statement_time", "0.000000"),
-            ("sql_select_limit", "18446744073709551615"),
-        ]);
-        connection.adopt(&neutral, &None);
-        let counters = connection.channel.ask(CHANGES_QUERY).await?.texts()?;
-        let (last_seen, loaded) = &mut *refreshing;
-        let is_current =
-            loaded.as_ref().is_some_and(|(at, then)| *then == counters && at.elapsed() < CATALOGUE_LIFETIME);
-        if was_doubted || !is_current {
-            let catalogue = Arc::new(Catalogue::load(&mut connection.channel, config).await?);
-            let old = std::mem::replace(&mut self.known.lock().catalogue, Arc::clone(&catalogue));
-            if catalogue.lacks_triggers && !old.lacks_triggers {
-                tracing::warn!(
-                    "user {:?} may not see the triggers of tables that it writes, so connections are reset after its \
-                     writes, which is slow. Grant it TRIGGER, or set `pool.trust_unseen_triggers`",
-                    connection.kind.user
-                );
-            }
-            // A counter moves when its statement starts, so a load right after that may come too early.
-            *loaded = (*last_seen == counters).then(|| (Instant::now(), counters.clone()));
-        }
-        *last_seen = counters;
-        let mut known = self.known.lock();
-        known.catalogue_checked = (known.doubts == doubts).then(Instant::now);
-        Ok(())
     }
 }

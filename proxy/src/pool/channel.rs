@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use holdup_wire::{
-    Capabilities, Change, Command, MAX_PAYLOAD_BYTES, OkPacket, Part, ProtocolError, Reply, ServerError, Status, code,
-    column_collation, query_payload, row_values, write_message,
+    Capabilities, Change, Command, MAX_PAYLOAD_BYTES, OkPacket, Part, ProtocolError, Reply, ServerError, StatementId,
+    Status, code, column_collation, query_payload, row_values, set_statement_id, write_message,
 };
 
 use super::variables::{RESULTS, Variables};
@@ -107,6 +107,13 @@ impl Channel {
 
     pub(crate) fn enqueue_query(&mut self, sql: impl AsRef<[u8]>) {
         self.enqueue(&query_payload(sql.as_ref(), self.capabilities));
+    }
+
+    /// Closing gets no reply, so it can go out whenever the connection is next used.
+    pub(crate) fn close_statement(&mut self, id: StatementId) {
+        let mut payload = [code::CLOSE_STATEMENT, 0, 0, 0, 0];
+        set_statement_id(&mut payload, id);
+        self.enqueue(&payload);
     }
 
     pub(crate) async fn flush(&mut self) -> Result<(), Fault> {
@@ -214,7 +221,7 @@ impl Drop for Channel {
     fn drop(&mut self) {
         if self.unanswered == 0 && self.out.is_empty() {
             self.enqueue(&[code::QUIT]);
-            self.link.try_write(&self.out);
+            self.link.try_write(&mut self.out);
         }
     }
 }

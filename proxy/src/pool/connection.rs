@@ -27,8 +27,10 @@ pub(crate) struct Kind {
 
 impl Kind {
     /// Enough to tell which waiter would make the best use of a connection, though not to lend it.
-    pub(crate) fn fingerprint(&self) -> u64 {
-        foldhash::fast::FixedState::default().hash_one(self)
+    ///
+    /// A client without a schema cannot use a connection that has had one.
+    pub(crate) fn fingerprint(&self, schema: &Schema) -> u64 {
+        foldhash::fast::FixedState::default().hash_one((self, schema.is_some()))
     }
 }
 

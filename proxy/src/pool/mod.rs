@@ -7,6 +7,7 @@ mod channel;
 mod connection;
 mod dial;
 mod grants;
+mod kinds;
 mod queue;
 mod slot;
 mod statement_cache;
@@ -18,19 +19,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use account::{Account, LoginRequest, Profile, SetOutcome};
-pub(crate) use catalogue::Risk;
+pub(crate) use catalogue::{Risk, Scope};
 pub(crate) use channel::{Answer, Channel, Progress};
 pub(crate) use connection::{Connection, Kind, Schema};
 pub(crate) use dial::{Credentials, scramble};
+use futures_util::future::join_all;
 use holdup_wire::Greeting;
 use parking_lot::Mutex;
 pub(crate) use queue::{Claim, Obstacle};
 pub(crate) use slot::{Slot, Waiting, Wish};
 pub(crate) use statement_cache::{Prepared, Source};
-use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot};
 pub(crate) use variables::Variables;
 
 use self::queue::Queue;
+use self::statement_cache::StatementQuota;
 use crate::Config;
 use crate::backend::Greeted;
 use crate::clients::ClientId;
@@ -73,6 +76,11 @@ pub(crate) struct Pool {
     state: Mutex<State>,
     accounts: Mutex<HashMap<Arc<str>, Arc<Account>>>,
     side_connections: Semaphore,
+    statements: Arc<StatementQuota>,
+    /// Held while a catalogue is read in the background.
+    reloading: tokio::sync::Mutex<()>,
+    /// Tells [`Pool::keep_serving`] that a waiter was kept from a free slot.
+    deferred: Notify,
     /// The backend's latest, on which clients' greetings are modelled.
     greeting: Mutex<Option<Greeting>>,
     /// When each server was last probed, and whether it greeted in time.
@@ -93,6 +101,9 @@ impl Pool {
             }),
             accounts: Mutex::default(),
             side_connections: Semaphore::new(MAX_SIDE_CONNECTIONS),
+            statements: Arc::default(),
+            reloading: tokio::sync::Mutex::default(),
+            deferred: Notify::new(),
             greeting: Mutex::default(),
             probes: tokio::sync::Mutex::default(),
         };
@@ -101,8 +112,29 @@ impl Pool {
     }
 
     pub(crate) fn configure(&self, config: &Config) {
-        self.state.lock().queue.configure(config.pool.size, &config.budgets, Instant::now(), wake);
         self.doubt_accounts();
+        let queue = &mut self.state.lock().queue;
+        queue.configure(config.pool.size, &config.budgets, Instant::now(), wake);
+        self.watch(queue);
+    }
+
+    /// Call it after a change to the queue.
+    #[inline]
+    fn watch<W>(&self, queue: &mut Queue<W>) {
+        if std::mem::take(&mut queue.has_deferred) {
+            self.deferred.notify_one();
+        }
+    }
+
+    /// Serves the waiters that were kept from another kind's free slot. Time alone can give them the right to it.
+    pub(crate) async fn keep_serving(&self) {
+        loop {
+            self.deferred.notified().await;
+            tokio::time::sleep(kinds::GRACE).await;
+            let queue = &mut self.state.lock().queue;
+            queue.serve(Instant::now(), wake);
+            self.watch(queue);
+        }
     }
 
     /// Takes a slot if one is free, or else hands the claim back.
@@ -127,6 +159,7 @@ impl Pool {
             Err(_) => {
                 let (waiter, granted) = oneshot::channel();
                 let ticket = queue.join(&claim, waiter, now);
+                self.watch(queue);
                 Ok(Err(Waiting { pool: Arc::clone(self), claim, ticket: Some(ticket), granted }))
             }
         }
@@ -144,6 +177,29 @@ impl Pool {
 
     pub(crate) fn doubt_accounts(&self) {
         self.accounts.lock().values().for_each(|account| account.doubt());
+    }
+
+    /// Returns once every account's new holds would be judged by the programs in `scope` as they are now.
+    pub(crate) async fn catch_up_catalogues(self: &Arc<Self>, scope: &Scope, settings: &Arc<Settings>) {
+        if *scope != Scope::default() {
+            let catalogues: Vec<_> = self.accounts.lock().values().map(|one| Arc::clone(&one.catalogue)).collect();
+            join_all(catalogues.into_iter().map(|catalogue| catalogue.catch_up(scope.clone(), self, settings))).await;
+        }
+    }
+
+    /// For when the backend or the trusted programs have changed.
+    pub(crate) fn invalidate_catalogues(&self) {
+        self.accounts.lock().values().for_each(|account| account.catalogue.invalidate(Scope::everything()));
+    }
+
+    /// The server is at `max_prepared_stmt_count`. Lent connections close their statements as they come back.
+    ///
+    /// Returns whether the pool had any.
+    #[cold]
+    pub(crate) fn evict_statements(&self) -> bool {
+        let had_any = self.statements.withdraw();
+        self.state.lock().idle.iter_mut().for_each(|(_, connection)| connection.close_surplus_statements());
+        had_any
     }
 
     /// Replaces every connection as it becomes free. New ones resolve the backend's name again.
@@ -211,13 +267,15 @@ impl Pool {
         is_stalled
     }
 
-    /// Closes the idle connections that are dead, too old or too many.
+    /// Closes the idle connections that are dead, too old or too many, and unused statements. It runs once a second.
     pub(crate) fn upkeep(&self, now: Instant, is_forgotten: impl Fn(&str) -> bool) {
         self.accounts.lock().values().for_each(|account| account.drop_old_logins());
+        self.statements.pass_second();
         let mut state = self.state.lock();
         state.queue.blame.forget(is_forgotten);
         for (last_client, mut connection) in std::mem::take(&mut state.idle) {
             if state.open <= state.queue.size() && state.is_usable(&mut connection, now) {
+                connection.close_surplus_statements();
                 state.idle.push((last_client, connection));
             } else {
                 state.open -= 1;

@@ -3,17 +3,14 @@
 use std::collections::VecDeque;
 use std::hint::cold_path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::blame::{Blame, Share};
+use super::kinds::{Bid, Kinds};
 use crate::Budget;
-
-/// A waiter that can use a freed connection as it is passes those who came up to this much earlier. Otherwise a full pool
-/// that two users share would close a connection and log in again for every other hold.
-const HEAD_START_OF_SAME_KIND: Duration = Duration::from_millis(20);
 
 /// Up to this many, a tag's share stays after its last hold, as the next one would only make it again.
 const KEPT_SHARES: usize = 32;
@@ -41,6 +38,8 @@ pub(crate) enum Obstacle {
     Reserved,
     Max(Arc<str>, usize),
     Pins(usize),
+    /// The free connections are of other kinds, which have just used them.
+    OtherKinds,
 }
 
 #[derive(Default)]
@@ -57,7 +56,7 @@ struct Lane<W> {
     waiters: VecDeque<(Ticket, Instant, W)>,
 }
 
-/// No slot stays free while a waiter could take it. `W` is what wakes a waiter.
+/// No slot stays free while a waiter could take it without a new login. `W` is what wakes a waiter.
 pub(super) struct Queue<W> {
     size: usize,
     pub(super) lent: usize,
@@ -69,6 +68,9 @@ pub(super) struct Queue<W> {
     share_of: HashMap<Arc<str>, usize>,
     lanes: Vec<Lane<W>>,
     next_ticket: u64,
+    kinds: Kinds,
+    /// Set when a waiter is kept from another kind's free slot. Its owner clears it, and calls `serve` again soon.
+    pub(super) has_deferred: bool,
     pub(super) blame: Blame,
 }
 
@@ -84,6 +86,8 @@ impl<W> Queue<W> {
             share_of: HashMap::default(),
             lanes: Vec::new(),
             next_ticket: 0,
+            kinds: Kinds::new(now),
+            has_deferred: false,
             blame: Blame::new(now),
         }
     }
@@ -95,6 +99,7 @@ impl<W> Queue<W> {
     /// Holds that are open keep their slots, whatever the new limits are.
     pub(super) fn configure(&mut self, size: usize, budgets: &[Budget], now: Instant, wake: impl FnMut(W)) {
         self.size = size;
+        self.kinds.resize(size);
         // A removed budget is still counted while its holds last, in case it comes back.
         self.budgets.retain(|(_, budget)| budget.held > 0);
         self.budgets.iter_mut().for_each(|(_, budget)| (budget.reserved, budget.max) = (0, None));
@@ -102,13 +107,22 @@ impl<W> Queue<W> {
             let budget = self.budget_mut(&tag.as_str().into());
             (budget.reserved, budget.max) = (*reserved, *max);
         }
-        self.serve(None, now, wake);
+        self.serve(now, wake);
     }
 
     /// Takes a slot, or says what is in the way.
     pub(super) fn try_take(&mut self, claim: &Claim, now: Instant) -> Result<(), Obstacle> {
         if let Some(obstacle) = self.obstacle(claim) {
             return Err(obstacle);
+        }
+        if !self.kinds.take(claim.kind) {
+            cold_path();
+            let bid = Bid { kind: claim.kind, held: 0, since: now, has_reserve: self.has_own_reserve(claim) };
+            // Those who wait were kept from these slots too, and come first.
+            let is_first = self.waiting == 0 || self.lanes.iter().all(|lane| self.obstacle(&lane.claim).is_some());
+            if !((is_first || bid.has_reserve) && self.kinds.take_over(&bid, &[], now)) {
+                return Err(Obstacle::OtherKinds);
+            }
         }
         self.tick(now);
         self.count_in(claim);
@@ -120,6 +134,7 @@ impl<W> Queue<W> {
         let (ticket, share) = (Ticket(self.next_ticket), self.share(&claim.tag));
         self.next_ticket += 1;
         self.waiting += 1;
+        self.has_deferred |= self.obstacle(claim).is_none();
         self.shares[share].waiting += 1;
         match self.lanes.iter_mut().find(|lane| lane.share == share && lane.claim == *claim) {
             Some(lane) => lane.waiters.push_back((ticket, now, waiter)),
@@ -142,8 +157,9 @@ impl<W> Queue<W> {
     pub(super) fn release(&mut self, claim: &Claim, now: Instant, wake: impl FnMut(W)) {
         self.tick(now);
         self.count_out(claim);
+        self.kinds.release(claim.kind, now);
         if self.waiting > 0 {
-            self.serve(Some(claim.kind), now, wake);
+            self.serve(now, wake);
         }
     }
 
@@ -161,7 +177,7 @@ impl<W> Queue<W> {
         self.tick(now);
         self.count_in(new);
         self.count_out(old);
-        self.serve(None, now, wake);
+        self.serve(now, wake);
         Ok(())
     }
 
@@ -175,21 +191,22 @@ impl<W> Queue<W> {
 
     pub(super) fn obstacle(&self, claim: &Claim) -> Option<Obstacle> {
         let mut kept_for_others = 0;
-        let mut has_own_reserve = false;
         for (name, budget) in &self.budgets {
             if claim.budget.as_ref() != Some(name) {
                 kept_for_others += budget.reserved.saturating_sub(budget.held);
             } else if let Some(max) = budget.max.filter(|max| budget.held >= *max) {
                 return Some(Obstacle::Max(Arc::clone(name), max));
-            } else {
-                has_own_reserve = budget.held < budget.reserved;
             }
         }
         self.pin_obstacle(claim).or(match self.size.saturating_sub(self.lent) {
             0 => Some(Obstacle::Size(self.size)),
-            free if free <= kept_for_others && !has_own_reserve => Some(Obstacle::Reserved),
+            free if free <= kept_for_others && !self.has_own_reserve(claim) => Some(Obstacle::Reserved),
             _ => None,
         })
+    }
+
+    fn has_own_reserve(&self, claim: &Claim) -> bool {
+        self.budgets.iter().any(|(name, budget)| claim.budget.as_ref() == Some(name) && budget.held < budget.reserved)
     }
 
     /// Pins leave one connection that any tag can take.
@@ -200,19 +217,42 @@ impl<W> Queue<W> {
     }
 
     /// A free slot goes to the waiting tag that holds the fewest, and among equals to the one that has waited longest.
-    fn serve(&mut self, freed_kind: Option<u64>, now: Instant, mut wake: impl FnMut(W)) {
+    ///
+    /// A waiter that would need a new login for it is passed over, unless [`Kinds`] finds that worth the cost.
+    pub(super) fn serve(&mut self, now: Instant, mut wake: impl FnMut(W)) {
         while self.lent < self.size && self.waiting > 0 {
-            let open = self.lanes.iter().enumerate().filter(|(_, lane)| self.obstacle(&lane.claim).is_none());
-            let turn = |lane: &Lane<W>| {
-                let delay = if freed_kind == Some(lane.claim.kind) { Duration::ZERO } else { HEAD_START_OF_SAME_KIND };
-                (self.shares[lane.share].held, lane.waiters.front().map(|(ticket, since, _)| (*since + delay, *ticket)))
-            };
-            let Some((index, lane)) = open.min_by_key(|(_, lane)| turn(lane)) else { return };
-            let claim = lane.claim.clone();
+            let Some(index) = self.next_lane(now) else { return };
+            let claim = self.lanes[index].claim.clone();
             self.tick(now);
             self.count_in(&claim);
             self.take_waiter(index, 0).into_iter().for_each(&mut wake);
         }
+    }
+
+    /// The lane to serve next, with a slot of its kind taken for it.
+    fn next_lane(&mut self, now: Instant) -> Option<usize> {
+        let (_, first, _) = self.open_lanes().min_by_key(|(turn, ..)| *turn)?;
+        if self.kinds.take(self.lanes[first].claim.kind) {
+            return Some(first);
+        }
+        let mut open: Vec<_> = self.open_lanes().collect();
+        open.sort_unstable_by_key(|(turn, ..)| *turn);
+        let bid = |&((held, _), index, since): &((usize, Ticket), usize, Instant)| {
+            let claim = &self.lanes[index].claim;
+            Bid { kind: claim.kind, held, since, has_reserve: self.has_own_reserve(claim) }
+        };
+        let bids: Vec<_> = open.iter().map(bid).collect();
+        let served = bids.iter().position(|bid| self.kinds.take(bid.kind) || self.kinds.take_over(bid, &bids, now));
+        self.has_deferred |= served.is_none();
+        Some(open[served?].1)
+    }
+
+    /// The lanes that no limit stops, each with its turn, its index and when its first waiter came.
+    fn open_lanes(&self) -> impl Iterator<Item = ((usize, Ticket), usize, Instant)> {
+        let open = self.lanes.iter().enumerate().filter(|(_, lane)| self.obstacle(&lane.claim).is_none());
+        open.filter_map(|(index, lane)| {
+            lane.waiters.front().map(|(ticket, since, _)| ((self.shares[lane.share].held, *ticket), index, *since))
+        })
     }
 
     fn take_waiter(&mut self, index: usize, place: usize) -> Option<W> {

@@ -92,6 +92,7 @@ impl Drop for Waiting {
         let queue = &mut self.pool.state.lock().queue;
         if !queue.leave(&self.claim, ticket, Instant::now()) {
             queue.release(&self.claim, Instant::now(), wake);
+            self.pool.watch(queue);
         }
     }
 }
@@ -115,8 +116,11 @@ impl Slot {
 
     /// Only a new pin can be refused.
     pub(crate) fn amend(&mut self, claim: Claim) -> Result<(), Obstacle> {
+        let claim = Claim { kind: self.claim.kind, ..claim };
         if claim != self.claim {
-            self.pool.state.lock().queue.amend(&self.claim, &claim, Instant::now(), wake)?;
+            let queue = &mut self.pool.state.lock().queue;
+            queue.amend(&self.claim, &claim, Instant::now(), wake)?;
+            self.pool.watch(queue);
             self.claim = claim;
         }
         Ok(())
@@ -213,7 +217,7 @@ impl Slot {
             kind: wish.kind.clone(),
             variables,
             schema: None,
-            statements: StatementCache::for_pool_of(settings.config.pool.size),
+            statements: StatementCache::new(&self.pool.statements),
             last_client: None,
             unseen_state: None,
             can_reset,
@@ -228,6 +232,7 @@ impl Slot {
     /// Frees the slot, and offers its connection to the next client. Just dropping the slot closes the connection.
     pub(crate) fn give_back(mut self, mut connection: Box<Connection>, now: Instant) {
         connection.idle_since = now;
+        connection.close_surplus_statements();
         self.returned = Some(connection);
     }
 }
@@ -244,5 +249,6 @@ impl Drop for Slot {
             None => state.open -= usize::from(self.has_connection),
         }
         state.queue.release(&self.claim, now, wake);
+        self.pool.watch(&mut state.queue);
     }
 }

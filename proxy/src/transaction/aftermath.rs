@@ -11,7 +11,7 @@ use super::pins::{self, Outcome, is_insert_id};
 use super::statement::Work;
 use super::translator::{Seen, Treatment};
 use crate::detour::detour;
-use crate::fault::Fault;
+use crate::fault::{Fault, TOO_MANY_STATEMENTS};
 use crate::pool::variables::{RESULTS, TRACKING, assignment};
 use crate::pool::{Risk, SetOutcome, Variables};
 use crate::stats::PinReason;
@@ -52,6 +52,9 @@ impl Session<'_> {
     ) -> Result<(), Fault> {
         if seen.error.as_ref().is_some_and(says_read_only) {
             self.pool.found_read_only();
+        }
+        if seen.error.as_ref().is_some_and(|error| error.code == TOO_MANY_STATEMENTS) {
+            self.pool.evict_statements();
         }
         if !work.keeps_conditions {
             self.clear_conditions(work.sql);

@@ -94,7 +94,7 @@ impl Session<'_> {
         let now = now + waited;
         self.client.meter.start_hold(&slot.claim().tag, is_tagged, waited, now);
 
-        let (settings, identity) = (&*self.client.settings, &self.identity);
+        let (settings, identity) = (&self.client.settings, &self.identity);
         let is_plain_read = summary.is_lone_dml() && summary.writes == 0 && summary.notable == 0;
         let ends_hold = self.state.deferred.is_empty() && self.state.status.contains(Status::SERVER_STATUS_AUTOCOMMIT);
         let wish = Wish {
@@ -124,8 +124,8 @@ impl Session<'_> {
             failed: false,
         });
         let adopting = async {
-            if identity.account.catalogue_is_due(now) {
-                detour(|| identity.account.refresh_catalogue(&mut lease.connection, &settings.config.pool)).await?;
+            if identity.account.catalogue.is_due(now) {
+                detour(|| identity.account.catalogue.check(&mut lease.connection, &self.pool, settings)).await?;
             }
             lease.connection.adopt(&self.state.variables, if leaves_schema { &None } else { &self.state.schema });
             if lease.is_out_of_step() { detour(|| lease.connection.channel.settle()).await } else { Ok(()) }
@@ -134,10 +134,10 @@ impl Session<'_> {
     }
 
     async fn refresh_catalogue_while_pinned(&mut self) -> Result<(), Fault> {
-        let Self { lease: Some(lease), identity, client, state, .. } = self else { return Ok(()) };
+        let Self { lease: Some(lease), identity, client, state, pool, .. } = self else { return Ok(()) };
         lease.has_administered = false;
         // The client's own settings may refuse the queries. The catalogue then stays stale, which is allowed for.
-        match identity.account.refresh_catalogue(&mut lease.connection, &client.settings.config.pool).await {
+        match identity.account.catalogue.check(&mut lease.connection, pool, &client.settings).await {
             Ok(()) | Err(Fault::Server(_)) => lease.connection.adopt(&state.variables, &None),
             Err(fault) => return Err(fault),
         }
@@ -148,7 +148,7 @@ impl Session<'_> {
     fn claim(&self, tag: Option<&Tag>, pins: bool, now: Instant) -> (Claim, Option<Duration>) {
         let name = tag.map_or(UNTAGGED, Tag::as_str);
         let budget = self.client.settings.budget(name);
-        let (tag, kind) = (self.client.meter.label(name, now), self.identity.kind.fingerprint());
+        let (tag, kind) = (self.client.meter.label(name, now), self.identity.kind.fingerprint(&self.state.schema));
         let claim = Claim { tag, budget: budget.map(|(key, _)| Arc::clone(key)), pins, kind };
         (claim, budget.and_then(|(_, budget)| budget.max_idle_in_transaction))
     }

@@ -1,10 +1,14 @@
 //! Prepared statements. A client has its own ids, and a statement is prepared again wherever it runs.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use holdup_wire::sql::{Control, Effects, Summary};
 use holdup_wire::{Command, ParameterTypes, Part, ProtocolError, ServerError, StatementId, code, set_statement_id};
+use tokio::time::sleep;
 
 use super::Session;
 use super::front::Stage;
@@ -12,12 +16,17 @@ use super::request::Request;
 use super::statement::Work;
 use super::translator::Treatment;
 use crate::detour::detour;
-use crate::fault::Fault;
+use crate::fault::{Fault, TOO_MANY_STATEMENTS};
+use crate::net::LinkError;
 use crate::pool::{Connection, Prepared, Source};
 
 /// MySQL's default `max_prepared_stmt_count`, which it applies to all clients together.
 const MAX_STATEMENTS: usize = 16_382;
 const MAX_TEXT_BYTES: usize = 64 << 20;
+
+/// Closing a statement gets no reply, so nothing tells when other connections have made room.
+const PAUSES_FOR_ROOM: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(10), Duration::from_millis(100), Duration::from_millis(500)];
 
 /// What is known of a statement from its prepare.
 struct Text {
@@ -79,17 +88,8 @@ impl Statements {
     }
 }
 
-fn command_for(code: u8, id: StatementId) -> [u8; 5] {
-    let mut payload = [code, 0, 0, 0, 0];
-    set_statement_id(&mut payload, id);
-    payload
-}
-
-/// Closing gets no reply, so it can go out whenever the connection is next used.
 fn shelve(connection: &mut Connection, source: &Arc<Source>, prepared: Prepared) {
-    connection
-        .statements
-        .put(source, prepared, |id| connection.channel.enqueue(&command_for(code::CLOSE_STATEMENT, id)));
+    connection.statements.put(source, prepared, |id| connection.channel.close_statement(id));
 }
 
 impl Session<'_> {
@@ -106,7 +106,7 @@ impl Session<'_> {
             return Err(ServerError::new(1461, b"42000", message).into());
         }
         self.borrow(&request.summary, false, false, request.arrived).await?;
-        self.send(&request.payload, request).await?;
+        self.send_prepare(&request.payload).await?;
         let seen =
             self.relay_reply(Command::Prepare, &Treatment { statement_id: Some(id), ..Treatment::default() }).await?;
         if let Some((on_server, parameters)) = seen.prepared {
@@ -126,17 +126,43 @@ impl Session<'_> {
         self.learn_from_command(Command::Prepare, seen).await
     }
 
+    /// Sends a prepare, and again if the server is at its limit and the pool's cached statements can make room.
+    async fn send_prepare(&mut self, payload: &[u8]) -> Result<(), Fault> {
+        let Self { lease: Some(lease), front, pool, .. } = self else { return Err(Fault::backend(LinkError::Closed)) };
+        let Connection { channel, statements, .. } = &mut *lease.connection;
+        let (mut pauses, mut is_room_coming) = (PAUSES_FOR_ROOM.into_iter(), false);
+        loop {
+            channel.enqueue(payload);
+            channel.flush().await?;
+            // A prepare can wait for a lock. What to do about a client that leaves meanwhile is the relay's business.
+            let error = poll_fn(|cx| match channel.link.poll_error_code(cx) {
+                Poll::Pending if front.link.unread().is_empty() => front.link.poll_fill(cx).map(|_| None),
+                answer => answer,
+            });
+            if error.await != Some(TOO_MANY_STATEMENTS) {
+                return Ok(());
+            }
+            is_room_coming |= pool.evict_statements();
+            let Some(pause) = pauses.next().filter(|_| is_room_coming) else { return Ok(()) };
+            match channel.answer(Command::Prepare).await {
+                Ok(_) | Err(Fault::Server(_)) => statements.trim(0, |id| channel.close_statement(id)),
+                Err(fault) => return Err(fault),
+            }
+            sleep(pause).await;
+        }
+    }
+
     /// Prepares with the schema and the settings that the client had when it did.
     async fn prepare_again(&mut self, source: &Source) -> Result<Prepared, Fault> {
         let (variables, schema) = (Arc::clone(&self.state.variables), self.state.schema.clone());
-        let connection = &mut self.lease()?.connection;
-        connection.adopt(&variables.parsing_like(&source.variables), &source.schema);
+        self.lease()?.connection.adopt(&variables.parsing_like(&source.variables), &source.schema);
         let preparing = async {
-            connection.channel.settle().await?;
-            connection.channel.enqueue(&[&[code::PREPARE], &source.sql[..]].concat());
-            connection.channel.answer(Command::Prepare).await
+            self.lease()?.connection.channel.settle().await?;
+            self.send_prepare(&[&[code::PREPARE], &source.sql[..]].concat()).await?;
+            self.lease()?.connection.channel.answer(Command::Prepare).await
         };
         let answer = preparing.await;
+        let connection = &mut self.lease()?.connection;
         if matches!(answer, Ok(_) | Err(Fault::Server(_))) {
             connection.adopt(&variables, &schema);
             connection.channel.settle().await.map_err(|_| ProtocolError::Expected("the client's schema to exist"))?;
@@ -170,7 +196,7 @@ impl Session<'_> {
         let prepared = match self.take_in_use(id) {
             Some(InUse::LongData(prepared)) => prepared,
             Some(InUse::Cursor(prepared, _)) => {
-                self.lease()?.connection.channel.enqueue(&command_for(code::CLOSE_STATEMENT, prepared.id));
+                self.lease()?.connection.channel.close_statement(prepared.id);
                 self.find_prepared(id, &source).await?
             }
             None => self.find_prepared(id, &source).await?,
@@ -204,7 +230,7 @@ impl Session<'_> {
             if cached.accepts(&self.state.statements.get(id)?.types.codes) {
                 return Ok(cached);
             }
-            self.lease()?.connection.channel.enqueue(&command_for(code::CLOSE_STATEMENT, cached.id));
+            self.lease()?.connection.channel.close_statement(cached.id);
         }
         detour(|| self.prepare_again(source)).await
     }
@@ -222,7 +248,7 @@ impl Session<'_> {
     /// Drops a statement's cursor or long data.
     fn discard_in_use(&mut self, id: StatementId) -> Result<(), Fault> {
         if let Some(InUse::LongData(prepared) | InUse::Cursor(prepared, _)) = self.take_in_use(id) {
-            self.lease()?.connection.channel.enqueue(&command_for(code::CLOSE_STATEMENT, prepared.id));
+            self.lease()?.connection.channel.close_statement(prepared.id);
         }
         Ok(())
     }
@@ -249,7 +275,7 @@ impl Session<'_> {
             Some(InUse::LongData(prepared)) => prepared,
             other => {
                 if let Some(InUse::Cursor(prepared, _)) = other {
-                    self.lease()?.connection.channel.enqueue(&command_for(code::CLOSE_STATEMENT, prepared.id));
+                    self.lease()?.connection.channel.close_statement(prepared.id);
                 }
                 // A cached one may have seen other types, and by the execution it is too late to replace it.
                 self.prepare_again(&self.personalise(&text)?.0).await?

@@ -77,8 +77,9 @@ impl Session<'_> {
             if pause == Pause::Complete {
                 channel.unanswered -= 1;
                 // Before the client hears of it, and tells another.
-                if treatment.administers {
+                if let Some(scope) = &treatment.administers {
                     pool.doubt_accounts();
+                    detour(|| pool.catch_up_catalogues(scope, &client.settings)).await;
                 }
                 // The client's time starts with the answer, and it may run before this thread does again.
                 if channel.progress.in_transaction() {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use holdup_wire::sql::{Control, Dialect, Effect, Effects, QueryText, SessionValue, Summary};
+use holdup_wire::sql::{Control, Dialect, Effect, Effects, QueryText, SessionValue, Summary, definitions};
 use holdup_wire::{Command, query_payload};
 
 use super::Session;
@@ -12,8 +12,8 @@ use super::request::Request;
 use super::translator::Treatment;
 use crate::detour::detour;
 use crate::fault::Fault;
-use crate::pool::Risk;
 use crate::pool::variables::{TRACKING, assignment};
+use crate::pool::{Risk, Scope};
 use crate::stats::PinReason;
 
 /// SQL that is about to run.
@@ -30,6 +30,12 @@ pub(super) struct Work<'a> {
 }
 
 impl Work<'_> {
+    /// The stored programs that an administrative statement may change.
+    #[cold]
+    fn redefined(&self) -> Scope {
+        if self.is_cut { Scope::everything() } else { definitions(self.sql, self.dialect).into_iter().collect() }
+    }
+
     pub(super) fn calls(&self) -> impl Iterator<Item = &str> {
         self.effects
             .list
@@ -104,7 +110,7 @@ impl Session<'_> {
         if work.effects.runs_no_program {
             return Risk::default();
         }
-        let catalogue = self.identity.account.catalogue();
+        let catalogue = self.identity.account.catalogue.current();
         let mut risk = catalogue.risk(work.sql, work.dialect, work.summary.writes > 0, work.calls());
         if work.is_cut {
             risk |= catalogue.risk_of_unread_text();
@@ -126,7 +132,7 @@ impl Session<'_> {
         if risk.hides_state {
             detour(|| self.make_room_for_pin(work.summary, is_new_hold)).await?;
         }
-        if risk.may_run_unseen || (!is_new_hold && self.identity.account.catalogue_is_stale(now)) {
+        if risk.may_run_unseen || (!is_new_hold && self.identity.account.catalogue.is_stale(now)) {
             self.lease()?.connection.unseen_state = Some(self.client.id);
         }
         if risk.reads_counts && is_new_hold {
@@ -168,7 +174,9 @@ impl Session<'_> {
         let could_be_recalled = self.state.deferred.is_empty() && !self.lease()?.has_state;
         self.send_deferred().await?;
         treatment.has_own_tracking = work.effects.has(&Effect::TouchesTracking);
-        treatment.administers = work.effects.has(&Effect::Administers);
+        if work.effects.has(&Effect::Administers) {
+            treatment.administers = Some(Box::new(work.redefined()));
+        }
         treatment.keeps_report =
             work.effects.is_constant_set && could_be_recalled && command == Command::Query && !work.keeps_conditions;
         if treatment.has_own_tracking {
@@ -180,7 +188,7 @@ impl Session<'_> {
         self.client.meter.count_statements(work.summary, &query);
         let lease = self.lease()?;
         lease.has_state |= !(work.summary.is_lone_dml() && lease.connection.channel.progress.autocommits());
-        lease.has_administered |= treatment.administers;
+        lease.has_administered |= treatment.administers.is_some();
         self.send(payload, request).await?;
         let rest_had_effects = work.is_cut && self.scan_rest(work.summary);
         let seen = self.relay_reply(command, &treatment).await?;

@@ -7,7 +7,7 @@ use holdup_wire::{
     ProtocolError, Reply, ServerError, StatementId, Status, Substitutions, set_statement_id, write_message,
 };
 
-use crate::pool::{Progress, Variables};
+use crate::pool::{Progress, Scope, Variables};
 
 /// How one reply differs from the usual.
 #[derive(Default)]
@@ -18,7 +18,8 @@ pub(super) struct Treatment {
     /// The backend has the client's tracking settings for this statement, so its reports are right as they are.
     pub(super) has_own_tracking: bool,
     pub(super) keeps_report: bool,
-    pub(super) administers: bool,
+    /// It changes accounts, global variables or definitions, perhaps of these stored programs.
+    pub(super) administers: Option<Box<Scope>>,
     /// It was prepared in another schema than the current one.
     pub(super) visits_schema: bool,
 }

@@ -4,6 +4,7 @@
 //! [`Effects`] takes the closer look that sharing a connection needs.
 
 mod control;
+mod definition;
 mod dialect;
 mod effects;
 mod fingerprint;
@@ -14,6 +15,7 @@ mod tag;
 mod tokens;
 
 pub use control::{Control, Diagnostic, Opening};
+pub use definition::{Definition, ProgramKind, definitions};
 pub use dialect::Dialect;
 pub use effects::{Effect, Effects, Lasting, SessionValue, TableName, names};
 pub use fingerprint::Fingerprint;

@@ -1,7 +1,11 @@
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use super::*;
 
@@ -42,6 +46,79 @@ fn a_freed_connection_goes_to_its_own_kind_unless_another_has_waited_much_longer
     }
     [&ours, &ours, &theirs].into_iter().for_each(|holder| queue.release(holder, at(60), |name| woken.push(name)));
     assert_eq!(woken, ["soon after", "theirs", "long after"]);
+}
+
+/// Clients who each hold a slot for 2 ms and pause for `pause_ms`, for ten seconds. Gives each group's number of
+/// holds, and how often a slot changed its kind.
+fn share_out(size: usize, groups: &[(Claim, usize, u64)]) -> (Vec<usize>, usize) {
+    let (start, mut random) = (Instant::now(), StdRng::seed_from_u64(8));
+    let mut queue = queue::<usize>(size, &[], start);
+    let (mut holds, mut logins, mut idle, mut open) = (vec![0; groups.len()], 0, Vec::new(), 0);
+    // When, in microseconds, a client of which group lets go of its slot or asks for one.
+    let clients = groups.iter().enumerate().flat_map(|(group, (_, count, _))| vec![group; *count]);
+    let mut events: BinaryHeap<_> = clients.map(|group| Reverse((group as u64 * 100_000, group, false))).collect();
+    let mut last_served = 0;
+    while let Some(Reverse((time, group, lets_go))) = events.pop().filter(|Reverse((time, ..))| *time < 10_000_000) {
+        let (now, (claim, _, pause_ms), mut served) = (start + Duration::from_micros(time), &groups[group], Vec::new());
+        if lets_go {
+            idle.push(claim.kind);
+            queue.release(claim, now, |group| served.push(group));
+            events.push(Reverse((time + random.random_range(50..=100 + pause_ms * 2000), group, false)));
+        } else if queue.try_take(claim, now).is_ok() {
+            served.push(group);
+        } else {
+            queue.join(claim, group, now);
+        }
+        if time > last_served + 20_000 && std::mem::take(&mut queue.has_deferred) {
+            last_served = time;
+            queue.serve(now, |group| served.push(group));
+        }
+        for group in served {
+            let own = idle.iter().rposition(|kind| *kind == groups[group].0.kind);
+            match own.or((open == size).then_some(0)) {
+                Some(index) => _ = idle.remove(index),
+                None => open += 1,
+            }
+            logins += usize::from(own.is_none());
+            holds[group] += 1;
+            events.push(Reverse((time + random.random_range(1500..2500), group, true)));
+        }
+    }
+    (holds, logins)
+}
+
+#[test]
+fn kinds_settle_into_shares_and_keep_the_pool_busy() {
+    let of = |kind, tag: &str| Claim { kind, ..claim(tag, None) };
+    let many_tags = (0..12).map(|n| (of(n % 2, &n.to_string()), 10, 0)).collect();
+    for (case, groups, least_holds) in [
+        ("one tag", vec![(of(0, "a"), 200, 0), (of(1, "a"), 200, 0)], 30_000),
+        ("a tag each", vec![(of(0, "a"), 200, 0), (of(1, "b"), 200, 0), (of(2, "c"), 30, 0)], 28_000),
+        ("many tags", many_tags, 4_000),
+        ("unequal", vec![(of(0, "a"), 400, 0), (of(1, "a"), 40, 0)], 4_000),
+        ("a lone client", vec![(of(0, "a"), 200, 0), (of(1, "b"), 1, 5)], 1_200),
+        ("nearly full", vec![(of(0, "a"), 100, 20), (of(1, "a"), 100, 20)], 42_000),
+    ] {
+        let (holds, logins) = share_out(20, &groups);
+        let is_shared = holds.iter().all(|count| *count >= least_holds) && holds.iter().sum::<usize>() >= 85_000;
+        assert!(is_shared && logins <= 200, "{case}: {holds:?} holds with {logins} logins");
+    }
+    let more_kinds_than_slots: Vec<_> = (0..6).map(|kind| (of(kind, "a"), 2, 0)).collect();
+    let (holds, _) = share_out(2, &more_kinds_than_slots);
+    assert!(holds.iter().all(|count| *count >= 1_200), "{holds:?}");
+}
+
+#[test]
+fn a_kind_whose_slots_are_all_in_long_holds_gets_another() {
+    let (start, stuck) = (Instant::now(), claim("a", None));
+    let (other, mut queue, mut woken) = (Claim { kind: 1, ..stuck.clone() }, queue(2, &[], start), Vec::new());
+    [&stuck, &other].into_iter().for_each(|holder| queue.try_take(holder, start).unwrap());
+    queue.release(&other, start, drop);
+    assert_eq!(queue.try_take(&stuck, start), Err(Obstacle::OtherKinds));
+    queue.join(&stuck, (), start);
+    assert!(queue.has_deferred);
+    queue.serve(start + crate::pool::kinds::GRACE, |waiter| woken.push(waiter));
+    assert_eq!(woken.len(), 1);
 }
 
 #[test]
@@ -93,7 +170,10 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn limits_hold_and_no_slot_or_second_is_lost(steps in prop::collection::vec((0..6u8, 0..64usize, 0..40u64), 1..200)) {
+    fn limits_hold_and_no_slot_or_second_is_lost(
+        steps in prop::collection::vec((0..6u8, 0..64usize, 0..40u64), 1..200),
+        kinds in 1..4u64,
+    ) {
         let mut now = Instant::now();
         let mut queue = queue::<usize>(5, &[budget("kept", 2, None), budget("capped", 0, Some(2))], now);
         let (mut holding, mut waiting) = (Vec::<Claim>::new(), Vec::<(usize, Claim, Ticket)>::new());
@@ -106,7 +186,7 @@ proptest! {
             match action {
                 0..=2 => {
                     let tag = ["kept", "capped", "a", "b"][pick % 4];
-                    let new = Claim { pins: pick >= 56, ..claim(tag, Some(tag).filter(|tag| tag.len() > 1)) };
+                    let new = Claim { pins: pick >= 56, kind: pick as u64 % kinds, ..claim(tag, Some(tag).filter(|tag| tag.len() > 1)) };
                     match queue.try_take(&new, now) {
                         Ok(()) => holding.push(new),
                         Err(_) => waiting.push((number, new.clone(), queue.join(&new, number, now))),
@@ -127,7 +207,7 @@ proptest! {
             prop_assert_eq!((queue.lent, queue.waiting, queue.pinned), (holding.len(), waiting.len(), held(|claim| claim.pins)));
             prop_assert!(holding.len() <= 5 && held(|claim| &*claim.tag != "kept") <= 3 && queue.pinned <= 4);
             prop_assert!(held(|claim| &*claim.tag == "capped") <= 2);
-            prop_assert!(waiting.iter().all(|(_, claim, _)| queue.obstacle(claim).is_some()));
+            prop_assert!(waiting.iter().all(|(_, claim, _)| queue.obstacle(claim).is_some()) || (kinds > 1 && queue.has_deferred));
         }
         waiting.iter().for_each(|(_, claim, ticket)| assert!(queue.leave(claim, *ticket, now)));
         holding.iter().for_each(|claim| queue.release(claim, now, drop));

@@ -1,12 +1,14 @@
 //! What only transaction mode does.
 
 mod carrying;
+mod catalogue;
 mod differential;
 mod failures;
 mod kill;
 mod login;
 mod pins;
 mod queue;
+mod statements;
 mod unseen;
 
 use crate::client::Client;

@@ -1,9 +1,13 @@
 //! Waiting for the pool: its limits, its budgets and who is blamed.
 
+use std::thread;
+use std::time::Instant;
+
+use holdup_servers::Mysql;
 use holdup_wire::Status;
 
 use super::holder;
-use crate::rig::{Rig, eventually, pool_config};
+use crate::rig::{Rig, eventually, new_account, new_schema, pool_config};
 
 #[test]
 fn a_wait_that_times_out_names_the_holders_and_leaves_the_transaction_pending() {
@@ -120,4 +124,36 @@ fn a_client_that_stops_reading_loses_its_connection() {
     stuck.send_query("SELECT REPEAT('x', 30000000) UNION ALL SELECT REPEAT('y', 30000000)");
     rig.await_lent(1);
     assert_eq!(rig.connect().value("SELECT 1"), "1");
+}
+
+#[test]
+fn two_users_on_a_busy_pool_keep_their_connections() {
+    const HOLDS_EACH: u64 = 40;
+    let admin = new_schema(Mysql::shared().unwrap());
+    let accounts = [new_account(&admin, "", ""), new_account(&admin, "", "")];
+    let rig = Rig::pool_for(&[&accounts[0], &accounts[1]], 4, "pool.wait_timeout = '1m'");
+    let clients: Vec<_> = (0..24).map(|n| (n % 2, rig.via(&accounts[n % 2]).connect())).collect();
+    let started = Instant::now();
+    thread::scope(|scope| {
+        for (tag, mut client) in clients {
+            let sql = format!("DO SLEEP(0.002) /* conn_tag:user{tag} */");
+            scope.spawn(move || (0..HOLDS_EACH).for_each(|_| drop(client.run(&sql))));
+        }
+    });
+    // The pool fills, may move once as a whole, and then moves at ten connections a second.
+    let allowed = 16 + (started.elapsed().as_secs_f64() * 10.0) as u64;
+    assert!(rig.pool().opened <= allowed, "{} logins", rig.pool().opened);
+}
+
+#[test]
+fn a_user_gets_anothers_idle_connection_while_its_own_are_held() {
+    let admin = new_schema(Mysql::shared().unwrap());
+    let accounts = [new_account(&admin, "", ""), new_account(&admin, "", "")];
+    let rig = Rig::pool_for(&[&accounts[0], &accounts[1]], 2, "pool.wait_timeout = '1m'");
+    let (_held, mut client, mut other) = (holder(&rig, "long"), rig.connect(), rig.via(&accounts[1]).connect());
+    for _ in 0..5 {
+        other.run("DO 1");
+        client.run("DO 1");
+    }
+    assert_eq!(rig.pool().open, 2);
 }
