@@ -73,6 +73,10 @@ pub(crate) enum Fault {
     NoDescriptors(io::Error),
     #[error("bad handshake: {0}")]
     BadHandshake(LinkError),
+    #[error(
+        "protocol compression is not supported: turn off MYSQLI_CLIENT_COMPRESS, PDO::MYSQL_ATTR_COMPRESS or the like"
+    )]
+    Compression,
     #[error("the login did not finish within {} (`login_timeout`)", format_duration(*.0))]
     LoginTimeout(Duration),
     #[error(
@@ -126,9 +130,23 @@ impl Fault {
             Self::StateLost(..) | Self::IdleInTransaction(_) | Self::SlowReader(_) | Self::Killed => (1152, b"08S01"),
             Self::OutOfOrder => (1156, b"08S01"),
             Self::LoginFailed(error) => return error.clone(),
-            Self::Unsupported(_) => (1235, b"42000"),
+            Self::Unsupported(_) | Self::Compression => (1235, b"42000"),
         };
         ServerError::new(code, state, format_args!("holdup: {self}"))
+    }
+
+    /// What a logged-in client is told as it is disconnected. `is_awaited` says that a statement of its own failed.
+    ///
+    /// Drivers discard a connection after a bare close or MySQL's own notice of one. Any other error they raise, even
+    /// from the ping with which their pool tests a connection.
+    pub(crate) fn parting_error(&self, is_awaited: bool) -> Option<ServerError> {
+        const DISCONNECTED_BY_SERVER: u16 = 4031;
+        match self {
+            Self::BackendLost(_) | Self::Stalled(_) | Self::ClientLost(_) | Self::Killed => None,
+            Self::Server(error) => Some(error.clone()),
+            _ if is_awaited => Some(self.to_error()),
+            _ => Some(ServerError { code: DISCONNECTED_BY_SERVER, ..self.to_error() }),
+        }
     }
 
     /// Whether an operator should hear of it. MySQL's own messages stay out of the log: they may quote literals.

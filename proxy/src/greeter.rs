@@ -35,6 +35,11 @@ pub(crate) async fn greet(mut link: Link, greeting: &Greeting, settings: &Settin
             })?;
             hello = read_hello(&mut link, greeting).await?;
         }
+        // Other drivers ask only for what is offered. PHP's asks regardless, and then waits for compressed replies.
+        if hello.head.capabilities.contains(Capabilities::CLIENT_COMPRESS) {
+            farewell(&mut link, Fault::Compression.to_error()).await;
+            return Err(Fault::Compression);
+        }
         Ok((link, hello))
     };
     timeout(limit, greeted).await.unwrap_or(Err(Fault::LoginTimeout(limit)))
@@ -54,14 +59,13 @@ async fn read_hello(link: &mut Link, greeting: &Greeting) -> Result<Hello, Fault
     };
     let result = reading.await.map_err(Fault::handshake);
     if let Err(fault @ Fault::BadHandshake(_)) = &result {
-        farewell(link, fault).await;
+        farewell(link, fault.to_error()).await;
     }
     result
 }
 
 /// Tells a client why it is about to be disconnected, as the next packet of the current exchange.
-pub(crate) async fn farewell(link: &mut Link, fault: &Fault) {
-    let mut error = fault.to_error();
+pub(crate) async fn farewell(link: &mut Link, mut error: ServerError) {
     if error.code == ACCESS_DENIED && link.peer_has_certificate() {
         let hint = " (holdup cannot pass a client certificate on to MySQL: an account that requires one cannot use it)";
         error.message.extend_from_slice(hint.as_bytes());

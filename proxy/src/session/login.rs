@@ -77,7 +77,7 @@ impl Legs {
         match relayed.await {
             Ok((backend, status)) => Ok(Some(Self { client: link, backend, capabilities, dialect, status, nonce })),
             Err(fault) => {
-                farewell(&mut link, &fault).await;
+                farewell(&mut link, fault.to_error()).await;
                 client.shared.notice_crowding(&fault, Some(&user));
                 if matches!(fault, Fault::Server(_)) { Ok(None) } else { Err(fault) }
             }
@@ -101,7 +101,7 @@ impl Legs {
         let result = relayed.await;
         client.meter.finished(Finished { failed: result.is_err(), ..Finished::default() });
         if let Err(fault) = &result {
-            farewell(&mut self.client, fault).await;
+            farewell(&mut self.client, fault.to_error()).await;
         }
         result.or_else(|fault| if matches!(fault, Fault::Server(_)) { Ok(()) } else { Err(fault) })
     }

@@ -161,7 +161,7 @@ impl<'a> Session<'a> {
         let identity = match authenticated.await {
             Ok(identity) => identity,
             Err(fault) => {
-                farewell(&mut link, &fault).await;
+                farewell(&mut link, fault.to_error()).await;
                 return Err(fault);
             }
         };

@@ -92,8 +92,9 @@ pub(crate) async fn serve(link: Link, address: SocketAddr, client: &mut Client, 
     let ended = session.serve_commands().await;
     if let Err(fault) = &ended
         && session.front.stage != Stage::Replying
+        && let Some(error) = fault.parting_error(session.front.stage != Stage::Replied)
     {
-        detour(|| farewell(&mut session.front.link, fault)).await;
+        detour(|| farewell(&mut session.front.link, error)).await;
     }
     detour(|| session.leave()).await;
     ended
@@ -136,6 +137,10 @@ impl Session<'_> {
         if self.verdict.is_some() {
             // A command without a reply belongs to state that is gone.
             detour(|| self.skip_rest_of_request()).await?;
+            if request.command == Command::Ping {
+                // A driver's pool asks only whether the connection lives, so it gets what an idle client would.
+                self.front.stage = Stage::Replied;
+            }
             return self.verdict.take_if(|_| request.command.is_answered()).map_or(Ok(()), Err);
         }
         match request.command {

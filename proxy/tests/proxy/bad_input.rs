@@ -6,11 +6,11 @@ use std::thread;
 
 use holdup_proxy::{Config, Proxy};
 use holdup_servers::Mysql;
-use holdup_wire::ServerError;
+use holdup_wire::{Capabilities, Login, LoginHead, MariadbCapabilities, ServerError, write_message};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::client::{Target, read_until_closed};
+use crate::client::{CLASSIC, Target, read_until_closed};
 use crate::rig::{Rig, config, eventually, loopback, new_account, new_schema};
 
 fn refusal_from(backend: &TcpListener, toml: &str) -> (Rig, ServerError) {
@@ -163,4 +163,21 @@ fn a_bad_setting_is_named() {
     let taken = TcpListener::bind(loopback(0)).unwrap();
     let error = Proxy::start(Config { http: taken.local_addr().unwrap(), ..config(loopback(1), "") }).unwrap_err();
     assert!(error.to_string().contains("(`http`)"), "{error}");
+}
+
+#[test]
+fn a_client_that_compresses_unasked_is_refused_by_name() {
+    for rig in Rig::in_each_mode("") {
+        let mut socket = TcpStream::connect(rig.proxy.address()).unwrap();
+        let head = LoginHead {
+            capabilities: CLASSIC | Capabilities::CLIENT_COMPRESS,
+            mariadb: MariadbCapabilities::empty(),
+            max_packet_bytes: 1 << 24,
+            collation: 45,
+        };
+        let mut packet = Vec::new();
+        write_message(&mut packet, &mut 1, &Login { user: b"php".into(), ..Login::default() }.to_payload(head));
+        socket.write_all(&packet).unwrap();
+        assert!(String::from_utf8_lossy(&read_until_closed(&mut socket)).contains("compression is not supported"));
+    }
 }
