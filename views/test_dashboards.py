@@ -103,7 +103,7 @@ def test_the_alerts_fire_when_they_should():
 def test_the_alerts_read_series_that_exist_and_notice_the_demos_flaw(demo):
     groups = yaml.safe_load((PROMETHEUS / "holdup.rules.yml").read_text())["groups"]
     for rule in (rule for group in groups for rule in group["rules"]):
-        for selector in re.findall(r"(?:holdup_\w+|\bup\b)(?:{.*?})?", rule["expr"]):
+        for selector in re.findall(r"(?:holdup_(?!pod\b)\w+|\bup\b)(?:{.*?})?", rule["expr"]):
             assert demo.ask("query", query=selector)["result"], selector
     rules = [rule for group in demo.ask("rules")["groups"] for rule in group["rules"]]
     assert {rule["health"] for rule in rules} == {"ok"}
