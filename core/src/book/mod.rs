@@ -5,6 +5,7 @@
 mod grab;
 mod lock;
 mod shelf;
+mod shops;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -196,7 +196,7 @@ pub(super) async fn share(session: &mut Session<'_>, ids: &[ReservationId]) -> R
 }
 
 /// The next deductions that `reservations` does not show yet.
-pub(super) async fn unfiled_claims(
+async fn unfiled_claims(
     session: &mut Session<'_>,
     after: Option<&ReservationId>,
 ) -> Result<Vec<(ReservationId, Record)>> {

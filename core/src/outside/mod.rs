@@ -8,6 +8,7 @@
 mod claim;
 mod control;
 mod hold;
+mod pipeline;
 mod put;
 mod read;
 
@@ -20,26 +21,38 @@ pub use control::{Control, Figure};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use hold::{Count, Hold};
+pub(crate) use pipeline::PerShop;
+use pipeline::Pipeline;
 
-use crate::db::{Class, Session, Tag};
+use crate::book::Ledger;
+use crate::db::{Class, Script, Session, Tag, columns, unreadable};
 use crate::lanes::Lanes;
 use crate::{Inventory, Item, Location, ReservationId, Result, ShopId};
 
 /// Reservations by id.
 pub type Holds = BTreeMap<ReservationId, Hold>;
 
+/// What reservations are to become, by shop. `None` deletes one.
+pub type Puts = BTreeMap<ShopId, BTreeMap<ReservationId, Option<Hold>>>;
+
+/// Few enough for one statement.
+const SHOPS_PER_FILING: usize = 250;
+
 /// An inventory's tables, as a store outside them needs to see them.
+///
+/// Concurrent reads share a round trip, whatever their shops.
 #[derive(Clone)]
 pub struct Books {
     inventory: Inventory,
     deductions: Arc<Lanes<Deduction>>,
+    reads: Arc<Pipeline>,
 }
 
 /// The ledger and the claims. None of these waits for a reservation table.
 impl Books {
     /// Shares the inventory's connections.
     pub fn new(inventory: Inventory) -> Self {
-        Self { deductions: Lanes::new(&inventory.0.database, &Arc::default()), inventory }
+        Self { deductions: Lanes::new(&inventory.0.database, &Arc::default()), reads: Arc::default(), inventory }
     }
 
     /// The inventory that it was made from.
@@ -54,7 +67,8 @@ impl Books {
 
     /// Those of `ids` that `inventory_claims` has.
     pub async fn claims(&self, shop: ShopId, ids: &[ReservationId]) -> Result<Holds> {
-        self.run(shop, ids, |session, ids| read::claims(session, ids).boxed()).await
+        let ids = ids.to_vec();
+        self.read_holds(shop, move |session| read::select_claims(session, ids.iter())).await
     }
 
     /// Every shop that has stock.
@@ -64,7 +78,8 @@ impl Books {
 
     /// Every location of these items.
     pub async fn counts(&self, shop: ShopId, items: &[Item]) -> Result<Vec<Count>> {
-        self.run(shop, items, |session, items| read::counts(session, items).boxed()).await
+        let items = items.to_vec();
+        self.read_counts(shop, move |session| read::select_items(session, &items)).await
     }
 
     /// The next rows of the ledger. Pass each page's last row until a page is empty.
@@ -74,12 +89,14 @@ impl Books {
         after: Option<(&Item, &Location)>,
         limit: usize,
     ) -> Result<Vec<Count>> {
-        self.run(shop, after, |session, after| read::counts_page(session, *after, limit).boxed()).await
+        let after = after.map(|(item, location)| (item.clone(), location.clone()));
+        self.read_counts(shop, move |session| read::select_ledger_page(session, after.as_ref(), limit)).await
     }
 
     /// The next rows of `inventory_claims`. Pass each page's last id until a page is empty.
     pub async fn claims_page(&self, shop: ShopId, after: Option<&ReservationId>) -> Result<Holds> {
-        self.run(shop, after, |session, after| read::claims_page(session, *after).boxed()).await
+        let after = after.cloned();
+        self.read_holds(shop, move |session| read::select_claims_page(session, after.as_ref())).await
     }
 }
 
@@ -87,25 +104,28 @@ impl Books {
 impl Books {
     /// Those of `ids` that exist.
     pub async fn holds(&self, shop: ShopId, ids: &[ReservationId]) -> Result<Holds> {
-        self.run(shop, ids, |session, ids| read::holds(session, ids).boxed()).await
+        let ids = ids.to_vec();
+        self.read_holds(shop, move |session| read::select_holds(session, &ids)).await
     }
 
     /// The next reservations in any state. Pass each page's last id until a page is empty.
     pub async fn holds_page(&self, shop: ShopId, after: Option<&ReservationId>) -> Result<Holds> {
-        self.run(shop, after, |session, after| read::holds_page(session, *after).boxed()).await
+        let after = after.cloned();
+        self.read_holds(shop, move |session| read::select_holds_page(session, after.as_ref())).await
     }
 
     /// The reservations that hold stock now.
     pub async fn held_ids(&self, shop: ShopId) -> Result<BTreeSet<ReservationId>> {
-        self.run(shop, (), |session, ()| read::held_ids(session).boxed()).await
+        let (rows, _) = self.reads.read(&self.inventory, shop, read::select_held_ids).await?;
+        rows.into_iter().map(|row| columns::<String>(row)?.parse().map_err(unreadable)).collect()
     }
 
-    /// Makes reservations what they are elsewhere, whether or not their stock is free. `None` deletes one.
+    /// Makes reservations what they are elsewhere, whether or not their stock is free, in one transaction.
     ///
     /// It leaves claimed ones alone, and never changes on-hand stock. Once `epoch` is over it writes nothing, and
     /// returns false.
-    pub async fn put(&self, shop: ShopId, holds: &[(ReservationId, Option<Hold>)], epoch: u64) -> Result<bool> {
-        self.run(shop, holds, |session, holds| put::put(session, holds, epoch).boxed()).await
+    pub async fn put(&self, puts: &Puts, epoch: u64) -> Result<bool> {
+        self.run(ShopId(0), puts, |session, puts| put::put(session, puts, epoch).boxed()).await
     }
 
     /// Enters the claimed ones among `ids` in `inventory_claims`, before another store begins to decide.
@@ -114,14 +134,37 @@ impl Books {
     }
 
     /// Enters every [`deduct`](Self::deduct) in `reservations`, before the core decides again. Returns how many.
-    pub async fn file_claims(&self, shop: ShopId) -> Result<usize> {
+    pub async fn file_claims(&self) -> Result<usize> {
+        let shops = self.run(ShopId(0), (), |session, ()| put::shops_with_unfiled_claims(session).boxed()).await?;
         let mut filed = 0;
-        loop {
-            match self.run(shop, (), |session, ()| put::file_some_claims(session).boxed()).await? {
-                (count, true) => filed += count,
-                (count, false) => return Ok(filed + count),
+        for shops in shops.chunks(SHOPS_PER_FILING) {
+            let mut count = claim::UNFILED_PER_PAGE;
+            while count == claim::UNFILED_PER_PAGE {
+                count = self
+                    .run(ShopId(0), shops, |session, shops| put::file_page_of_claims(session, shops).boxed())
+                    .await?;
+                filed += count;
             }
         }
+        Ok(filed)
+    }
+
+    async fn read_holds(
+        &self,
+        shop: ShopId,
+        select: impl Fn(&Session<'_>) -> Script + Send + Sync + 'static,
+    ) -> Result<Holds> {
+        let (rows, now) = self.reads.read(&self.inventory, shop, select).await?;
+        read::to_holds(rows, now)
+    }
+
+    async fn read_counts(
+        &self,
+        shop: ShopId,
+        select: impl Fn(&Session<'_>) -> Script + Send + Sync + 'static,
+    ) -> Result<Vec<Count>> {
+        let (rows, _) = self.reads.read(&self.inventory, shop, select).await?;
+        rows.into_iter().map(|row| Ledger::from_row(row).map(|(key, ledger)| Count::new(key, &ledger))).collect()
     }
 
     async fn run<I: Send, T>(

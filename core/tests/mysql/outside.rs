@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use holdup_core::outside::{Books, Control, Deducted, Deduction, Hold};
+use holdup_core::outside::{Books, Control, Deducted, Deduction, Hold, Puts};
 use holdup_core::{
     Amount, Cart, ChangeId, Config, Inventory, Location, ReservationId, Shop, ShopId, State, StockChange, Ttl,
 };
@@ -16,10 +16,14 @@ async fn stocked(units: i64) -> (Shop, Books) {
     config.shares_claims = true;
     holdup_core::migrate(&config).await.unwrap();
     let inventory = Inventory::connect(config).await.unwrap();
+    set_hats(&inventory.shop(SHOP), units).await;
+    (inventory.shop(SHOP), Books::new(inventory))
+}
+
+async fn set_hats(shop: &Shop, units: i64) {
     let (id, item, location) = (ChangeId::random(), "hat".parse().unwrap(), Location::default());
     let change = StockChange { id, item, location, amount: Amount::Set(units), expect: None };
-    assert!(!inventory.shop(SHOP).change_stock(&change).await.unwrap().is_refusal());
-    (inventory.shop(SHOP), Books::new(inventory))
+    assert!(!shop.change_stock(&change).await.unwrap().is_refusal());
 }
 
 fn hats(quantity: u32) -> Cart {
@@ -65,7 +69,7 @@ async fn an_outside_claim_is_deducted_once_and_filed_later() {
     assert!(shop.claim(&id).await.is_err());
     assert_eq!((on_hand(&shop).await, shop.audit().await.unwrap().problems), (1, vec![]));
 
-    assert_eq!(books.file_claims(SHOP).await.unwrap(), 2);
+    assert_eq!(books.file_claims().await.unwrap(), 2);
     assert_eq!(shop.reservation(&id).await.unwrap().unwrap().state, State::Claimed);
     assert_eq!(shop.reserve(&"d".parse().unwrap(), &hats(2), Ttl::default()).await.unwrap().word(), "sold_out");
     assert_eq!((on_hand(&shop).await, shop.audit().await.unwrap().problems), (1, vec![]));
@@ -83,12 +87,40 @@ async fn nothing_is_written_for_an_epoch_that_is_over() {
 
     let Deduction { id, hold, .. } = deduction("a", 2);
     assert_eq!(books.deduct(SHOP, deduction("a", 2)).await.unwrap(), Deducted::Fenced);
-    let holds = [(id.clone(), Some(hold))];
-    assert!(!books.put(SHOP, &holds, 0).await.unwrap());
+    let holds = [(SHOP, [(id.clone(), Some(hold))].into())].into();
+    assert!(!books.put(&holds, 0).await.unwrap());
     assert_eq!((on_hand(&shop).await, shop.reservation(&id).await.unwrap()), (5, None));
-    assert!(books.put(SHOP, &holds, 1).await.unwrap());
+    assert!(books.put(&holds, 1).await.unwrap());
     assert!(shop.claim(&id).await.is_err());
     assert!(books.swap_control(&next, &Control { epoch: 2, ..Control::default() }).await.unwrap());
     assert_eq!(shop.claim(&id).await.unwrap().word(), "claimed");
     assert_eq!((on_hand(&shop).await, shop.audit().await.unwrap().problems), (3, vec![]));
+}
+
+#[tokio::test]
+async fn reads_and_writes_that_span_shops_keep_each_shops_rows_apart() {
+    let (_, books) = stocked(0).await;
+    // Each shop has the same ids, and quantities of its own. Shop 1 has no stock to find.
+    let shops = || (2..40).map(|number| (books.inventory().shop(ShopId(number.into())), ShopId(number.into()), number));
+    let ids: [ReservationId; 3] = ["gone", "held", "sold"].map(|id| id.parse().unwrap());
+    let mut puts = Puts::new();
+    for (shop, id, number) in shops() {
+        set_hats(&shop, (2 * number).into()).await;
+        assert!(!shop.reserve(&ids[0], &hats(1), Ttl::default()).await.unwrap().is_refusal());
+        assert!(matches!(books.deduct(id, deduction("sold", number)).await.unwrap(), Deducted::Claimed { .. }));
+        puts.insert(id, [(ids[0].clone(), None), (ids[1].clone(), Some(deduction("held", number).hold))].into());
+    }
+    assert!(books.put(&puts, 0).await.unwrap());
+    assert_eq!((books.file_claims().await.unwrap(), books.file_claims().await.unwrap()), (38, 0));
+
+    let checks = shops().map(async |(shop, id, number)| {
+        let (holds, nothing, counts) =
+            tokio::try_join!(books.holds(id, &ids), books.holds(SHOP, &ids), books.counts_page(id, None, 9)).unwrap();
+        let holds: Vec<_> = holds.values().map(|hold| (hold.state, hold.lines[0].quantity)).collect();
+        assert_eq!(holds, [(State::Held, number), (State::Claimed, number)]);
+        assert_eq!((nothing.len(), counts.len(), counts[0].on_hand), (0, 1, number.into()));
+        assert_eq!(shop.reserve(&ids[0], &hats(1), Ttl::default()).await.unwrap().word(), "sold_out");
+        assert_eq!(shop.audit().await.unwrap().problems, []);
+    });
+    futures_util::future::join_all(checks).await;
 }

@@ -153,6 +153,7 @@ impl Pod {
                 async move { stores.copy_to_tables(after).await.map(|last| (shop, last)) }
             });
             copied = stream::iter(Vec::from_iter(copies)).buffer_unordered(SHOPS_AT_ONCE).try_collect().await?;
+            self.0.tables.file_claims().await?;
             Ok(())
         };
         copy(old).await?;

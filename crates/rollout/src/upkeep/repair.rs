@@ -178,7 +178,7 @@ impl Stores {
         let mut suspects = Vec::new();
         for ids in self.live_ids(&self.shadow()?.books).await?.chunks(PAGE) {
             let view = self.read(Select::Ids(ids), &[]).await?.filled()?;
-            suspects.extend(self.unlike_shadow(&view, ids).await?.into_iter().map(|(id, _)| (view.revision(&id), id)));
+            suspects.extend(self.unlike_shadow(&view, ids).await?.into_keys().map(|id| (view.revision(&id), id)));
         }
         let counts = self.unlike_in_shadow(&self.ledger().await?).await?;
         if suspects.is_empty() && counts.is_empty() {

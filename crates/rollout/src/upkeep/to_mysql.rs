@@ -14,7 +14,7 @@ pub(super) const SHADOW_DEADLINE_SLACK: Duration = Duration::from_secs(2);
 /// The shadow's tables never have a rollout of their own.
 const SHADOW_EPOCH: u64 = 0;
 
-type Puts = Vec<(ReservationId, Option<Hold>)>;
+type Puts = std::collections::BTreeMap<ReservationId, Option<Hold>>;
 
 impl Stores {
     /// Enters all that Redis has decided since a revision in the real tables. Returns the last revision entered.
@@ -26,12 +26,11 @@ impl Stores {
             let unclaimed = view.entries.iter().filter(|(_, (_, entry))| entry.hold.state != State::Claimed);
             let ids: Vec<_> = unclaimed.map(|(id, _)| id.clone()).collect();
             let puts = self.unlike(tables, &view, &ids, Duration::ZERO).await?;
-            if !puts.is_empty() && !tables.put(self.shop, &puts, self.term.epoch).await? {
+            if !puts.is_empty() && !tables.put(&[(self.shop, puts)].into(), self.term.epoch).await? {
                 return Err(Error::StageChanged);
             }
             after = view.last_revision().unwrap_or(after);
             if view.entries.len() < PAGE {
-                tables.file_claims(self.shop).await?;
                 return Ok(after);
             }
         }
@@ -58,8 +57,9 @@ impl Stores {
         if puts.is_empty() || !view.is_filled {
             return Ok(0);
         }
-        self.shadow()?.books.put(self.shop, &puts, SHADOW_EPOCH).await?;
-        Ok(puts.len())
+        let count = puts.len();
+        self.shadow()?.books.put(&[(self.shop, puts)].into(), SHADOW_EPOCH).await?;
+        Ok(count)
     }
 
     pub(super) async fn unlike_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<Puts> {
