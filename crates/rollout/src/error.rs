@@ -26,6 +26,18 @@ pub enum Error {
         "the stage `{0}` needs the pod's Redis: pass --redis, set HOLDUP_REDIS, or give the pod `redis` in the config"
     )]
     NeedsRedis(Stage),
+    /// The pod is in a rollout, and this process's Redis is not the one that the rollout has filled.
+    #[error(
+        "{given} is not this pod's Redis{}; correct --redis, HOLDUP_REDIS or the config, or move the pod to it with \
+         `holdup rollout use-redis`",
+        known.first().map_or_else(String::new, |address| format!(", which was last seen at {address}"))
+    )]
+    WrongRedis {
+        /// This process's address for it.
+        given: String,
+        /// The addresses at which processes have found the pod's.
+        known: Vec<String>,
+    },
     /// No pod has the shop.
     #[error("shop {0} is in no pod; add it to a pod's `shops`")]
     UnmappedShop(ShopId),
@@ -43,7 +55,11 @@ impl Error {
         match self {
             Self::Core(error) => error.is_retryable(),
             Self::Counters(_) | Self::CountersLost | Self::StageChanged => true,
-            Self::NeedsRedis(_) | Self::UnmappedShop(_) | Self::Config(_) | Self::Unreadable(_) => false,
+            Self::NeedsRedis(_)
+            | Self::WrongRedis { .. }
+            | Self::UnmappedShop(_)
+            | Self::Config(_)
+            | Self::Unreadable(_) => false,
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use holdup_core::ShopId;
 use tokio::time::timeout;
 
 use crate::stage::{Phase, Source};
@@ -42,14 +41,16 @@ impl Pod {
             }
             return Ok(Step::Done { from, stage: from, paused_ms: 0, notes });
         }
-        let view = match self.stores(term, ShopId(0)).read_counters(&[]).await {
-            Err(error @ Error::Counters(_)) => return refused(&format_args!("nobody could reserve: {error}")),
+        let is_filled = match async { self.verify_redis(term).await.map(|()| self.is_filled(term))?.await }.await {
+            Err(error @ (Error::Counters(_) | Error::WrongRedis { .. })) => {
+                return refused(&format_args!("nobody could reserve: {error}"));
+            }
             reached => reached?,
         };
         let term = self.0.watch.change(term, term.entering(Stage::Shadow, Phase::CatchingUp(Source::Tables))).await?;
         let caught_up = timeout(CATCH_UP_LIMIT, self.catch_up(term, SEEN_WITHIN)).await;
         if !matches!(caught_up, Ok(Ok(()))) {
-            notes.extend((!view.is_filled).then(|| NO_HOLD_IS_SAFE.to_owned()));
+            notes.extend((!is_filled).then(|| NO_HOLD_IS_SAFE.to_owned()));
             notes.push(STILL_CATCHING_UP.to_owned());
         }
         Ok(Step::Done { from, stage: Stage::Shadow, paused_ms: 0, notes })

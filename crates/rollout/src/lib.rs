@@ -25,6 +25,7 @@ pub mod counters;
 mod decide;
 mod error;
 mod figures;
+mod identity;
 mod kill;
 mod metrics;
 mod mirror;

@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::counters::Counters;
 use crate::figures::{Event, Figures};
+use crate::identity::LastCheck;
 use crate::mirror::Mirror;
 use crate::shadow::Shadow;
 use crate::stage::Term;
@@ -40,6 +41,7 @@ pub(crate) struct Rollout {
     counters: Arc<dyn Counters>,
     pub(crate) shadow: Shadow,
     pub(crate) mirror: Mirror,
+    pub(crate) last_check: LastCheck,
 }
 
 impl Pod {
@@ -60,9 +62,15 @@ impl Pod {
         let tables = open()?;
         let (ledger, rollout) = match counters {
             None => (tables.clone(), None),
-            Some(counters) => {
-                (open()?, Some(Rollout { counters, shadow: Shadow::new(&config)?, mirror: Mirror::default() }))
-            }
+            Some(counters) => (
+                open()?,
+                Some(Rollout {
+                    counters,
+                    shadow: Shadow::new(&config)?,
+                    mirror: Mirror::default(),
+                    last_check: LastCheck::default(),
+                }),
+            ),
         };
         Ok(Self(Arc::new(Parts {
             name: name.to_owned(),
@@ -122,10 +130,10 @@ impl Pod {
         self.connect().await?;
         let term = self.0.watch.current().await?.term;
         if term.stage != Stage::MysqlOnly {
-            self.counters(term.stage)?;
+            self.refuse_wrong_redis(term).await?;
         }
         if term.stage.redis_decides() {
-            self.stores(term, ShopId(0)).read_counters(&[]).await?;
+            self.stores(term, ShopId(0)).peek(&[]).await?;
         }
         Ok(term.stage)
     }

@@ -1,5 +1,8 @@
 //! The four writes to a reservation, in a form that either store can serve.
 
+use std::collections::BTreeMap;
+
+use holdup_core::outside::Hold;
 use holdup_core::{
     Cart, ClaimOutcome, ExtendOutcome, Line, Quantities, ReleaseOutcome, ReservationId, ReserveOutcome, Shop, State,
     Ttl,
@@ -9,7 +12,7 @@ use crate::Result;
 use crate::stores::Stores;
 
 pub(crate) trait Request: Send + Sync + 'static {
-    type Outcome: Send;
+    type Outcome: Clone + Send + Sync;
     const WORD: &str;
 
     fn in_mysql(
@@ -18,12 +21,21 @@ pub(crate) trait Request: Send + Sync + 'static {
         id: &ReservationId,
     ) -> impl Future<Output = holdup_core::Result<Self::Outcome>> + Send;
     fn in_redis(&self, stores: &Stores, id: &ReservationId) -> impl Future<Output = Result<Self::Outcome>> + Send;
-    fn gist(outcome: &Self::Outcome) -> Gist;
+    fn comparable(outcome: &Self::Outcome) -> ComparableOutcome;
+
+    fn as_reserve(&self) -> Option<&Reserve> {
+        None
+    }
+
+    /// The hold that a successful reserve has promised.
+    fn acknowledged_hold(&self, _: &Self::Outcome) -> Option<Hold> {
+        None
+    }
 }
 
 /// What two stores must agree on. Deadlines come from different clocks, and shortages from different moments.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Gist {
+pub(crate) struct ComparableOutcome {
     pub(crate) word: &'static str,
     pub(crate) lines: Vec<Line>,
     /// The state that the request leaves.
@@ -38,8 +50,8 @@ pub(crate) enum Refusal {
     Reservation,
 }
 
-impl Gist {
-    fn new(word: &'static str, lines: &[Line], leaves: Result<State, Refusal>) -> Self {
+impl ComparableOutcome {
+    pub(crate) fn new(word: &'static str, lines: &[Line], leaves: Result<State, Refusal>) -> Self {
         Self { word, lines: lines.to_vec(), leaves }
     }
 }
@@ -66,11 +78,24 @@ impl Request for Reserve {
         stores.reserve(id, &self.cart, self.ttl, self.replaces).await
     }
 
-    fn gist(outcome: &ReserveOutcome) -> Gist {
+    fn as_reserve(&self) -> Option<&Reserve> {
+        Some(self)
+    }
+
+    fn acknowledged_hold(&self, outcome: &ReserveOutcome) -> Option<Hold> {
+        let ReserveOutcome::Reserved { lines, expires_at } = outcome else { return None };
+        let mut held = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for line in lines {
+            held.entry(&line.item).or_default().insert(line.location.clone(), line.quantity.into());
+        }
+        Hold::of(&self.cart, *expires_at, |item| held.get(item).cloned().unwrap_or_default()).ok()
+    }
+
+    fn comparable(outcome: &ReserveOutcome) -> ComparableOutcome {
         match outcome {
-            ReserveOutcome::Reserved { lines, .. } => Gist::new(outcome.word(), lines, Ok(State::Held)),
-            ReserveOutcome::SoldOut { .. } => Gist::new(outcome.word(), &[], Err(Refusal::Stock)),
-            _ => Gist::new(outcome.word(), &[], Err(Refusal::Reservation)),
+            ReserveOutcome::Reserved { lines, .. } => ComparableOutcome::new(outcome.word(), lines, Ok(State::Held)),
+            ReserveOutcome::SoldOut { .. } => ComparableOutcome::new(outcome.word(), &[], Err(Refusal::Stock)),
+            _ => ComparableOutcome::new(outcome.word(), &[], Err(Refusal::Reservation)),
         }
     }
 }
@@ -92,11 +117,11 @@ impl Request for Claim {
         stores.claim(id, self.0.as_ref()).await
     }
 
-    fn gist(outcome: &ClaimOutcome) -> Gist {
+    fn comparable(outcome: &ClaimOutcome) -> ComparableOutcome {
         match outcome {
-            ClaimOutcome::Claimed { lines } => Gist::new(outcome.word(), lines, Ok(State::Claimed)),
-            ClaimOutcome::SoldOut { .. } => Gist::new(outcome.word(), &[], Err(Refusal::Stock)),
-            _ => Gist::new(outcome.word(), &[], Err(Refusal::Reservation)),
+            ClaimOutcome::Claimed { lines } => ComparableOutcome::new(outcome.word(), lines, Ok(State::Claimed)),
+            ClaimOutcome::SoldOut { .. } => ComparableOutcome::new(outcome.word(), &[], Err(Refusal::Stock)),
+            _ => ComparableOutcome::new(outcome.word(), &[], Err(Refusal::Reservation)),
         }
     }
 }
@@ -115,8 +140,8 @@ impl Request for Release {
         stores.release(id).await
     }
 
-    fn gist(outcome: &ReleaseOutcome) -> Gist {
-        Gist::new(
+    fn comparable(outcome: &ReleaseOutcome) -> ComparableOutcome {
+        ComparableOutcome::new(
             outcome.word(),
             &[],
             if outcome.is_refusal() { Err(Refusal::Reservation) } else { Ok(State::Released) },
@@ -138,7 +163,11 @@ impl Request for Extend {
         stores.extend(id, self.0).await
     }
 
-    fn gist(outcome: &ExtendOutcome) -> Gist {
-        Gist::new(outcome.word(), &[], if outcome.is_refusal() { Err(Refusal::Reservation) } else { Ok(State::Held) })
+    fn comparable(outcome: &ExtendOutcome) -> ComparableOutcome {
+        ComparableOutcome::new(
+            outcome.word(),
+            &[],
+            if outcome.is_refusal() { Err(Refusal::Reservation) } else { Ok(State::Held) },
+        )
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::figures::{Event, Side};
 use crate::request::{Claim, Extend, Refusal, Release, Request, Reserve};
-use crate::stage::Phase;
+use crate::stage::{Phase, Source};
 use crate::stores::Stores;
 use crate::watch::LOOK_EVERY;
 use crate::{Error, Pod, Result, Stage, mirror, shadow};
@@ -97,8 +97,10 @@ impl Shop {
             })
             .await?;
         match (stores.term.stage, stores.term.phase) {
-            (Stage::Shadow, Phase::Steady) => shadow::repeat(stores, id, request, R::gist(&outcome)),
-            (Stage::Mysql, _) if R::gist(&outcome).leaves.is_ok() => mirror::follow(&stores, [id.clone()], []),
+            (Stage::Shadow, Phase::Steady | Phase::CatchingUp(Source::Shadow)) => {
+                shadow::repeat(stores, id, request, outcome.clone());
+            }
+            (Stage::Mysql, _) if R::comparable(&outcome).leaves.is_ok() => mirror::follow(&stores, [id.clone()], []),
             _ => {}
         }
         Ok(outcome)
@@ -109,11 +111,17 @@ impl Shop {
         let (pod, started) = (&self.pod, Instant::now());
         loop {
             let term = pod.0.watch.term().await?;
-            let result = match term.phase {
-                _ if term.stage != Stage::MysqlOnly && pod.0.rollout.is_none() => Err(Error::NeedsRedis(term.stage)),
-                Phase::Moving => Err(Error::StageChanged),
-                Phase::Steady | Phase::CatchingUp(_) => work(pod.stores(term, self.id)).await,
+            let attempt = async {
+                if term.stage != Stage::MysqlOnly {
+                    pod.refuse_wrong_redis(term).await?;
+                }
+                if term.phase == Phase::Moving {
+                    Err(Error::StageChanged)
+                } else {
+                    work(pod.stores(term, self.id)).await
+                }
             };
+            let result = attempt.await;
             let error = match result {
                 Err(error) if started.elapsed() < pod.0.timeout => error,
                 result => return result,
@@ -125,7 +133,8 @@ impl Shop {
                     }
                 }
                 // Redis could not say that it no longer decides.
-                Error::Counters(_) | Error::NeedsRedis(_) if pod.0.watch.current().await?.term.epoch != term.epoch => {}
+                Error::Counters(_) | Error::NeedsRedis(_) | Error::WrongRedis { .. }
+                    if pod.0.watch.current().await?.term.epoch != term.epoch => {}
                 error => return Err(error),
             }
         }
@@ -160,7 +169,7 @@ async fn in_mysql<R: Request>(stores: &Stores, id: &ReservationId, request: &R) 
     };
     let term = match &result {
         Ok(outcome) => {
-            if R::gist(outcome).leaves == Err(Refusal::Reservation) {
+            if R::comparable(outcome).leaves == Err(Refusal::Reservation) {
                 confirm_no_kill(stores).await?;
             }
             watch.term().await?

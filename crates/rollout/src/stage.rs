@@ -90,6 +90,7 @@ pub(crate) struct Term {
     /// Both stores refuse writes made in the name of an earlier one.
     #[serde(skip)]
     pub(crate) epoch: u64,
+    /// The first key of the JSON, where the core looks for it.
     pub(crate) stage: Stage,
     pub(crate) phase: Phase,
     /// Random for each rollout, so that pods can share a Redis and old keys are never taken for new.
@@ -98,6 +99,17 @@ pub(crate) struct Term {
     /// By the database's clock.
     pub(crate) stage_began: Option<SystemTime>,
     pub(crate) phase_began: Option<SystemTime>,
+    /// The epoch in which Redis was last filled. A server that was filled earlier has been replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) filled_in: u64,
+    /// While Redis catches up: each process loads a shop's counts and holds before it decides for that shop.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) loads_on_use: bool,
+}
+
+/// The row is swapped by comparing its text, so a row without a field must be written back without it.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Term {
@@ -119,10 +131,25 @@ impl Term {
 
     /// The same stage in a new epoch.
     pub(crate) fn fenced(self, phase: Phase) -> Self {
-        Self { epoch: self.epoch + 1, phase, ..self }
+        Self { epoch: self.epoch + 1, phase, loads_on_use: false, ..self }
     }
 
     pub(crate) fn entering(self, stage: Stage, phase: Phase) -> Self {
         Self { stage, first_epoch_of_stage: self.epoch + 1, stage_began: None, ..self.fenced(phase) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_of_the_first_release_is_written_back_as_it_was() {
+        let time = r#"{"secs_since_epoch":1798911564,"nanos_since_epoch":5000}"#;
+        let state = format!(
+            r#"{{"stage":"shadow","phase":{{"catching_up":"tables"}},"rollout_id":9,"first_epoch_of_stage":3,"stage_began":{time},"phase_began":{time}}}"#
+        );
+        let row = Control { epoch: 4, fences_core: true, state };
+        assert_eq!(Term::from_control(&row).and_then(Term::to_control), Ok(row));
     }
 }

@@ -1,6 +1,6 @@
 //! Where a pod stands, and what speaks against a step.
 
-use holdup_core::{ShopId, Timestamp};
+use holdup_core::Timestamp;
 use serde::Serialize;
 
 use crate::stage::{Phase, Term};
@@ -79,10 +79,18 @@ impl Pod {
         // Leaving a Redis behind that decides nothing must work when it is dead.
         if (term.stage, to) != (Stage::Mysql, Stage::MysqlOnly) {
             let asked = Term { stage: term.stage.min(to), ..term };
-            match self.stores(asked, ShopId(0)).read_counters(&[]).await {
-                Ok(view) if view.is_filled || !term.stage.redis_decides() => {}
+            let is_filled = async {
+                if term.stage != Stage::MysqlOnly {
+                    self.verify_redis(term).await?;
+                }
+                self.is_filled(asked).await
+            };
+            match is_filled.await {
+                Ok(is_filled) if is_filled || !term.stage.redis_decides() => {}
                 Ok(_) => reasons.push(Error::CountersLost.to_string()),
-                Err(error @ (Error::Counters(_) | Error::NeedsRedis(_))) => reasons.push(error.to_string()),
+                Err(error @ (Error::Counters(_) | Error::NeedsRedis(_) | Error::WrongRedis { .. })) => {
+                    reasons.push(error.to_string());
+                }
                 Err(Error::StageChanged) => reasons.push(Error::StageChanged.to_string()),
                 Err(error) => return Err(error),
             }

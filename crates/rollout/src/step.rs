@@ -1,6 +1,5 @@
 //! Changes of stage. Each is one or two swaps of the stage's row, so a crash leaves a state that others can go on from.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -8,16 +7,22 @@ use holdup_core::ShopId;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use crate::counters::Revision;
 use crate::pod::touch_tables;
 use crate::stage::{Phase, Source, Term};
 use crate::status::judgements;
+use crate::upkeep::Handover;
 use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage};
 
 /// Buyers wait during a step. After this long they take it to have crashed, and undo it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// Most shops have nothing to copy, so a pass over them is mostly waiting for round trips.
-const SHOPS_AT_ONCE: usize = 16;
+/// A step that has not copied the last changes by then undoes itself.
+const LAST_COPY_LIMIT: Duration = Duration::from_secs(5);
+/// A pass as quick as this is not worth repeating before the pause.
+const QUICK_PASS: Duration = Duration::from_millis(100);
+const MOST_PASSES: usize = 10;
+const AUDITS_AT_ONCE: usize = 8;
+const COPY_TOO_SLOW: &str = "the tables cannot take Redis's latest changes within five seconds; try again when no import runs, \
+                             at a quieter time, or from a host nearer the database";
 const LOCKED_AFTER: Duration = Duration::from_secs(5);
 pub(crate) const STILL_CATCHING_UP: &str = "Redis may lack the last holds that MySQL made; `holdup serve` or `holdup sweep` copies them once the tables answer";
 
@@ -74,7 +79,10 @@ impl Pod {
             term = self.begin_mirroring(term).await?;
         }
         let (paused, notes) = match (from.redis_decides(), to.redis_decides()) {
-            (true, false) => (self.hand_to_mysql(term, to).await?, Vec::new()),
+            (true, false) => match self.hand_to_mysql(term, to).await? {
+                Some(paused) => (paused, Vec::new()),
+                None => return Ok(Step::Refused { obstacles: vec![Obstacle::invariant(COPY_TOO_SLOW)] }),
+            },
             (false, true) => self.hand_to_redis(term, to).await?,
             _ if term.stage == to => Default::default(),
             _ => self.keep_decider(term, to).await.map(|()| Default::default())?,
@@ -87,9 +95,8 @@ impl Pod {
     pub(crate) async fn recover(&self, error: &Error) -> Result<Term> {
         let seen = self.0.watch.current().await?;
         let term = seen.term;
-        let paused = term.phase_began.and_then(|began| seen.database_time.duration_since(began).ok());
         let done = match term.phase {
-            Phase::Moving if paused > Some(LONGEST_PAUSE) => {
+            Phase::Moving if seen.age_of_phase() > LONGEST_PAUSE => {
                 self.0.watch.change(term, term.fenced(Phase::Steady)).await.map(drop)
             }
             Phase::Moving => Ok(()),
@@ -107,21 +114,23 @@ impl Pod {
         if timeout(LOCKED_AFTER, touch_tables(self.inventory())).await.is_err() {
             return Ok(vec![Obstacle::invariant("the reservation tables do not answer; is one locked?")]);
         }
-        let mut obstacles = Vec::new();
-        for shop in self.shops().await? {
-            if !self.shop(shop).audit().await?.is_consistent() {
-                obstacles.push(Obstacle::invariant(format_args!("the tables of shop {shop} fail `holdup audit`")));
-            }
-        }
-        Ok(obstacles)
+        let audit = |shop| async move {
+            let has_failed = !self.shop(shop).audit().await?.is_consistent();
+            Ok(has_failed.then(|| Obstacle::invariant(format_args!("the tables of shop {shop} fail `holdup audit`"))))
+        };
+        let audits = stream::iter(Vec::from_iter(self.shops().await?.into_iter().map(audit))).buffered(AUDITS_AT_ONCE);
+        audits.try_filter_map(|obstacle| std::future::ready(Ok(obstacle))).try_collect().await
     }
 
     /// From `mysql-only` to `mysql`.
     async fn begin_mirroring(&self, old: Term) -> Result<Term> {
         self.rollout(Stage::Mysql)?.shadow.create().await?;
-        let new = Term { rollout_id: rand::random(), ..old.entering(Stage::Mysql, Phase::Steady) };
+        let new =
+            Term { rollout_id: rand::random(), filled_in: old.epoch + 1, ..old.entering(Stage::Mysql, Phase::Steady) };
         // Most of the copying comes first, so that a kill never finds old claims unshared.
         self.copy_all_to_redis(new).await?;
+        self.mark_filled(new).await?;
+        self.record_redis(new).await?;
         let new = self.0.watch.change(old, new).await?;
         sleep(SEEN_WITHIN).await;
         self.copy_all_to_redis(new).await?;
@@ -144,54 +153,61 @@ impl Pod {
         Ok(())
     }
 
-    /// Copies while Redis still decides, fences it, and copies what has changed since.
-    async fn hand_to_mysql(&self, old: Term, to: Stage) -> Result<Duration> {
-        let mut copied = BTreeMap::<ShopId, Revision>::new();
-        let mut copy = async |term| -> Result<()> {
-            let copies = self.shops().await?.into_iter().map(|shop| {
-                let (stores, after) = (self.stores(term, shop), copied.get(&shop).copied().unwrap_or_default());
-                async move { stores.copy_to_tables(after).await.map(|last| (shop, last)) }
-            });
-            copied = stream::iter(Vec::from_iter(copies)).buffer_unordered(SHOPS_AT_ONCE).try_collect().await?;
-            self.0.tables.file_claims().await?;
-            Ok(())
-        };
-        copy(old).await?;
-        copy(old).await?;
+    /// Copies while Redis still decides, fences it, and copies what has changed since. Returns the pause, or `None`
+    /// if that would be too long and Redis still decides.
+    async fn hand_to_mysql(&self, old: Term, to: Stage) -> Result<Option<Duration>> {
+        let (mut handover, mut last_pass) = (Handover::default(), Duration::MAX);
+        // Each pass copies what changed during the one before, so they get shorter down to a floor.
+        for _ in 0..MOST_PASSES {
+            let started = Instant::now();
+            handover.pass(self, old).await?;
+            let before = std::mem::replace(&mut last_pass, started.elapsed());
+            if last_pass < QUICK_PASS || last_pass > before / 4 * 3 {
+                break;
+            }
+        }
+        if last_pass > LAST_COPY_LIMIT {
+            return Ok(None);
+        }
 
         let started = Instant::now();
         let moving = self.0.watch.change(old, old.fenced(Phase::Moving)).await?;
-        let copied = async { self.fence_redis(moving).await.and(copy(moving).await) }.await;
-        self.end_pause(moving, copied, moving.entering(to, Phase::Steady)).await?;
-        Ok(started.elapsed())
+        let copied = timeout(LAST_COPY_LIMIT, handover.pass(self, moving)).await;
+        if let Ok(Ok(())) = copied {
+            self.0.watch.change(moving, moving.entering(to, Phase::Steady)).await?;
+            return Ok(Some(started.elapsed()));
+        }
+        // If this fails too, buyers undo the step themselves.
+        let undone = self.0.watch.change(moving, moving.fenced(Phase::Steady)).await;
+        copied.unwrap_or(undone.map(drop)).map(|()| None)
     }
 
-    /// Waits until no process answers from the tables, and copies their live holds before Redis decides.
+    /// Waits until no process answers from the tables. Each shop's live holds are then loaded before Redis decides for it.
     async fn hand_to_redis(&self, old: Term, to: Stage) -> Result<(Duration, Vec<String>)> {
         self.repair_redis(old).await?;
+        // A repair that had to fill Redis has raised the epoch.
+        let is_same_stage =
+            |term: &Term| term.first_epoch_of_stage == old.first_epoch_of_stage && term.phase == old.phase;
+        let old = self.0.watch.last_seen().filter(is_same_stage).ok_or(Error::StageChanged)?;
         let started = Instant::now();
         let moving = self.0.watch.change(old, old.fenced(Phase::Moving)).await?;
         sleep(SEEN_WITHIN).await;
-        let copied = self.copy_live_to_redis(moving).await;
-        let new = self.end_pause(moving, copied, moving.entering(to, Phase::CatchingUp(Source::Tables))).await?;
+        let new = Term { loads_on_use: true, ..moving.entering(to, Phase::CatchingUp(Source::Tables)) };
+        let new = self.0.watch.change(moving, new).await?;
         let paused = started.elapsed();
-        let notes =
-            self.catch_up(new, Duration::ZERO).await.err().map(|error| format!("{STILL_CATCHING_UP} ({error})"));
-        Ok((paused, notes.into_iter().collect()))
-    }
-
-    async fn end_pause(&self, moving: Term, copied: Result<()>, new: Term) -> Result<Term> {
-        if let Err(error) = copied {
-            // If this fails too, buyers undo the step themselves.
-            let _ = self.0.watch.change(moving, moving.fenced(Phase::Steady)).await;
-            return Err(error);
-        }
-        self.0.watch.change(moving, new).await
+        let notes = match self.catch_up(new, Duration::ZERO).await {
+            Err(error) if self.0.watch.last_seen().is_none_or(|term| term.phase != Phase::Steady) => {
+                vec![format!("{STILL_CATCHING_UP} ({error})")]
+            }
+            // A sweeper may have finished first.
+            _ => Vec::new(),
+        };
+        Ok((paused, notes))
     }
 
     /// Any call in an epoch ends the earlier ones.
     async fn fence_redis(&self, term: Term) -> Result<()> {
-        self.stores(term, ShopId(0)).read_counters(&[]).await.map(drop)
+        self.stores(term, ShopId(0)).peek(&[]).await.map(drop)
     }
 
     async fn clean_up(&self, term: Term) -> Vec<String> {

@@ -103,7 +103,12 @@ impl View {
 
 impl Stores {
     pub(crate) fn scope(&self) -> Scope {
-        Scope { rollout_id: self.term.rollout_id, epoch: self.term.epoch, shop: self.shop }
+        Scope {
+            rollout_id: self.term.rollout_id,
+            epoch: self.term.epoch,
+            filled_in: self.term.filled_in,
+            shop: self.shop,
+        }
     }
 
     pub(crate) fn core(&self) -> holdup_core::Shop {
@@ -133,7 +138,14 @@ impl Stores {
         self.read(Select::Ids(std::slice::from_ref(id)), items).await
     }
 
+    /// Counters to decide or report on.
     pub(crate) async fn read_counters(&self, items: &[Item]) -> Result<View> {
+        self.ensure_loaded().await?;
+        self.peek(items).await
+    }
+
+    /// The counters as they are, even if the shop is not loaded yet.
+    pub(crate) async fn peek(&self, items: &[Item]) -> Result<View> {
         self.read(Select::Ids(&[]), items).await
     }
 

@@ -23,6 +23,12 @@ pub(crate) struct Sighting {
     asked: Instant,
 }
 
+impl Sighting {
+    pub(crate) fn age_of_phase(&self) -> Duration {
+        self.term.phase_began.and_then(|began| self.database_time.duration_since(began).ok()).unwrap_or_default()
+    }
+}
+
 type Look = Shared<BoxFuture<'static, Result<Sighting>>>;
 
 pub(crate) struct Watch {

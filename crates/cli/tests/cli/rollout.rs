@@ -162,3 +162,17 @@ fn one_database_takes_its_redis_from_the_environment_and_says_why_it_is_not_read
     let refused = run("rollout set mysql");
     assert!(refused.status == Some(3) && refused.stdout.contains("were mismatches"), "{refused:?}");
 }
+
+#[test]
+fn a_command_with_the_wrong_redis_refuses_until_the_pod_is_moved_to_it() {
+    let rig = Rig::migrated();
+    let [old, new] = ["/0", "/1"].map(|number| Redis::shared().unwrap().url() + number);
+    let run =
+        |redis: &str, line: &str| Ran::of(rig.command(&line.split(' ').collect::<Vec<_>>()).env("HOLDUP_REDIS", redis));
+    rig.expect("stock set hat 1", "ok");
+    run(&old, "--json rollout set redis").json();
+    run(&new, "reserve a hat=1").assert_error(1, "is not this pod's Redis");
+    assert!(run(&new, "rollout use-redis").stdout.contains("is at redis on this Redis"));
+    assert_eq!(run(&new, "--json reserve a hat=1").json()["outcome"], "reserved");
+    run(&old, "claim a").assert_error(1, "rollout use-redis");
+}

@@ -5,6 +5,8 @@
 
 pub(crate) mod redis;
 
+use std::time::Duration;
+
 use futures_util::future::BoxFuture;
 use holdup_core::outside::Count;
 use holdup_core::{Item, Line, ReservationId, ShopId, Timestamp};
@@ -36,6 +38,40 @@ pub trait Counters: Send + Sync {
 
     /// Deletes all that a rollout has stored.
     fn clear(&self, rollout_id: u64) -> BoxFuture<'_, Result<()>>;
+
+    /// The shops whose records were written after an earlier answer's [`up_to`](ChangedShops::up_to).
+    ///
+    /// Without it, buyers wait for a read of every shop when MySQL takes over.
+    fn changed_shops(&self, _scope: Scope, _after: Revision) -> BoxFuture<'_, Result<ChangedShops>> {
+        Box::pin(async { Ok(ChangedShops::default()) })
+    }
+
+    /// Which server this is. Without it, a process that is given the wrong server fills that one.
+    fn server(&self, _scope: Scope) -> BoxFuture<'_, Result<Option<Server>>> {
+        Box::pin(async { Ok(None) })
+    }
+}
+
+/// The answer to [`Counters::changed_shops`].
+#[derive(Debug, Clone, Default)]
+pub struct ChangedShops {
+    /// `None` if any shop may have changed.
+    pub shops: Option<Vec<ShopId>>,
+    /// Every later write, in any shop, has a greater revision.
+    pub up_to: Revision,
+}
+
+/// The answer to [`Counters::server`].
+#[derive(Debug, Clone)]
+pub struct Server {
+    /// How this process names it, without a password.
+    pub address: String,
+    /// The same under every address, until the server restarts.
+    pub id: String,
+    /// The time since it started.
+    pub uptime: Duration,
+    /// It has data from the rollout's last fill, as a replica or a restored snapshot does.
+    pub is_copy: bool,
 }
 
 /// Whose data a call is about.
@@ -45,6 +81,8 @@ pub struct Scope {
     pub rollout_id: u64,
     /// The caller's epoch.
     pub epoch: u64,
+    /// The epoch of the last fill. A mark that was set with an earlier one does not count.
+    pub filled_in: u64,
     /// The shop.
     pub shop: ShopId,
 }

@@ -7,14 +7,14 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use holdup_core::outside::Count;
-use holdup_core::{Item, Timestamp};
+use holdup_core::{Item, ShopId, Timestamp};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, InfoDict, RedisError, RedisResult, Script};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::{Change, Counters, Revision, Scope, Select, Snapshot};
+use super::{Change, ChangedShops, Counters, Revision, Scope, Select, Server, Snapshot};
 use crate::{Error, Result};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("redis.lua")));
@@ -79,7 +79,7 @@ impl Redis {
     async fn run<T: FromRedisValue>(&self, scope: Scope, operation: &str, request: Value) -> Result<T> {
         let (prefix, request) = (&prefix(scope.rollout_id), &request.to_string());
         let call = |Link { mut connection, run_id }| async move {
-            let arguments = (prefix, scope.epoch, scope.shop.0, operation, request, &*run_id);
+            let arguments = (prefix, scope.epoch, scope.shop.0, operation, request, &*run_id, scope.filled_in);
             SCRIPT.arg(arguments).invoke_async(&mut connection).await
         };
         loop {
@@ -135,6 +135,27 @@ impl Counters for Redis {
 
     fn mark_filled(&self, scope: Scope) -> BoxFuture<'_, Result<()>> {
         self.run(scope, "mark_filled", json!({})).boxed()
+    }
+
+    fn changed_shops(&self, scope: Scope, after: Revision) -> BoxFuture<'_, Result<ChangedShops>> {
+        Box::pin(async move {
+            let (up_to, is_complete, shops): (u64, bool, Vec<u64>) =
+                self.run(scope, "changed_shops", json!({ "after": after.0.to_string() })).await?;
+            Ok(ChangedShops {
+                shops: is_complete.then(|| shops.into_iter().map(ShopId).collect()),
+                up_to: Revision(up_to),
+            })
+        })
+    }
+
+    fn server(&self, scope: Scope) -> BoxFuture<'_, Result<Option<Server>>> {
+        Box::pin(async move {
+            let (run_id, uptime, is_copy): (String, u64, bool) = self.run(scope, "server", json!({})).await?;
+            let info = self.client.get_connection_info();
+            let database = info.redis_settings().db();
+            let (address, id) = (format!("{}/{database}", info.addr()), format!("{run_id}/{database}"));
+            Ok(Some(Server { address, id, uptime: Duration::from_secs(uptime), is_copy }))
+        })
     }
 
     fn clear(&self, rollout_id: u64) -> BoxFuture<'_, Result<()>> {

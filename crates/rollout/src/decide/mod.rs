@@ -5,19 +5,16 @@
 
 mod claim;
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use holdup_core::outside::Hold;
 use holdup_core::{Cart, ExtendOutcome, Item, ReleaseOutcome, ReservationId, ReserveOutcome, State, Timestamp, Ttl};
-use tokio::time::timeout;
 
 use crate::Result;
 use crate::counters::Change;
 use crate::stage::Phase;
 use crate::stores::{Entry, Stores, View, distinct};
-
-/// The tables that are asked about an unknown id may be the reason for a kill.
-const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
+use crate::upkeep::SOURCE_READ_LIMIT;
 
 impl Stores {
     pub(crate) async fn reserve(
@@ -95,7 +92,7 @@ impl Stores {
         let ids = std::slice::from_ref(id);
         let mut found = self.pod.0.ledger.claims(self.shop, ids).await?;
         if found.is_empty() && view.entry(id).is_none() {
-            found = timeout(LOOKUP_LIMIT, self.in_source(|books| books.holds(self.shop, ids))).await??;
+            found = self.in_source(Some(SOURCE_READ_LIMIT), |books| books.holds(self.shop, ids)).await?;
         }
         self.adopt(&found).await?;
         self.settled(id, &[]).await
@@ -103,6 +100,7 @@ impl Stores {
 
     /// A view in which the reservation has no claim under way. Whoever finds one finishes it.
     async fn settled(&self, id: &ReservationId, items: &[Item]) -> Result<View> {
+        self.ensure_loaded().await?;
         loop {
             let view = self.read_one(id, items).await?.filled()?;
             match view.entries.get(id) {

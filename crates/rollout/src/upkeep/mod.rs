@@ -1,5 +1,7 @@
 //! Keeps the stores in step: `to_redis` and `to_mysql` have the copies, and this file decides when to make them.
 
+mod catch_up;
+mod handover;
 mod repair;
 mod to_mysql;
 mod to_redis;
@@ -7,6 +9,9 @@ mod to_redis;
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 
+use catch_up::LoadedShops;
+pub(crate) use catch_up::SOURCE_READ_LIMIT;
+pub(crate) use handover::Handover;
 use holdup_core::{ShopId, State, SweepOptions};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -48,6 +53,7 @@ pub(crate) struct Schedule {
     pruned_up_to: Mutex<HashMap<ShopId, Revision>>,
     /// One request refills Redis, and this process's others wait for it.
     refilling: tokio::sync::Mutex<()>,
+    loaded: LoadedShops,
 }
 
 impl Pod {

@@ -3,21 +3,20 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use holdup_core::ReservationId;
 use holdup_core::outside::Count;
-use holdup_core::{ReservationId, ShopId};
 use tokio::time::sleep;
 
-use super::to_redis::unless_broken;
 use crate::counters::{PAGE, Select};
 use crate::figures::Event;
-use crate::stage::{Phase, Source, Term};
+use crate::stage::{Phase, Term};
 use crate::stores::{Stores, distinct};
 use crate::{Pod, Result, SEEN_WITHIN, Stage};
 
 /// A difference that is gone after this long was only a write on its way.
 const GRACE: Duration = Duration::from_millis(300);
-/// Each may wait for a locked table, and stock changes need the other connections.
-const SHOPS_AT_ONCE: usize = 4;
+/// Their reads share round trips. More would make buyers queue behind them in Redis.
+const SHOPS_AT_ONCE: usize = 32;
 
 impl Pod {
     /// Compares the stores' stock and live holds now, and corrects whichever is behind. Returns how many it corrected.
@@ -32,6 +31,9 @@ impl Pod {
         self.refill().await?;
         let is_same_stage = |seen: &Term| seen.stage == term.stage && seen.phase != Phase::Moving;
         term = self.0.watch.last_seen().filter(is_same_stage).ok_or(crate::Error::StageChanged)?;
+        if term.loads_on_use {
+            return self.catch_up(term, SEEN_WITHIN).await.map(|()| 0);
+        }
         let mut repaired = self.in_each_shop(term, |stores| async move { stores.repair_claims().await }).await?;
         if term.phase != Phase::Steady {
             self.catch_up(term, SEEN_WITHIN).await?;
@@ -46,12 +48,12 @@ impl Pod {
         if self.is_filled(term).await? {
             return self.in_each_shop(term, |stores| async move { stores.repair_mirror().await }).await;
         }
-        self.0.figures.count(term, Event::DataLost, 1);
-        self.copy_all_to_redis(term).await
+        self.verify_redis(term).await?;
+        self.refill_mirror(term).await
     }
 
     pub(crate) async fn copy_all_to_redis(&self, term: Term) -> Result<u64> {
-        let copied = self.in_each_shop(term, |stores| async move {
+        self.in_each_shop(term, |stores| async move {
             let (tables, mut after, mut copied) = (&self.0.tables, None, 0);
             stores.copy_counts(&stores.ledger().await?).await?;
             loop {
@@ -61,17 +63,8 @@ impl Pod {
                 copied += stores.mirror(&ids).await?;
                 after = Some(last.clone());
             }
-        });
-        let copied = copied.await?;
-        self.mark_filled(term).await.map(|()| copied)
-    }
-
-    pub(crate) async fn copy_live_to_redis(&self, term: Term) -> Result<()> {
-        let copy = |stores: Stores| async move {
-            stores.copy_counts(&stores.counts_ahead(&stores.ledger().await?).await?).await?;
-            stores.mirror(&stores.live_ids(&self.0.tables).await?).await
-        };
-        self.in_each_shop(term, copy).await.map(drop)
+        })
+        .await
     }
 
     pub(crate) async fn seed_shadow(&self, term: Term) -> Result<()> {
@@ -79,61 +72,7 @@ impl Pod {
         self.in_each_shop(term, |stores| async move { stores.seed_shadow().await.map(|()| 0) }).await.map(drop)
     }
 
-    /// If Redis decides and may have lost data, gives it enough to go on: the counts, and the live holds if they can be had.
-    pub(crate) async fn refill(&self) -> Result<()> {
-        let _alone = self.0.schedule.refilling.lock().await;
-        let Some(old) = self.0.watch.last_seen().filter(|term| term.stage.redis_decides()) else { return Ok(()) };
-        if old.phase == Phase::Moving || self.is_filled(old).await? {
-            return Ok(());
-        }
-        let source = match (old.phase, old.stage) {
-            (Phase::CatchingUp(source), _) => source,
-            (_, Stage::Shadow) => Source::Shadow,
-            _ => Source::Claims,
-        };
-        // A new epoch tells every process. Only the first to notice starts one, or rivals would fence each other.
-        let phase = Phase::CatchingUp(source);
-        let term = self.0.watch.change(old, if old.phase == phase { old } else { old.fenced(phase) }).await?;
-        self.in_each_shop(term, |stores| async move { stores.copy_counts(&stores.ledger().await?).await.map(|()| 0) })
-            .await?;
-        // Buyers wait for this, and the source may be locked. What is missed now is caught up on later.
-        let _ = tokio::time::timeout(2 * SEEN_WITHIN, self.adopt_live(term)).await;
-        self.0.figures.count(term, Event::DataLost, 1);
-        self.mark_filled(term).await
-    }
-
-    /// Gives Redis every reservation that it lacks, once no process can still be answering from the tables.
-    pub(crate) async fn catch_up(&self, term: Term, wait: Duration) -> Result<()> {
-        let Phase::CatchingUp(_) = term.phase else { return Ok(()) };
-        if !self.is_filled(term).await? {
-            self.refill().await?;
-            let term = self.0.watch.current().await?.term;
-            return Box::pin(self.catch_up(term, wait)).await;
-        }
-        let (first, ()) = tokio::join!(self.adopt_live(term), sleep(wait));
-        first.and(self.adopt_live(term).await)?;
-        self.in_each_shop(term, |stores| async move { stores.adopt_all().await }).await?;
-        if term.stage == Stage::Shadow {
-            unless_broken(self.seed_shadow(term).await)?;
-        }
-        self.0.watch.change(term, Term { phase: Phase::Steady, ..term }).await.map(drop)
-    }
-
-    async fn adopt_live(&self, term: Term) -> Result<()> {
-        // For every shop first, since the source may be locked.
-        self.in_each_shop(term, |stores| async move { stores.adopt_claims_of_live().await }).await?;
-        self.in_each_shop(term, |stores| async move { stores.adopt_live().await }).await.map(drop)
-    }
-
-    async fn is_filled(&self, term: Term) -> Result<bool> {
-        Ok(self.stores(term, ShopId(0)).read_counters(&[]).await?.is_filled)
-    }
-
-    async fn mark_filled(&self, term: Term) -> Result<()> {
-        self.counters(term.stage)?.mark_filled(self.stores(term, ShopId(0)).scope()).await
-    }
-
-    async fn in_each_shop<F: Future<Output = Result<usize>>>(
+    pub(super) async fn in_each_shop<F: Future<Output = Result<usize>>>(
         &self,
         term: Term,
         work: impl Fn(Stores) -> F,
@@ -205,24 +144,6 @@ impl Stores {
             holds += self.copy_to_shadow(&view, &ids).await?;
         }
         Ok(self.repaired(holds, still.len()))
-    }
-
-    async fn adopt_all(&self) -> Result<usize> {
-        self.copy_counts(&self.counts_ahead(&self.ledger().await?).await?).await?;
-        let (mut adopted, mut after) = (0, None);
-        loop {
-            let holds = self.in_source(|books| books.holds_page(self.shop, after.as_ref())).await?;
-            let Some(last) = holds.keys().next_back() else { break };
-            after = Some(last.clone());
-            adopted += self.adopt(&holds).await?;
-        }
-        after = None;
-        loop {
-            let claims = self.pod.0.ledger.claims_page(self.shop, after.as_ref()).await?;
-            let Some(last) = claims.keys().next_back() else { return Ok(adopted) };
-            after = Some(last.clone());
-            adopted += self.adopt(&claims).await?;
-        }
     }
 
     async fn claiming(&self, ids: &[ReservationId]) -> Result<Vec<ReservationId>> {

@@ -1,41 +1,24 @@
-//! Copies from Redis to MySQL's tables, or to the shadow's.
+//! Compares Redis with MySQL's tables, and copies from Redis to the shadow's.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use holdup_core::outside::{Books, Count, Hold};
 use holdup_core::{Basis, ChangeId, Import, ReservationId, State, StockCount};
 
+use crate::Result;
 use crate::counters::{PAGE, Revision, Select};
 use crate::stores::{Stores, View, distinct};
-use crate::{Error, Result};
 
 /// The shadow sets its own deadlines, a little after Redis does.
 pub(super) const SHADOW_DEADLINE_SLACK: Duration = Duration::from_secs(2);
 /// The shadow's tables never have a rollout of their own.
 const SHADOW_EPOCH: u64 = 0;
 
-type Puts = std::collections::BTreeMap<ReservationId, Option<Hold>>;
+/// What reservations must become, to be as Redis has them. `None` is one that Redis lacks.
+pub(super) type Differences = BTreeMap<ReservationId, Option<Hold>>;
 
 impl Stores {
-    /// Enters all that Redis has decided since a revision in the real tables. Returns the last revision entered.
-    pub(crate) async fn copy_to_tables(&self, mut after: Revision) -> Result<Revision> {
-        let tables = &self.pod.0.tables;
-        loop {
-            let view = self.read(Select::ChangedAfter(after), &[]).await?.filled()?;
-            // The ledger's own list says what is claimed.
-            let unclaimed = view.entries.iter().filter(|(_, (_, entry))| entry.hold.state != State::Claimed);
-            let ids: Vec<_> = unclaimed.map(|(id, _)| id.clone()).collect();
-            let puts = self.unlike(tables, &view, &ids, Duration::ZERO).await?;
-            if !puts.is_empty() && !tables.put(&[(self.shop, puts)].into(), self.term.epoch).await? {
-                return Err(Error::StageChanged);
-            }
-            after = view.last_revision().unwrap_or(after);
-            if view.entries.len() < PAGE {
-                return Ok(after);
-            }
-        }
-    }
-
     /// Makes the shadow's ledger the real one, and its reservations Redis's.
     pub(super) async fn seed_shadow(&self) -> Result<()> {
         self.set_shadow_counts(&self.unlike_in_shadow(&self.ledger().await?).await?).await?;
@@ -58,11 +41,14 @@ impl Stores {
             return Ok(0);
         }
         let count = puts.len();
-        self.shadow()?.books.put(&[(self.shop, puts)].into(), SHADOW_EPOCH).await?;
-        Ok(count)
+        self.put_in_shadow(puts).await.map(|()| count)
     }
 
-    pub(super) async fn unlike_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<Puts> {
+    pub(crate) async fn put_in_shadow(&self, holds: BTreeMap<ReservationId, Option<Hold>>) -> Result<()> {
+        Ok(self.shadow()?.books.put(&[(self.shop, holds)].into(), SHADOW_EPOCH).await.map(drop)?)
+    }
+
+    pub(super) async fn unlike_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<Differences> {
         self.unlike(&self.shadow()?.books, view, ids, SHADOW_DEADLINE_SLACK).await
     }
 
@@ -94,7 +80,13 @@ impl Stores {
         Ok(())
     }
 
-    async fn unlike(&self, books: &Books, view: &View, ids: &[ReservationId], slack: Duration) -> Result<Puts> {
+    pub(super) async fn unlike(
+        &self,
+        books: &Books,
+        view: &View,
+        ids: &[ReservationId],
+        slack: Duration,
+    ) -> Result<Differences> {
         let theirs = books.holds(self.shop, ids).await?;
         let differs = |id: &&ReservationId| match (view.hold(id), theirs.get(*id)) {
             (_, Some(their)) if their.state == State::Claimed => false,

@@ -1,7 +1,7 @@
 //! Copies from MySQL to Redis.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use holdup_core::outside::{Books, Count, Hold, Holds};
 use holdup_core::{ReservationId, State, Timestamp};
@@ -65,10 +65,10 @@ impl Stores {
                 own.state != State::Claimed && (is_outdated || hold.state == State::Claimed)
             })
         });
-        let mut changes = Vec::new();
+        // Where shops are loaded before use, Redis has promised none of this stock, and a hold outlasts a stock cut.
+        let (mut changes, is_guarded) = (Vec::new(), !self.term.loads_on_use);
         for (id, hold) in &missing {
-            changes
-                .push(Change { is_guarded: true, ..Entry::copy_of(hold.clone()).change(id, Some(view.revision(id)))? });
+            changes.push(Change { is_guarded, ..Entry::copy_of(hold.clone()).change(id, Some(view.revision(id)))? });
         }
         let made = self.write(&self.counts_of_claims(&missing).await?, &changes).await?;
 
@@ -84,7 +84,7 @@ impl Stores {
             }
         }
         unseen += self.write(&[], &lapsed).await?.into_iter().filter(|is_made| *is_made).count();
-        self.count(Event::LateClaim, if follows_tables { unseen } else { 0 });
+        self.count(Event::LateClaim, if follows_tables && is_guarded { unseen } else { 0 });
         Ok(missing.len())
     }
 
@@ -110,24 +110,29 @@ impl Stores {
     }
 
     /// Adopts what holds stock in the source. What Redis takes to be held goes first, since it may free stock.
-    pub(super) async fn adopt_live(&self) -> Result<usize> {
+    pub(super) async fn adopt_live(&self, limit: Option<Duration>) -> Result<usize> {
         let mut adopted = 0;
-        for ids in [self.ids_taking_stock().await?, self.in_source(|books| books.held_ids(self.shop)).await?] {
+        for ids in [self.ids_taking_stock().await?, self.in_source(limit, |books| books.held_ids(self.shop)).await?] {
             for ids in Vec::from_iter(ids).chunks(PAGE) {
-                adopted += self.adopt(&self.in_source(|books| books.holds(self.shop, ids)).await?).await?;
+                adopted += self.adopt(&self.in_source(limit, |books| books.holds(self.shop, ids)).await?).await?;
             }
         }
         Ok(adopted)
     }
 
     /// Reads from the tables that Redis is catching up on, and finds nothing if there are none.
-    pub(crate) async fn in_source<'a, T: Default, F>(&'a self, read: impl FnOnce(&'a Books) -> F) -> Result<T>
+    pub(crate) async fn in_source<'a, T: Default, F>(
+        &'a self,
+        limit: Option<Duration>,
+        read: impl FnOnce(&'a Books) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = holdup_core::Result<T>>,
     {
+        let read = |books| tokio::time::timeout(limit.unwrap_or(Duration::MAX), read(books));
         match self.term.phase {
-            Phase::CatchingUp(Source::Tables) => Ok(read(&self.pod.0.tables).await?),
-            Phase::CatchingUp(Source::Shadow) => unless_broken(read(&self.shadow()?.books).await.map_err(Error::from)),
+            Phase::CatchingUp(Source::Tables) => Ok(read(&self.pod.0.tables).await??),
+            Phase::CatchingUp(Source::Shadow) => unless_broken(read(&self.shadow()?.books).await?.map_err(Error::from)),
             Phase::CatchingUp(Source::Claims) | Phase::Steady | Phase::Moving => Ok(T::default()),
         }
     }
@@ -156,7 +161,7 @@ impl Stores {
     pub(super) async fn counts_ahead(&self, counts: &[Count]) -> Result<Vec<Count>> {
         let mut ahead = Vec::new();
         for counts in counts.chunks(PAGE) {
-            let view = self.read_counters(&distinct(counts.iter().map(|count| &count.item))).await?;
+            let view = self.peek(&distinct(counts.iter().map(|count| &count.item))).await?;
             let known = |count: &Count| view.counter(&count.item, &count.location).map_or(0, |(own, _)| own.version);
             ahead.extend(counts.iter().filter(|count| count.version > known(count)).cloned());
         }

@@ -6,7 +6,7 @@ use holdup_core::{Config, Location, Ttl};
 use holdup_rollout::{Pod, SEEN_WITHIN, Stage, Step};
 use holdup_servers::{Mysql, Redis};
 
-use crate::rig::{PATIENCE, Rig, SHOP, eventually, hats, id, reserve, setting};
+use crate::rig::{PATIENCE, Rig, SHOP, eventually, hats, id, redis_command, reserve, setting};
 
 /// The process makes no write to Redis after the ledger's commit, as if it had died there.
 async fn crash_after_the_ledgers_commit(stage: Stage) -> Rig {
@@ -98,7 +98,7 @@ async fn a_mirror_that_fell_behind_is_repaired() {
 }
 
 /// On a Redis of its own, once the shadow knows of the stock.
-async fn shadowed_hats(count: i64) -> (Redis, Rig) {
+pub(crate) async fn shadowed_hats(count: i64) -> (Redis, Rig) {
     let redis = Redis::start().unwrap();
     let rig = Rig::on(&redis, Stage::Shadow).await;
     rig.set("hat", count).await;
@@ -128,7 +128,7 @@ async fn a_redis_that_restarts_from_a_snapshot_is_brought_up_to_date() {
     for name in ["paid", "grown", "freed"] {
         assert_eq!(reserve(&rig.shop, name, 1).await, "reserved");
     }
-    redis::cmd("SAVE").exec(&mut redis::Client::open(redis.url()).unwrap()).unwrap();
+    redis_command::<()>(&redis, &["SAVE"]);
     assert_eq!((rig.claim("paid").await, reserve(&rig.shop, "live", 1).await), ("claimed", "reserved"));
     assert_eq!(rig.shop.replace(&id("grown"), &hats(2), Ttl::default()).await.unwrap().word(), "reserved");
     assert_eq!(rig.shop.release(&id("freed")).await.unwrap().word(), "released");

@@ -3,7 +3,10 @@
 
 mod faults;
 mod kill;
+mod loss;
 mod model;
+mod pause;
 mod rig;
 mod shadow;
 mod steps;
+mod wrong_redis;

@@ -8,7 +8,7 @@ use holdup_core::mysql_async::Conn;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::outside::Count;
 use holdup_core::{Amount, Cart, ChangeId, Config, Item, Location, ReservationId, ShopId, StockChange, Ttl};
-use holdup_rollout::counters::{Change, Counters, Scope, Select, Snapshot};
+use holdup_rollout::counters::{Change, ChangedShops, Counters, Revision, Scope, Select, Server, Snapshot};
 use holdup_rollout::{Error, Pod, Redis, Report, Result, Shop, Stage, Step};
 use holdup_servers::{Database, Mysql};
 
@@ -18,7 +18,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 /// A database of one test's own, and one process's pod on it.
 pub(crate) struct Rig {
     pub(crate) database: Database,
-    redis_url: String,
+    pub(crate) redis_url: String,
     pub(crate) pod: Pod,
     pub(crate) shop: Shop,
 }
@@ -113,6 +113,10 @@ pub(crate) async fn reserve(shop: &Shop, name: &str, quantity: u32) -> &'static 
     shop.reserve(&id(name), &hats(quantity), Ttl::default()).await.unwrap().word()
 }
 
+pub(crate) fn redis_command<T: redis::FromRedisValue>(server: &holdup_servers::Redis, words: &[&str]) -> T {
+    redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(server.url()).unwrap()).unwrap()
+}
+
 pub(crate) async fn eventually(holds: impl AsyncFn() -> bool) {
     let started = Instant::now();
     while !holds().await {
@@ -152,6 +156,14 @@ impl Counters for Flaky {
 
     fn mark_filled(&self, scope: Scope) -> BoxFuture<'_, Result<()>> {
         self.redis.mark_filled(scope)
+    }
+
+    fn changed_shops(&self, scope: Scope, after: Revision) -> BoxFuture<'_, Result<ChangedShops>> {
+        self.redis.changed_shops(scope, after)
+    }
+
+    fn server(&self, scope: Scope) -> BoxFuture<'_, Result<Option<Server>>> {
+        self.redis.server(scope)
     }
 
     fn clear(&self, rollout_id: u64) -> BoxFuture<'_, Result<()>> {

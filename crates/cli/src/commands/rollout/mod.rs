@@ -17,7 +17,9 @@ pub(crate) enum Command {
     /// Move one pod to a stage, or say why that is unsafe
     Set(step::SetArgs),
     /// Hand the decision back to Redis at once, even while the reservation tables are locked
-    Kill(step::KillArgs),
+    Kill(step::PodArgs),
+    /// Move a pod's rollout to the Redis that this command is given, when the old one is gone
+    UseRedis(step::PodArgs),
 }
 
 impl Command {
@@ -26,6 +28,7 @@ impl Command {
             Self::Status(args) => status::run(&args, context),
             Self::Set(args) => step::set(&args, context),
             Self::Kill(args) => step::kill(&args, context),
+            Self::UseRedis(args) => step::use_redis(&args, context),
         }
     }
 }

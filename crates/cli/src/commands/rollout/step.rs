@@ -1,4 +1,4 @@
-//! `rollout set` and `rollout kill`.
+//! `rollout set`, `rollout kill` and `rollout use-redis`.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdup_rollout::{Pod, Stage, Step};
@@ -24,7 +24,7 @@ pub(crate) struct SetArgs {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct KillArgs {
+pub(crate) struct PodArgs {
     /// The pod, where the config has several
     #[arg(long, value_name = "NAME")]
     pod: Option<String>,
@@ -38,33 +38,40 @@ struct Reply<'a> {
 }
 
 pub(super) fn set(args: &SetArgs, context: &Context) -> Result<Status, Failure> {
-    take(args.pod.as_deref(), context, async |pod| pod.set_stage(args.stage, args.force).await)
+    take(args.pod.as_deref(), context, "already", async |pod| pod.set_stage(args.stage, args.force).await)
 }
 
-pub(super) fn kill(args: &KillArgs, context: &Context) -> Result<Status, Failure> {
-    take(args.pod.as_deref(), context, async |pod| pod.kill().await)
+pub(super) fn kill(args: &PodArgs, context: &Context) -> Result<Status, Failure> {
+    take(args.pod.as_deref(), context, "already", async |pod| pod.kill().await)
 }
 
+pub(super) fn use_redis(args: &PodArgs, context: &Context) -> Result<Status, Failure> {
+    take(args.pod.as_deref(), context, "on this Redis", async |pod| pod.use_redis().await)
+}
+
+/// `if_same_stage` ends the message of a step that leaves the stage as it was.
 fn take(
     pod: Option<&str>,
     context: &Context,
+    if_same_stage: &str,
     step: impl AsyncFnOnce(&Pod) -> holdup_rollout::Result<Step>,
 ) -> Result<Status, Failure> {
     context.with_pods(async |pods| {
         let pod = chosen(pods, pod)?;
         pod.connect().await?;
         let step = step(pod).await?;
-        let (status, text) = (Status::refused_if(matches!(step, Step::Refused { .. })), describe(pod.name(), &step));
+        let (status, text) =
+            (Status::refused_if(matches!(step, Step::Refused { .. })), describe(pod.name(), &step, if_same_stage));
         context.output.reply(status, Reply { step, pod: pod.name() }, text)
     })
 }
 
-fn describe(pod: &str, step: &Step) -> String {
+fn describe(pod: &str, step: &Step, if_same_stage: &str) -> String {
     let mut lines = Vec::new();
     match step {
         Step::Done { from, stage, paused_ms, notes } => {
             lines.push(match (from == stage, paused_ms) {
-                (true, _) => format!("pod {pod} is at {stage} already"),
+                (true, _) => format!("pod {pod} is at {stage} {if_same_stage}"),
                 (false, 0) => format!("pod {pod} went from {from} to {stage}"),
                 (false, _) => format!("pod {pod} went from {from} to {stage}, and buyers waited {paused_ms} ms"),
             });
