@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use holdup_core::outside::{Books, Count, Hold};
-use holdup_core::{Basis, ChangeId, Import, ReservationId, State, StockCount};
+use holdup_core::{Basis, ChangeId, Import, ImportOptions, ReservationId, SimilarLocations, State, StockCount};
 
 use crate::Result;
 use crate::counters::{PAGE, Revision, Select};
@@ -74,8 +74,9 @@ impl Stores {
                 basis: Basis::OnHand,
                 expect: None,
             });
-            // With a new id and nothing expected, it cannot be refused.
-            let _ = shop.import(&Import::new(ChangeId::random(), rows.collect())?, |_| {}).await?;
+            // The real ledger may rightly have both `East` and `east`. With a new id and nothing expected, nothing is refused.
+            let options = ImportOptions { similar_locations: SimilarLocations::Allow, ..ImportOptions::default() };
+            let _ = shop.import_with(&Import::new(ChangeId::random(), rows.collect())?, options, |_| {}).await?;
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 use futures_util::future::join_all;
+use holdup_core::SimilarLocations;
 use holdup_rollout::{Stage, Step};
 
-use crate::rig::{PATIENCE, Rig, SHOP, id, reserve};
+use crate::rig::{PATIENCE, Rig, SHOP, id, reserve, setting};
 
 #[tokio::test]
 async fn agreeing_stores_become_ready() {
@@ -95,4 +96,17 @@ async fn a_claim_that_reaches_the_shadow_before_its_reserve_is_no_mismatch() {
     other.close(PATIENCE).await;
     let report = rig.report().await;
     assert_eq!((report.comparisons + report.overtaken, report.mismatches), (60, vec![]));
+}
+
+#[tokio::test]
+async fn the_shadow_copies_locations_that_a_stock_change_would_question() {
+    let rig = Rig::at(Stage::Redis).await;
+    for location in ["East", "east", "default"] {
+        let change = setting("hat", location.parse().unwrap(), 1);
+        assert!(!rig.shop.change_stock_with(&change, SimilarLocations::Allow).await.unwrap().is_refusal());
+    }
+    rig.go(Stage::Shadow).await;
+    assert_eq!(reserve(&rig.shop, "a", 3).await, "reserved");
+    let report = rig.report().await;
+    assert_eq!((report.comparisons, report.mismatches), (1, vec![]));
 }
