@@ -5,6 +5,7 @@ use holdup_core::{Invalid, limits};
 use crate::MAX_BYTES;
 use crate::header::MOST_TITLE_ROWS;
 use crate::records::MOST_COLUMNS;
+use crate::workbook::{MOST_CELLS, MOST_UNZIPPED_BYTES};
 
 /// Why a sheet was not read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -27,26 +28,51 @@ pub enum Fault {
     TooManyRows,
     #[error("the row has over {MOST_COLUMNS} columns")]
     TooManyColumns,
-    #[error("the file is not UTF-8 text; save it as \"CSV UTF-8\"")]
-    NotUtf8,
+    #[error("the file is not {0} text; pass --encoding, such as windows-1252, or save it as \"CSV UTF-8\" or .xlsx")]
+    NotText(&'static str),
+    #[error("the file is not a sound .xlsx workbook ({0}); save it again as .xlsx or \"CSV UTF-8\"")]
+    BadWorkbook(Quoted),
+    #[error(
+        "the workbook has over {MOST_CELLS} cells, or over {} MiB when unzipped; save its sheet as \"CSV UTF-8\"",
+        MOST_UNZIPPED_BYTES >> 20
+    )]
+    WorkbookTooLarge,
+    #[error("the workbook has stock on the sheets {0}; import one at a time with --sheet")]
+    SeveralSheets(Listed),
+    #[error("the workbook has no sheet {name}, only {found}")]
+    NoSuchSheet { name: Quoted, found: Listed },
     #[error("the file is empty")]
     Empty,
     #[error("a quote opens and never closes")]
     UnclosedQuote,
     #[error("text follows a closing quote; a quote is missing, or one inside a cell is not doubled")]
     TextAfterQuote,
+    #[error("{cause}; the headings are {found}")]
+    Header { cause: Box<Fault>, found: Listed },
     #[error(
-        "no header in the first {MOST_TITLE_ROWS} rows; expected the columns SKU, Location and Quantity, or a Shopify \
-         inventory export, separated by commas, semicolons or tabs"
+        "no header in the first {MOST_TITLE_ROWS} rows has SKU and Quantity, between commas, semicolons or tabs; name \
+         the columns with --item-column and --count-column"
     )]
     NoHeader,
-    #[error("the header has no {0} column")]
-    MissingColumn(&'static str),
-    #[error("this is Shopify's export of products; use its export of inventory")]
-    ProductExport,
-    #[error("the header has no Location column; add one, or pass --location")]
+    #[error("the header has no SKU column; name it with --item-column")]
+    NoItemColumn,
+    #[error(
+        "the header has no Quantity column; name it with --count-column, or one for each place with --location-columns"
+    )]
+    NoCountColumn,
+    #[error(
+        "the header has no Location column; name it with --location-column, or pass --location if all rows are in one place"
+    )]
     NoLocationColumn,
-    #[error("the columns {0} and {1} say the same thing; remove one")]
+    #[error("the header has no column {0}")]
+    NoSuchColumn(Quoted),
+    #[error("the column {0} is named for two purposes")]
+    ColumnUsedTwice(Quoted),
+    #[error(
+        "Shopify's export of products has no counts if the shop has several locations; use its export of inventory"
+    )]
+    ProductExport,
+    #[error("the columns {0} and {1} say the same thing; remove one, or name the other with its option")]
     RivalColumns(Quoted, Quoted),
     #[error("this row has a count but stands above the header on line {header}")]
     DataAboveHeader { header: usize },
@@ -66,6 +92,16 @@ pub enum Fault {
     NoLongerStocked,
     #[error("{0} is blank")]
     Blank(Quoted),
+    #[error("the location is blank; fill it in, or pass --location")]
+    BlankLocation,
+    #[error("`On hand` exceeds `Available`, and no column has the committed units; pass --count-column Available")]
+    UnexplainedUnits,
+    #[error("{column} is {value}, which says neither that the stock is on sale (1 or Y) nor that it is not (0 or N)")]
+    NotYesOrNo { column: Quoted, value: Quoted },
+    #[error(
+        "{0} is stored as a number, date or error, not as it was typed; format the column as text and enter it again"
+    )]
+    NotTextCell(Quoted),
     #[error("{column} is {value}, which is not a whole number")]
     NotWhole { column: Quoted, value: Quoted },
     #[error("{column} is {value}, which could be thousands or decimals; write plain digits, or pass --decimal-mark")]
@@ -83,10 +119,6 @@ pub enum Fault {
     HiddenCharacter { name: Quoted, code: u32 },
     #[error("{name} cannot be a name: {cause}")]
     BadName { name: Quoted, cause: Invalid },
-    #[error("the location {name} is {other} on line {line}; spell them alike, or pass --similar-locations")]
-    LocationSpelledTwoWays { name: Quoted, other: Quoted, line: usize },
-    #[error("the location {name} is {other} in the shop; spell them alike, or pass --similar-locations")]
-    LocationSpelledAnew { name: Quoted, other: Quoted },
     #[error("{item} in {location} is also on line {first}; remove one, or pass --repeats add or --repeats first")]
     Repeated { item: Quoted, location: Quoted, first: usize },
 }
@@ -112,5 +144,27 @@ impl From<&str> for Quoted {
 impl fmt::Display for Quoted {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "`{}`", self.0)
+    }
+}
+
+/// The first of many cells, for a message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listed {
+    first: Vec<Quoted>,
+    more: usize,
+}
+
+impl<'a> FromIterator<&'a str> for Listed {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(cells: I) -> Self {
+        const SHOWN: usize = 100;
+        let mut cells = cells.into_iter();
+        Self { first: cells.by_ref().take(SHOWN).map(Quoted::from).collect(), more: cells.count() }
+    }
+}
+
+impl fmt::Display for Listed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.first.iter().map(Quoted::to_string).collect::<Vec<_>>().join(", "))?;
+        if self.more > 0 { write!(formatter, " and {} more", self.more) } else { Ok(()) }
     }
 }

@@ -10,7 +10,8 @@ use crate::names;
 /// The columns that follow `SKU` and `Location`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Columns {
-    /// `Quantity`, the stock on hand. Importing the sheet sets every count.
+    /// `Quantity`, the stock on hand, and a copy of it under `Exported quantity`. Importing the sheet sets only the counts
+    /// that differ from their copy, and only if they have not moved.
     Quantity,
     /// `On hand (current)` and a blank `On hand (new)`. Importing the sheet sets only the counts that were filled in,
     /// and only if they have not moved.
@@ -28,7 +29,7 @@ impl<W: Write> Writer<W> {
     /// Writes the header.
     pub fn new(mut destination: W, columns: Columns) -> io::Result<Self> {
         destination.write_all(match columns {
-            Columns::Quantity => b"SKU,Location,Quantity\n",
+            Columns::Quantity => b"SKU,Location,Quantity,Exported quantity\n",
             Columns::CurrentAndNew => b"SKU,Location,On hand (current),On hand (new)\n",
         })?;
         // Names are always quoted: some spreadsheets also split at semicolons and tabs.
@@ -38,8 +39,8 @@ impl<W: Write> Writer<W> {
     /// Writes one row.
     pub fn write(&mut self, level: &StockLevel) -> io::Result<()> {
         let (item, location) = (names::to_cell(level.item.as_str()), names::to_cell(level.location.as_str()));
-        let cells = [&*item, &*location, &level.on_hand.to_string(), ""];
-        let cells = if self.columns == Columns::Quantity { &cells[..3] } else { &cells[..] };
+        let on_hand = level.on_hand.to_string();
+        let cells = [&*item, &*location, &on_hand, if self.columns == Columns::Quantity { &on_hand } else { "" }];
         self.csv.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),

@@ -6,10 +6,9 @@ use std::collections::hash_map::Entry;
 use holdup_core::{Item, Location, limits};
 
 use crate::header::{self, Parts};
-use crate::quantity::{self, Notation};
-use crate::records::count_line_ends;
+use crate::records::Table;
 use crate::rows::RowReader;
-use crate::{Count, DecimalMark, Error, Fault, Row};
+use crate::{Count, DecimalMark, Encoding, Error, Fault, NamedColumns, Row, quantity, workbook};
 
 /// The size of the largest sheet.
 pub const MAX_BYTES: usize = 1 << 30;
@@ -23,6 +22,12 @@ pub struct ReadOptions {
     pub decimal_mark: Option<DecimalMark>,
     /// What an item means that stands twice in one location. By default that is an error.
     pub repeats: Option<Repeats>,
+    /// The columns to read, where their headings are not known ones.
+    pub columns: NamedColumns,
+    /// The encoding of a text file that has no byte-order mark.
+    pub encoding: Encoding,
+    /// The sheet of a workbook. By default it is the only visible one that has stock.
+    pub sheet: Option<String>,
 }
 
 /// What to make of an item that stands twice in one location.
@@ -34,29 +39,38 @@ pub enum Repeats {
     First,
 }
 
-/// Reads a sheet into at most one row for each item and location, in the order of the file.
+/// Reads a text file or an .xlsx workbook into at most one row for each item and location, in the order of the file.
 pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Vec<Row>, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Fault::TooLarge.on(1));
     }
-    let text =
-        str::from_utf8(bytes).map_err(|error| Fault::NotUtf8.on(1 + count_line_ends(&bytes[..error.valid_up_to()])))?;
+    if workbook::is_workbook(bytes) {
+        return read_rows(workbook::find_stock(bytes, options)?, options);
+    }
+    let text = options.encoding.decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
     if text.trim().is_empty() {
         return Err(Fault::Empty.on(1));
     }
+    read_rows(header::find(Table::readings(text), options).map_err(|miss| miss.error)?, options)
+}
 
-    let Parts { above, header, below } = header::find(text)?;
-    let header_line = header.labels.line;
-    let notation = Notation { decimal_mark: options.decimal_mark, separator: below.separator };
-    let reader = RowReader::new(header, notation, options.location.clone())?;
+fn read_rows(Parts { above, header, layout, below }: Parts, options: &ReadOptions) -> Result<Vec<Row>, Error> {
+    if layout.lacks_location() {
+        return Err(header::with_headings(Fault::NoLocationColumn, &header));
+    }
+    let most_records = limits::IMPORT_ROWS / layout.stocks.len();
+    let reader = RowReader::new(&header, layout, below.separator(), options.decimal_mark);
     if let Some(record) = above.iter().find(|record| reader.looks_like_data(record)) {
-        return Err(Fault::DataAboveHeader { header: header_line }.on(record.line));
+        return Err(Fault::DataAboveHeader { header: header.line }.on(record.line));
     }
 
     let mut sheet = Sheet { rows: Vec::new(), positions: HashMap::new(), repeats: options.repeats };
-    for record in below {
+    for (index, record) in below.enumerate() {
         let record = record?;
+        if index == most_records {
+            return Err(Fault::TooManyRows.on(record.line));
+        }
         reader.read(&record, |row| sheet.add(row)).map_err(|fault| fault.on(record.line))?;
     }
     reader.finish()?;
@@ -73,7 +87,6 @@ impl Sheet {
     fn add(&mut self, row: Row) -> Result<(), Fault> {
         let first = match self.positions.entry((row.item.clone(), row.location.clone())) {
             Entry::Occupied(position) => &mut self.rows[*position.get()],
-            Entry::Vacant(_) if self.rows.len() == limits::IMPORT_ROWS => return Err(Fault::TooManyRows),
             Entry::Vacant(position) => {
                 position.insert(self.rows.len());
                 self.rows.push(row);
@@ -82,11 +95,13 @@ impl Sheet {
         };
         let is_edit = matches!((first.count, row.count), (Count::Unedited(_), Count::OnHand { .. }));
         match (self.repeats, sum(first.count, row.count)) {
-            _ if row.count == Count::NotStocked => {}
-            _ if first.count == Count::NotStocked => *first = row,
+            _ if row.count.units().is_none() => {}
+            _ if first.count.units().is_none() => *first = row,
             (Some(Repeats::First), _) if is_edit => *first = row,
             (Some(Repeats::First), _) => {}
-            (Some(Repeats::Add), Some(total)) => first.count = total,
+            (Some(Repeats::Add), Some(total)) => {
+                (first.count, first.left_out) = (total, first.left_out.or(row.left_out))
+            }
             (Some(Repeats::Add), None) => return Err(Fault::SumOutOfRange(row.item.as_str().into())),
             // Twice nothing means the same either way.
             (None, Some(total)) if total == first.count && total == row.count => {}
@@ -106,7 +121,7 @@ fn sum(first: Count, second: Count) -> Option<Count> {
         Count::OnHand { units, expect } => (units, expect),
         Count::Unedited(units) => (units, Some(units)),
         Count::Available(units) => (units, None),
-        Count::NotStocked => (0, None),
+        Count::NotStocked | Count::Blank => (0, None),
     };
     let ((first_units, first_seen), (second_units, second_seen)) = (parts(first), parts(second));
     let units = add(first_units, second_units)?;

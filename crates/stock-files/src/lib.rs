@@ -1,7 +1,8 @@
-//! Stock sheets for holdup: CSV import and export.
+//! Stock sheets for holdup: CSV and .xlsx import, and CSV export.
 //!
-//! [`read`] takes a plain `SKU,Location,Quantity` sheet or one of Shopify's inventory exports, as a spreadsheet saves
-//! it. It never guesses: what could mean two things is an [`Error`] that names the line.
+//! [`read`] takes a plain `SKU,Location,Quantity` sheet, an export of Shopify, WooCommerce, Magento or Square, or any
+//! sheet whose columns are named, as a spreadsheet saves it. It never guesses: what could mean two things is an
+//! [`Error`] that names the line.
 //!
 //! ```
 //! use holdup_stock_files::{Count, ReadOptions, read};
@@ -12,19 +13,24 @@
 //! # Ok::<(), holdup_stock_files::Error>(())
 //! ```
 
+mod counts;
 mod error;
 mod export;
 mod header;
 mod import;
-mod locations;
+mod layout;
 mod names;
 mod quantity;
 mod records;
 mod rows;
+mod text;
+mod workbook;
 
-pub use error::{Error, Fault, Quoted};
+pub use counts::{Count, LeftOut};
+pub use error::{Error, Fault, Listed, Quoted};
 pub use export::{Columns, Writer};
 pub use import::{MAX_BYTES, ReadOptions, Repeats, read};
-pub use locations::NewLocations;
+pub use layout::NamedColumns;
 pub use quantity::DecimalMark;
-pub use rows::{Count, Row};
+pub use rows::Row;
+pub use text::{Encoding, UnknownEncoding};

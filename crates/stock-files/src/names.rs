@@ -4,7 +4,9 @@
 //! read back exactly. Before any other name, as in `'s-Hertogenbosch`, the `'` is part of the name.
 
 use std::borrow::Cow;
+use std::str::FromStr;
 
+use holdup_core::Invalid;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::Fault;
@@ -30,6 +32,18 @@ pub(crate) fn from_cell(cell: &str) -> Result<Cow<'_, str>, Fault> {
         return Err(Fault::HiddenCharacter { name: name.into(), code: hidden.into() });
     }
     Ok(if is_nfc(name) { name.into() } else { name.nfc().collect::<String>().into() })
+}
+
+pub(crate) fn parse_cell<T: FromStr<Err = Invalid>>(cell: &str) -> Result<T, Fault> {
+    parse(&from_cell(cell)?)
+}
+
+pub(crate) fn parse<T: FromStr<Err = Invalid>>(name: &str) -> Result<T, Fault> {
+    name.parse().map_err(|cause| Fault::BadName { name: name.into(), cause })
+}
+
+pub(crate) fn is_total(cell: &str) -> bool {
+    ["total", "totals", "grandtotal", "subtotal", "sum"].contains(&fold(cell).as_str())
 }
 
 /// What is left of a label without its case, width, spacing and punctuation.

@@ -35,7 +35,7 @@ const EXACT_WITH_EXPONENT: i64 = 99_999_999_999;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Notation {
     pub(crate) decimal_mark: Option<DecimalMark>,
-    pub(crate) separator: char,
+    pub(crate) is_comma_separated: bool,
 }
 
 impl Notation {
@@ -51,7 +51,7 @@ impl Notation {
     pub(crate) fn comma_in(self, cell: &str) -> Option<Comma> {
         if self.decimal_mark.is_some() || !cell.contains([',', '，']) {
             None
-        } else if (Self { separator: ';', ..self }).parse(cell).is_err() {
+        } else if (Self { is_comma_separated: false, ..self }).parse(cell).is_err() {
             Some(Comma::TakenForThousands)
         } else {
             Self { decimal_mark: Some(DecimalMark::Point), ..self }.parse(cell).is_err().then_some(Comma::Decimal)
@@ -79,7 +79,7 @@ impl Notation {
             (Some(DecimalMark::Point), reading, _) | (Some(DecimalMark::Comma), _, reading) => reading,
             (None, Some(point), Some(comma)) if point != comma => {
                 // Where the comma is the decimal mark, most spreadsheets separate cells with something else.
-                let comma_groups = self.separator == ',' && text.contains(',');
+                let comma_groups = self.is_comma_separated && text.contains(',');
                 Some(if comma_groups { point } else { Err(BadNumber::Ambiguous) })
             }
             (None, point, comma) => point.or(comma),

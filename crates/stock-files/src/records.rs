@@ -3,6 +3,7 @@
 //! The `csv` crate's reader accepts any quoting, so one unclosed quote would swallow the rest of a file in silence.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use crate::{Error, Fault};
 
@@ -13,9 +14,27 @@ const LINE_ENDS: [char; 2] = ['\r', '\n'];
 pub(crate) struct Record<'a> {
     pub(crate) line: usize,
     pub(crate) cells: Vec<Cow<'a, str>>,
+    /// The columns in which a workbook has something other than text or a plain whole number.
+    pub(crate) inexact: BTreeMap<usize, Inexact>,
 }
 
-impl Record<'_> {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Inexact {
+    /// A date, a fraction, an error or a rounded number, which is neither a name nor a count.
+    Value,
+    /// A whole number whose format adds characters. It is a count, but as a name it could be either form.
+    Appearance,
+}
+
+impl<'a> Record<'a> {
+    pub(crate) fn new(line: usize, cells: Vec<Cow<'a, str>>) -> Self {
+        Self { line, cells, inexact: BTreeMap::new() }
+    }
+
+    pub(crate) fn inexact(&self, column: usize) -> Option<Inexact> {
+        self.inexact.get(&column).copied()
+    }
+
     /// A row may stop short of the header: the rest is blank.
     pub(crate) fn text(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", |cell| cell)
@@ -30,11 +49,39 @@ impl Record<'_> {
     }
 }
 
-/// The rows that are not blank. After an error it goes on with the next line.
+/// The rows of a sheet that are not blank.
+pub(crate) enum Table<'a> {
+    Text(Records<'a>),
+    Workbook(std::vec::IntoIter<Record<'a>>),
+}
+
+impl<'a> Table<'a> {
+    /// The text as split by each separator.
+    pub(crate) fn readings(text: &'a str) -> Vec<Self> {
+        [',', ';', '\t'].map(|separator| Self::Text(Records::new(text, separator))).into()
+    }
+
+    pub(crate) fn separator(&self) -> Option<char> {
+        if let Self::Text(records) = self { Some(records.separator) } else { None }
+    }
+}
+
+impl<'a> Iterator for Table<'a> {
+    type Item = Result<Record<'a>, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        match self {
+            Self::Text(records) => records.next(),
+            Self::Workbook(records) => records.next().map(Ok),
+        }
+    }
+}
+
+/// The rows of a text that are not blank. After an error it goes on with the next line.
 pub(crate) struct Records<'a> {
     rest: &'a str,
     line: usize,
-    pub(crate) separator: char,
+    separator: char,
 }
 
 impl<'a> Records<'a> {
@@ -80,7 +127,7 @@ impl<'a> Iterator for Records<'a> {
             match self.split_row() {
                 Ok((cells, after)) => {
                     self.advance(after);
-                    let record = Record { line, cells };
+                    let record = Record::new(line, cells);
                     if record.first_filled_from(0).is_some() {
                         return Some(Ok(record));
                     }

@@ -7,10 +7,14 @@ use crate::rig::{Ran, Rig};
 
 const EDITABLE: &str = "Handle,Option1 Value,SKU,Location,On hand (current),On hand (new)\n";
 
-fn import(rig: &Rig, sheet: &str, options: &[&str]) -> Ran {
+fn import(rig: &Rig, sheet: impl AsRef<[u8]>, options: &[&str]) -> Ran {
+    import_as(rig, &["--json"], sheet, options)
+}
+
+fn import_as(rig: &Rig, format: &[&str], sheet: impl AsRef<[u8]>, options: &[&str]) -> Ran {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, sheet).unwrap();
-    Ran::of(rig.command(&["--json", "stock", "import"]).arg(file.path()).args(options))
+    Ran::of(rig.command(format).args(["stock", "import"]).arg(file.path()).args(options))
 }
 
 fn tally(reply: &Value) -> Value {
@@ -39,7 +43,15 @@ fn a_dry_run_tells_what_the_import_then_does() {
     rig.expect("stock set pen 1 --location Bonn", "ok");
     rig.expect("stock set ink 2 --location Bonn", "ok");
     let sheet = "SKU;Location;Quantity\npen;Bonn;1 500\nink;Bonn;2\npen;Ulm;3\n";
-    assert_eq!(tally(&import(&rig, sheet, &["--dry-run"]).json()), json!([1, 1, 1]));
+    let plan = import(&rig, sheet, &["--dry-run"]).json();
+    let changes = json!([
+        { "line": 2, "item": "pen", "location": "Bonn", "from": 1, "to": 1500 },
+        { "line": 4, "item": "pen", "location": "Ulm", "from": null, "to": 3 },
+    ]);
+    assert_eq!((tally(&plan), &plan["changes"]), (json!([1, 1, 1]), &changes));
+    let table = "line  item  location  from    to\n   2  pen   Bonn         1  1500\n   4  pen   Ulm        new     3\n1 created";
+    let text = import_as(&rig, &[], sheet, &["--dry-run"]).stdout;
+    assert!(text.starts_with(table), "{text}");
     assert_eq!(rig.levels("pen"), ["Bonn 1/0/1"]);
     assert_eq!(tally(&import(&rig, sheet, &[]).json()), json!([1, 1, 1]));
     assert_eq!(rig.levels("pen"), ["Bonn 1500/0/1500", "Ulm 3/0/3"]);
@@ -68,7 +80,7 @@ fn an_old_export_does_not_erase_a_sale() {
     assert_eq!(import(&rig, &unedited, &["--id", "opening"]).json(), first);
     assert_eq!(tally(&import(&rig, &unedited, &[]).json()), json!([0, 0, 1]));
 
-    let refusal = import(&rig, &format!("{EDITABLE}i,,ink,Bonn,3,8\n\np,,pen,Bonn,10,12\n"), &[]).json();
+    let refusal = import(&rig, format!("{EDITABLE}i,,ink,Bonn,3,8\n\np,,pen,Bonn,10,12\n"), &[]).json();
     assert_eq!(refusal["outcome"], "stale");
     assert_eq!(
         refusal["stale"],
@@ -76,10 +88,66 @@ fn an_old_export_does_not_erase_a_sale() {
     );
     assert_eq!((rig.levels("pen"), rig.levels("ink").len()), (vec!["Bonn 6/0/6".to_owned()], 0));
 
-    import(&rig, &format!("{EDITABLE}i,,ink,Bonn,3,8\np,,pen,Bonn,6,12\n"), &[]).json();
+    import(&rig, format!("{EDITABLE}i,,ink,Bonn,3,8\np,,pen,Bonn,6,12\n"), &[]).json();
     assert_eq!([rig.levels("pen"), rig.levels("ink")], [["Bonn 12/0/12"], ["Bonn 8/0/8"]]);
     import(&rig, &unedited, &["--overwrite"]).json();
     assert_eq!(rig.levels("pen"), ["Bonn 10/0/10"]);
+}
+
+#[test]
+fn an_export_brings_no_sold_stock_back_and_one_stale_row_does_not_stop_a_count() {
+    let rig = Rig::migrated();
+    import(&rig, "SKU,Quantity\ncap,30\nink,20\npen,10\n", &[]).json();
+    let export = rig.run("stock export").stdout;
+    sell(&rig, "pen=3 cap=1");
+    assert_eq!(tally(&import(&rig, &export, &[]).json()), json!([0, 0, 3]));
+
+    let counted = export.replacen("\"10\"", "9", 1).replacen("\"20\"", "18", 1);
+    let refusal = import_as(&rig, &[], &counted, &[]);
+    assert!(refusal.status == Some(3) && refusal.stdout.contains("--skip-stale"), "{refusal:?}");
+    assert_eq!(rig.levels("ink"), ["default 20/0/20"]);
+    let skipped = json!([{ "line": 4, "item": "pen", "location": "default", "expected": 10, "on_hand": 7 }]);
+    let applied = import(&rig, &counted, &["--skip-stale", "--id", "count"]).json();
+    assert_eq!((tally(&applied), &applied["skipped"]), (json!([0, 1, 1]), &skipped));
+    let repeat = import_as(&rig, &[], &counted, &["--skip-stale", "--id", "count"]).stdout;
+    assert!(repeat.contains("1 skipped") && repeat.contains("4  pen"), "{repeat}");
+    assert_eq!(
+        ["cap", "ink", "pen"].map(|item| rig.levels(item)),
+        [["default 29/0/29"], ["default 18/0/18"], ["default 7/0/7"]]
+    );
+
+    import(&rig, &export, &["--overwrite"]).json();
+    assert_eq!(rig.levels("pen"), ["default 10/0/10"]);
+}
+
+#[test]
+fn a_sheet_with_no_location_adds_none() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 5 --location Bonn", "ok");
+    let sheet = "SKU,Quantity\nink,1\npen,10\n";
+    for options in [&[][..], &["--dry-run"], &["--similar-locations"]] {
+        import(&rig, sheet, options).assert_error(1, r#"line 3: no location is given, and "pen" is kept in "Bonn""#);
+    }
+    assert!(rig.levels("ink").is_empty());
+    import(&rig, sheet, &["--location", "default"]).json();
+    assert_eq!(rig.levels("pen"), ["Bonn 5/0/5", "default 10/0/10"]);
+}
+
+#[test]
+fn any_sheet_is_read_by_its_headings_and_blank_counts_are_listed() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 5 --location Ulm", "ok");
+    let sheet = b"Artikel;K\xf6ln;Ulm;Preis\npen;2;;1,50\n";
+    import(&rig, sheet, &[]).assert_error(1, "--encoding");
+    import(&rig, sheet, &["--encoding", "klingon"]).assert_error(2, "not a known encoding");
+    import(&rig, sheet, &["--encoding", "latin1"]).assert_error(1, "`Artikel`, `Köln`, `Ulm`, `Preis`");
+    let options = "--encoding latin1 --item-column Artikel --location-columns Köln --location-columns Ulm";
+    let ran = import(&rig, sheet, &options.split(' ').collect::<Vec<_>>());
+    assert_eq!(ran.json()["blank"], json!([{ "line": 2, "item": "pen", "location": "Ulm" }]));
+    assert!(ran.stderr.contains("changes nothing on these lines: 2"), "{}", ran.stderr);
+    assert_eq!(rig.levels("pen"), ["Köln 2/0/2", "Ulm 5/0/5"]);
+    import(&rig, "SKU,Ort,Menge\npen,Ulm,3\n", &["--location-column", "Ort", "--count-column", "Menge"]).json();
+    assert_eq!(rig.levels("pen"), ["Köln 2/0/2", "Ulm 3/0/3"]);
 }
 
 #[test]
@@ -100,12 +168,12 @@ fn what_an_import_leaves_for_sale_is_pointed_out_beside_json_too() {
                  pen,Kiel,,not stocked\npen,Ulm,8,10\n";
     let ran = import(&rig, sheet, &[]);
     assert_eq!(tally(&ran.json()), json!([1, 0, 0]));
-    for remark in ["New locations: `Ulm`\n", "In 1 rows the count includes committed", "on these lines: 3\n"] {
+    for remark in ["New locations: `Ulm`\n", "left out of the count on these lines: 5\n", "on these lines: 3\n"] {
         assert!(ran.stderr.contains(remark), "{}", ran.stderr);
     }
-    assert_eq!(rig.levels("pen"), ["Bonn 5/0/5", "Ulm 10/0/10"]);
-    import(&rig, &format!("{EDITABLE}p,,pen,Bonn,not stocked,0\n"), &[]).json();
-    assert_eq!(rig.levels("pen"), ["Bonn 0/0/0", "Ulm 10/0/10"]);
+    assert_eq!(rig.levels("pen"), ["Bonn 5/0/5", "Ulm 2/0/2"]);
+    import(&rig, format!("{EDITABLE}p,,pen,Bonn,not stocked,0\n"), &[]).json();
+    assert_eq!(rig.levels("pen"), ["Bonn 0/0/0", "Ulm 2/0/2"]);
 }
 
 #[test]
@@ -135,8 +203,8 @@ fn export_then_import_changes_nothing_and_copies_everything() {
 fn more_rows_than_a_page_are_all_exported() {
     let rig = Rig::migrated();
     let rows = holdup_core::limits::PAGE_ROWS + 1;
-    let sheet: String = (0..rows).map(|n| format!("\"item-{n:05}\",\"Bonn\",\"{}\"\n", n % 3)).collect();
-    let sheet = format!("SKU,Location,Quantity\n{sheet}");
+    let sheet: String = (0..rows).map(|n| format!("\"item-{n:05}\",\"Bonn\",\"{0}\",\"{0}\"\n", n % 3)).collect();
+    let sheet = format!("SKU,Location,Quantity,Exported quantity\n{sheet}");
     assert_eq!(import(&rig, &sheet, &[]).json()["created"], rows);
     assert!(rig.run("stock export").stdout == sheet);
 }

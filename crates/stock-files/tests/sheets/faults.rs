@@ -15,7 +15,6 @@ fn a_bad_row_is_named_by_its_line_whatever_ends_the_lines() {
         ("blue\u{a0}pen,Bonn,1,", "U+00A0"),
         ("pen\0,Bonn,1,", "U+0000"),
         (",Bonn,1,", "`SKU` is blank"),
-        ("pen,Bonn", "`Quantity` is blank"),
         ("pen,Bonn,1,200,", "more cells than the header"),
         ("pen,Dock 4, York,1,fragile", "more cells than the header"),
         ("pen,Bonn,1,\"fragile", "never closes"),
@@ -53,7 +52,7 @@ fn totals_and_unquoted_thousands_do_not_pass_in_two_columns() {
 #[test]
 fn another_encoding_is_refused() {
     let error = read(b"SKU,Location,Quantity\npen,Bonn,1\nink,K\xf6ln,2\n", &ReadOptions::default()).unwrap_err();
-    assert_eq!((error.line, error.fault), (3, Fault::NotUtf8));
+    assert_eq!((error.line, error.fault), (3, Fault::NotText("UTF-8")));
 }
 
 #[test]
@@ -68,4 +67,10 @@ fn two_stray_quotes_do_not_swallow_the_rows_between() {
     let header = "SKU,Location,Quantity,Notes\n";
     assert_refused(&format!("{header}A,x,1,\"big\nB,x,2,\nC,x,3,size 5\"\n"), 2, "rows of stock inside");
     assert_eq!(crate::rows(&format!("{header}A,x,1,\"two\nlines, of text\"\n")), ["A|x|1"]);
+}
+
+#[test]
+fn blank_counts_are_within_the_limit_on_counts() {
+    let places: String = (0..10_000).map(|n| format!(",place {n}")).collect();
+    assert_refused(&format!("Handle,Option1 Value,SKU{places}\n{}", ",S\n".repeat(501)), 502, "over 5000000 counts");
 }

@@ -2,23 +2,26 @@
 #![allow(clippy::unwrap_used)]
 
 mod faults;
+mod named;
 mod numbers;
 mod plain;
+mod platforms;
 mod round_trip;
 mod shopify;
+mod workbooks;
 
-use holdup_stock_files::{Count, NewLocations, ReadOptions, read};
+use holdup_stock_files::{Count, ReadOptions, read};
 
 /// Each row as `item|location|count`, or else the error's message.
-fn read_with(sheet: &str, options: &ReadOptions) -> Result<Vec<String>, String> {
-    let rows = read(sheet.as_bytes(), options).map_err(|error| error.to_string())?;
-    NewLocations::of(&rows).check_spelling().map_err(|error| error.to_string())?;
+fn read_with(sheet: impl AsRef<[u8]>, options: &ReadOptions) -> Result<Vec<String>, String> {
+    let rows = read(sheet.as_ref(), options).map_err(|error| error.to_string())?;
     let describe = |count| match count {
         Count::OnHand { units, expect: None } => units.to_string(),
         Count::OnHand { units, expect: Some(seen) } => format!("{seen}->{units}"),
         Count::Unedited(units) => format!("unedited {units}"),
         Count::Available(units) => format!("available {units}"),
         Count::NotStocked => "none".to_owned(),
+        Count::Blank => "blank".to_owned(),
     };
     Ok(rows.iter().map(|row| format!("{}|{}|{}", row.item, row.location, describe(row.count))).collect())
 }

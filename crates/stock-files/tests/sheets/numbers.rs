@@ -28,7 +28,7 @@ fn thousands_or_decimals_are_never_guessed() {
     for (separator, number) in [(',', "1.000"), (';', "1.000"), (';', "1,000"), ('\t', "1,250"), (';', "1.250")] {
         assert_refused(&sheet(separator, number), 2, "--decimal-mark");
     }
-    let with = |mark| read_with(&sheet(';', "1.000"), &ReadOptions { decimal_mark: Some(mark), ..Default::default() });
+    let with = |mark| read_with(sheet(';', "1.000"), &ReadOptions { decimal_mark: Some(mark), ..Default::default() });
     assert_eq!(with(DecimalMark::Point).unwrap(), ["pen|default|1"]);
     assert_eq!(with(DecimalMark::Comma).unwrap(), ["pen|default|1000"]);
 }
@@ -56,5 +56,4 @@ fn anything_else_is_named() {
     for number in ["4006381333931", "-9223372036854775808", "99999999999999999999", "1.23E+11", "1e99"] {
         assert_refused(&sheet(',', number), 2, "too large");
     }
-    assert_refused(&sheet(',', " "), 2, "`Quantity` is blank");
 }

@@ -46,8 +46,9 @@ fn an_apostrophe_that_guards_nothing_is_part_of_the_name() {
 #[test]
 fn the_location_is_the_default_only_where_no_column_could_be_it() {
     assert_eq!(rows("SKU,Quantity\npen,4\n"), ["pen|default|4"]);
+    assert_eq!(rows("SKU,Description,Stock,Price\npen,Blue pen,4,1.50\n"), ["pen|default|4"]);
     assert_refused("SKU,Filiale,Quantity\npen,Bonn,4\n", 1, "--location");
-    assert_refused("SKU,Location,Quantity\npen,Bonn,4\nink,,2\n", 3, "`Location` is blank");
+    assert_refused("SKU,Location,Quantity\npen,Bonn,4\nink,,2\n", 3, "the location is blank");
 
     let options = ReadOptions { location: Some("Ulm".parse().unwrap()), ..ReadOptions::default() };
     assert_eq!(read_with("SKU,Title,Quantity\npen,Pen,4\n", &options).unwrap(), ["pen|Ulm|4"]);
@@ -66,17 +67,29 @@ fn a_repeated_item_needs_an_answer_unless_both_are_nothing() {
 }
 
 #[test]
-fn a_location_spelled_two_ways_is_refused() {
-    for slip in ["main store", "Main  Store", "Main Store.", "Ｍａｉｎ Store", "MainStore", "Main–Store"] {
-        assert_refused(
-            &format!("SKU,Location,Quantity\npen,Main Store,1\nink,{slip},1\n"),
-            3,
-            "`Main Store` on line 2",
-        );
+fn a_blank_count_is_no_count() {
+    let sheet = "SKU,Location,Quantity\npen,Bonn,\nink,Bonn\nWriting,,\n,Bonn,\ncap,Bonn, \ncap,Bonn,2\n";
+    assert_eq!(rows(sheet), ["pen|Bonn|blank", "ink|Bonn|blank", "Writing|default|blank", "cap|Bonn|2"]);
+}
+
+#[test]
+fn an_export_tells_an_edited_row_from_an_untouched_one() {
+    let sheet = "SKU,Location,Quantity,Exported quantity\na,x,1200.0,1200\nb,x,7,10\nc,x,4,\nd,x,,10\n";
+    assert_eq!(rows(sheet), ["a|x|unedited 1200", "b|x|10->7", "c|x|4", "d|x|blank"]);
+    assert_refused("SKU,Location,Quantity,Exported quantity\na,x,5,ten\n", 2, "`Exported quantity` is `ten`");
+}
+
+#[test]
+fn a_byte_order_mark_or_an_option_gives_the_encoding() {
+    let encoded = |label: &str| ReadOptions { encoding: label.parse().unwrap(), ..ReadOptions::default() };
+    let text = format!("\u{feff}{CLEAN}");
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<u8> = text.encode_utf16().flat_map(to_bytes).collect();
+        assert_eq!(read_with(&bytes, &ReadOptions::default()).unwrap(), rows(CLEAN));
+        assert!(read_with(&bytes[..bytes.len() - 1], &ReadOptions::default()).unwrap_err().contains("not UTF-16"));
     }
-    assert_refused("SKU,Location,Quantity\npen,\"a, b\",1\npen,\"A,  b\",2\n", 3, "--similar-locations");
-    for (first, second) in [("St John's", "St John’s"), ("Hall 2", "Hall2"), ("1-11", "1–11")] {
-        assert_refused(&format!("SKU,Location,Quantity\npen,{first},1\npen,{second},1\n"), 3, "spell them alike");
-    }
-    assert_eq!(rows("SKU,Location,Quantity\npen,A1-11,1\npen,A11-1,2\n").len(), 2);
+    assert_eq!(read_with(&text, &encoded("windows-1252")).unwrap(), rows(CLEAN));
+    assert_eq!(read_with(b"SKU,Qty\n\x80\xe9,1\n", &encoded("cp1252")).unwrap(), ["€é|default|1"]);
+    assert_eq!(read_with(b"SKU,Qty\n\x92\x83,1\n", &encoded("Shift_JIS")).unwrap(), ["茶|default|1"]);
+    assert!("ansi".parse::<holdup_stock_files::Encoding>().is_err());
 }

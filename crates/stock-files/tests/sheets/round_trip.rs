@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-fn seeded() -> ProptestConfig {
+pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
 }
 
@@ -72,10 +72,7 @@ proptest! {
         let rows = read(&file, &ReadOptions::default()).unwrap();
         prop_assert_eq!(rows.len(), levels.len());
         for (row, level) in rows.iter().zip(&levels) {
-            let count = match columns {
-                Columns::Quantity => Count::OnHand { units: level.on_hand, expect: None },
-                Columns::CurrentAndNew => Count::Unedited(level.on_hand),
-            };
+            let count = Count::Unedited(level.on_hand);
             prop_assert_eq!((&row.item, &row.location, row.count), (&level.item, &level.location, count));
         }
         for record in csv::Reader::from_reader(&file[..]).records() {

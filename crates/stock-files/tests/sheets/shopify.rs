@@ -1,4 +1,4 @@
-use holdup_stock_files::{ReadOptions, Repeats, read};
+use holdup_stock_files::{LeftOut, ReadOptions, Repeats, read};
 
 use crate::{assert_refused, read_with, rows};
 
@@ -20,7 +20,7 @@ fn only_an_edited_count_overrides_and_it_expects_what_the_merchant_saw() {
     );
     assert_eq!(
         rows(&sheet),
-        ["LAMP-1|Studio|unedited 9", "LAMP-1|Dock 4, York|-1->20", "LAMP-1|Pop-up|none", "LAMP-1|Outlet|0->3"]
+        ["LAMP-1|Studio|unedited 7", "LAMP-1|Dock 4, York|-1->20", "LAMP-1|Pop-up|none", "LAMP-1|Outlet|0->3"]
     );
 }
 
@@ -33,7 +33,7 @@ fn an_item_without_a_sku_is_named_by_its_handle_and_options() {
 #[test]
 fn an_older_export_has_one_on_hand_column() {
     let sheet = format!("{PRODUCT},Location,Incoming,Committed,Available,On hand\n{LAMP},'00123,,,Studio,0,2,7,9\n");
-    assert_eq!(rows(&sheet), ["00123|Studio|9"]);
+    assert_eq!(rows(&sheet), ["00123|Studio|7"]);
 }
 
 #[test]
@@ -52,10 +52,30 @@ fn a_column_per_location_holds_available_stock() {
 }
 
 #[test]
-fn committed_units_are_pointed_out_and_stock_is_not_dropped_in_silence() {
-    let sheet = format!("{PRODUCT},{STATES}\n{LAMP},A,,,Studio,,0,2,7,1,10,\n{LAMP},B,,,Studio,,4,0,0,1,1,\n");
+fn committed_and_unavailable_units_are_not_for_sale() {
+    let sheet = format!(
+        "{PRODUCT},{STATES}\n{LAMP},A,,,Studio,,0,2,7,1,10,\n{LAMP},B,,,Studio,,4,0,0,1,1,\n\
+         {LAMP},C,,,Studio,,0,1,3,6,10,12\n{LAMP},D,,,Studio,,0,0,3,-2,1,\n"
+    );
+    assert_eq!(rows(&sheet), ["A|Studio|unedited 1", "B|Studio|unedited 1", "C|Studio|6->8", "D|Studio|unedited -2"]);
     let found = read(sheet.as_bytes(), &ReadOptions::default()).unwrap();
-    assert_eq!(found.iter().map(|row| row.includes_unsellable).collect::<Vec<_>>(), [true, false]);
+    assert_eq!([found[0].left_out, found[1].left_out], [Some(LeftOut::Unsellable), None]);
+    assert_refused(&format!("{PRODUCT},{STATES}\n{LAMP},A,,,Studio,,0,0,few,10,10,\n"), 2, "is `few`");
+}
+
+#[test]
+fn they_are_not_for_sale_after_their_columns_were_deleted() {
+    let sheet = "SKU,Location,Available (not editable),On hand (current),On hand (new)\nA,x,6,10,\nB,x,6,10,12\n";
+    assert_eq!(rows(sheet), ["A|x|unedited 6", "B|x|6->8"]);
+    assert_refused(
+        &format!("{PRODUCT},Location,Available,On hand\n{LAMP},A,,,x,6,10\n"),
+        2,
+        "--count-column Available",
+    );
+}
+
+#[test]
+fn stock_is_not_dropped_in_silence() {
     assert_refused(&format!("{PRODUCT},{STATES}\n{LAMP},A,,,Studio,,0,0,0,10,10,not stocked\n"), 2, "write 0");
 }
 
@@ -78,10 +98,22 @@ fn a_variant_that_is_not_stocked_does_not_repeat_one_that_is() {
 }
 
 #[test]
-fn the_export_of_products_is_not_taken_for_one_of_stock() {
-    let sheet =
-        "Handle,Option1 Value,Variant SKU,Variant Grams,Variant Inventory Qty,Variant Price\np,S,pen,350,4,19\n";
-    assert_refused(sheet, 1, "export of products");
+fn the_export_of_products_has_the_available_stock_of_tracked_variants() {
+    let body = "p,\"<p>Sizes</p>\n1,2,3,4,5,6,7,8\",S,pen,shopify,4,19\np,,M,,shopify,-1,19\np,,,,,,\ng,,Default Title,gift,,0,25\n";
+    for header in [
+        "Handle,Body (HTML),Option1 Value,Variant SKU,Variant Inventory Tracker,Variant Inventory Qty,Variant Price",
+        "URL handle,Description,Option1 value,SKU,Inventory tracker,Inventory quantity,Price",
+    ] {
+        let expected = ["pen|default|available 4", "p/M|default|available -1", "gift|default|blank"];
+        assert_eq!(rows(&format!("{header}\n{body}")), expected);
+    }
+}
+
+#[test]
+fn without_counts_its_prices_are_not_taken_for_locations() {
+    for header in ["Handle,Option1 Value,Variant SKU,Variant Grams", "URL handle,Option1 value,SKU,Price"] {
+        assert_refused(&format!("{header}\np,S,pen,350\n"), 1, "export of inventory");
+    }
     assert_eq!(rows("Handle,Option1 Value,Variant SKU,Ulm\np,S,pen,4\n"), ["pen|Ulm|available 4"]);
 }
 

@@ -15,7 +15,7 @@ use crate::text::printable;
 pub(crate) struct Args {
     /// The file to write [default: standard output]
     file: Option<PathBuf>,
-    /// Write "On hand (current)" and a blank "On hand (new)", so that importing the sheet cannot erase later sales
+    /// Write "On hand (current)" and a blank "On hand (new)", as Shopify does, in place of "Quantity" and its copy
     #[arg(long)]
     for_editing: bool,
 }

@@ -6,6 +6,7 @@ mod history;
 mod import;
 mod remarks;
 mod report;
+mod sheet;
 mod show;
 
 use clap::Subcommand;
@@ -27,7 +28,7 @@ pub(crate) enum Command {
     Show(show::Args),
     /// Print the changes to an item's stock, newest first
     History(history::Args),
-    /// Set stock from a CSV sheet or a Shopify inventory export: all of it or none
+    /// Set stock from a CSV file or an .xlsx workbook: all of it or none
     Import(import::Args),
     /// Write the stock on hand as a CSV sheet
     Export(export::Args),

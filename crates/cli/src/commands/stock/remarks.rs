@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use holdup_core::{Basis, ChangeId, Import, ImportOptions, ImportOutcome, Location, SimilarLocations, StockCount};
 use holdup_rollout::Shop;
-use holdup_stock_files::{Count, Row};
+use holdup_stock_files::{Count, LeftOut, Row};
 
 use crate::failure::Failure;
 use crate::text::printable;
@@ -13,7 +13,9 @@ const MOST_LISTED: usize = 20;
 
 pub(super) struct Remarks {
     has_unedited: bool,
-    unsellable: usize,
+    unsellable: BTreeSet<usize>,
+    off_sale: BTreeSet<usize>,
+    pub(super) blank: Vec<Row>,
     not_stocked: Vec<Row>,
     /// The lines of those for which the shop has units.
     still_stocked: BTreeSet<usize>,
@@ -21,9 +23,12 @@ pub(super) struct Remarks {
 
 impl Remarks {
     pub(super) fn on(rows: &[Row], overwrites: bool) -> Self {
+        let lines_with = |cause| rows.iter().filter(|row| row.left_out == Some(cause)).map(|row| row.line).collect();
         Self {
             has_unedited: !overwrites && rows.iter().any(|row| matches!(row.count, Count::Unedited(_))),
-            unsellable: rows.iter().filter(|row| row.includes_unsellable).count(),
+            unsellable: lines_with(LeftOut::Unsellable),
+            off_sale: lines_with(LeftOut::OffSale),
+            blank: rows.iter().filter(|row| row.count == Count::Blank).cloned().collect(),
             not_stocked: rows.iter().filter(|row| row.count == Count::NotStocked).cloned().collect(),
             still_stocked: BTreeSet::new(),
         }
@@ -57,23 +62,22 @@ impl Remarks {
             let names = new_locations.iter().map(|name| format!("`{name}`"));
             lines.push(format!("New locations: {}", printable(&list(names))));
         }
-        if self.unsellable > 0 {
-            lines.push(format!(
-                "In {} rows the count includes committed or unavailable units, which holdup would sell. To leave them \
-                 out, import the sheet without its \"On hand\" columns.",
-                self.unsellable
-            ));
-        }
-        if !self.still_stocked.is_empty() {
-            lines.push(format!(
-                "\"not stocked\" leaves existing stock for sale. To remove it, write 0 as the new count on these lines: {}",
-                list(self.still_stocked.iter().map(usize::to_string))
-            ));
+        let blank = self.blank.iter().map(|row| row.line).collect();
+        for (remark, numbers) in [
+            ("Committed and unavailable units are left out of the count", &self.unsellable),
+            ("Stock that is marked as off sale is counted as 0", &self.off_sale),
+            ("A blank or untracked count changes nothing", &blank),
+            (
+                "\"not stocked\" leaves existing stock for sale. To remove it, write 0 as the new count",
+                &self.still_stocked,
+            ),
+        ] {
+            if !numbers.is_empty() {
+                lines.push(format!("{remark} on these lines: {}", list(numbers.iter().map(usize::to_string))));
+            }
         }
         if self.has_unedited && unchanged > 0 {
-            lines.push(
-                "Rows with a blank \"On hand (new)\" leave existing stock alone, unless you pass --overwrite.".into(),
-            );
+            lines.push("Rows that were not edited leave existing stock alone, unless you pass --overwrite.".into());
         }
         lines
     }

@@ -30,7 +30,16 @@ struct Reply<'a> {
     skipped: Option<Vec<StaleRow<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     changes: Option<Vec<ChangeRow<'a>>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    blank: Vec<BlankRow<'a>>,
     dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct BlankRow<'a> {
+    line: usize,
+    item: &'a Item,
+    location: &'a Location,
 }
 
 #[derive(Serialize)]
@@ -62,14 +71,24 @@ impl<'a> Report<'a> {
     pub(super) fn print(&self, output: Output) -> Result<Status, Failure> {
         let ImportReport { outcome, skipped, changes, new_locations, .. } = self.report;
         let ImportOptions { dry_run, skip_stale, .. } = self.options;
-        let mut reply =
-            Reply { outcome: outcome.word(), tally: None, stale: None, skipped: None, changes: None, dry_run };
+        let mut reply = Reply {
+            outcome: outcome.word(),
+            tally: None,
+            stale: None,
+            skipped: None,
+            changes: None,
+            blank: Vec::new(),
+            dry_run,
+        };
         let mut remarks = Vec::new();
         match *outcome {
             ImportOutcome::Imported { created, changed, unchanged } => {
                 reply.tally = Some(Tally { created, changed, unchanged });
                 reply.skipped = skip_stale.then(|| self.stale_rows(skipped));
                 reply.changes = dry_run.then(|| self.change_rows(changes));
+                let blank = self.remarks.blank.iter();
+                reply.blank =
+                    blank.map(|row| BlankRow { line: row.line, item: &row.item, location: &row.location }).collect();
                 remarks = self.remarks.lines(unchanged, new_locations);
             }
             ImportOutcome::Stale { ref stale } => reply.stale = Some(self.stale_rows(stale)),
