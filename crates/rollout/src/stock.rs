@@ -80,12 +80,6 @@ impl Shop {
         .await
     }
 
-    /// The next items and locations that have a count, paged likewise. It needs no Redis.
-    pub async fn stock_keys(&self, after: Option<(&Item, &Location)>) -> Result<Vec<(Item, Location)>> {
-        let counts = self.pod.0.ledger.counts_page(self.id, after, limits::PAGE_ROWS).await?;
-        Ok(counts.into_iter().map(|count| (count.item, count.location)).collect())
-    }
-
     /// The history of on-hand stock, newest first.
     pub async fn movements(
         &self,
