@@ -49,6 +49,7 @@ mod ops;
 mod outcome;
 #[doc(hidden)]
 pub mod outside;
+mod pods;
 mod reservation;
 mod schema;
 mod shop;
@@ -69,6 +70,7 @@ pub use outcome::{
     ClaimOutcome, CountChange, ExtendOutcome, ImportOutcome, ImportReport, ReleaseOutcome, ReserveOutcome, Shortage,
     StaleCount, StockOutcome,
 };
+pub use pods::{MysqlPod, Pod, PodError, PodName, PodResult, PodSwept, Pods, ShopOperations, ShopRange};
 pub use reservation::{Line, Reservation, State};
 pub use schema::{Migrated, drop_tables, migrate};
 pub use shop::Shop;

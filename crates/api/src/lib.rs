@@ -2,11 +2,11 @@
 //!
 //! ```no_run
 //! use holdup_api::{Config, Server};
-//! use holdup_rollout::{Pod, Pods};
+//! use holdup_core::{MysqlPod, Pods};
 //!
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let database = holdup_core::Config::from_url("mysql://app@127.0.0.1/shop")?;
-//! let server = Server::bind(Config::default(), Pods::single(Pod::new("main", database, None)?)).await?;
+//! let server = Server::bind(Config::default(), Pods::single(MysqlPod::new("main", database)?)).await?;
 //! server.run(async { drop(tokio::signal::ctrl_c().await) }).await;
 //! # Ok(())
 //! # }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
-use holdup_rollout::Pods;
+use holdup_core::Pods;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 const LATENCY_BOUNDS: &[f64] =
@@ -32,7 +32,7 @@ impl Metrics {
         metrics.registry.register(Box::new(metrics.connections.clone()))?;
         metrics.registry.register(Box::new(metrics.turned_away.clone()))?;
         for pod in pods.all() {
-            metrics.registry.register(Box::new(holdup_rollout::Metrics::new(pod)))?;
+            metrics.registry.register(pod.metrics())?;
         }
         Ok(metrics)
     }

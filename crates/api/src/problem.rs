@@ -5,7 +5,7 @@ use std::fmt::Display;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use holdup_core::{Item, Location};
+use holdup_core::{Item, Location, PodError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -127,10 +127,10 @@ impl From<holdup_core::Invalid> for Problem {
     }
 }
 
-impl From<holdup_rollout::Error> for Problem {
-    fn from(error: holdup_rollout::Error) -> Self {
+impl From<PodError> for Problem {
+    fn from(error: PodError) -> Self {
         use holdup_core::Error::{Invalid, Overloaded, Timeout};
-        use holdup_rollout::Error::{Core, UnmappedShop};
+        use holdup_core::PodError::{Core, UnmappedShop};
         let (status, outcome) = match &error {
             Core(Invalid(_)) => (StatusCode::BAD_REQUEST, "invalid"),
             UnmappedShop(_) => (StatusCode::NOT_FOUND, "unknown_shop"),

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use axum::Router;
 use futures_util::future::join_all;
-use holdup_core::SweepOptions;
-use holdup_rollout::{Pod, Pods};
+use holdup_core::{Pod, Pods, SweepOptions};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -69,7 +68,7 @@ impl Server {
         let Self { listener, service, config, .. } = self;
         let mut sweepers = JoinSet::new();
         for (pod, options) in service.pods.all().iter().zip(config.sweep.iter().cycle()) {
-            sweepers.spawn(keep_sweeping(pod.clone(), options.clone()));
+            sweepers.spawn(keep_sweeping(Arc::clone(pod), options.clone()));
         }
 
         let (router, closing) = (routes::router(&service), CancellationToken::new());
@@ -140,7 +139,7 @@ async fn turn_away(mut stream: TcpStream) -> std::io::Result<u64> {
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }
 
-async fn keep_sweeping(pod: Pod, options: SweepOptions) {
+async fn keep_sweeping(pod: Arc<dyn Pod>, options: SweepOptions) {
     let mut reported = None;
     loop {
         match pod.sweep(&options).await {

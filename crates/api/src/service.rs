@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::http::Extensions;
-use holdup_core::ShopId;
-use holdup_rollout::{Pods, Shop};
+use holdup_core::{Pods, ShopId, ShopOperations};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error_log::ErrorLog;
@@ -30,7 +29,7 @@ struct Room {
 
 /// A shop, and a place among its pod's requests.
 pub(crate) struct Admitted {
-    pub(crate) shop: Shop,
+    pub(crate) shop: Box<dyn ShopOperations>,
     _place: OwnedSemaphorePermit,
     _body: Share,
 }
@@ -43,12 +42,12 @@ impl Service {
     }
 
     /// Leaves the request's [`Share`] in `extensions`, for reading its body.
-    pub(crate) fn admit(&self, shop: ShopId, extensions: &mut Extensions) -> Result<Admitted, Problem> {
+    pub(crate) async fn admit(&self, shop: ShopId, extensions: &mut Extensions) -> Result<Admitted, Problem> {
         let pod = self.pods.pod_of(shop)?;
         let room = self.room.get(pod.name()).ok_or_else(Problem::overloaded)?;
         let place = Arc::clone(&room.requests).try_acquire_owned().map_err(|_| Problem::overloaded())?;
         let body = room.bodies.open_share();
         extensions.insert(body.clone());
-        Ok(Admitted { shop: pod.shop(shop), _place: place, _body: body })
+        Ok(Admitted { shop: pod.shop(shop).await?, _place: place, _body: body })
     }
 }

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use clap::Args;
 use futures_util::future::join_all;
-use holdup_core::{ShopId, TablePrefix};
-use holdup_rollout::{Pod, Pods, Shop};
+use holdup_core::{Pods, ShopId, ShopOperations, TablePrefix};
 use tokio::runtime::Runtime;
 
 use crate::config::Config;
@@ -98,7 +97,20 @@ impl Context {
     }
 
     pub(crate) fn with_pods<T>(&self, work: impl AsyncFnOnce(&Pods) -> Result<T, Failure>) -> Result<T, Failure> {
-        let opened = (runtime::lasting()?, pods::open(self)?);
+        self.run_on(pods::open(self)?, work)
+    }
+
+    /// The same for `holdup rollout`, which has something to say even of a pod that has no Redis.
+    pub(crate) fn with_rollouts<T>(
+        &self,
+        work: impl AsyncFnOnce(&[holdup_rollout::Pod]) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (pods, rollouts) = pods::open_rollouts(self)?;
+        self.run_on(pods, async |_| work(&rollouts).await)
+    }
+
+    fn run_on<T>(&self, pods: Pods, work: impl AsyncFnOnce(&Pods) -> Result<T, Failure>) -> Result<T, Failure> {
+        let opened = (runtime::lasting()?, pods);
         let (runtime, pods) = self.opened.get_or_init(|| opened);
         runtime.block_on(work(pods))
     }
@@ -106,13 +118,13 @@ impl Context {
     /// Connects to the shop's pod, and to no other.
     pub(crate) fn with_shop<T, E: Into<Failure>>(
         &self,
-        work: impl AsyncFnOnce(&Shop) -> Result<T, E>,
+        work: impl AsyncFnOnce(&dyn ShopOperations) -> Result<T, E>,
     ) -> Result<T, Failure> {
         let shop = self.args.shop.unwrap_or(ShopId(1));
         self.with_pods(async |pods| {
             let pod = pods.pod_of(shop)?;
             pod.connect().await?;
-            work(&pod.shop(shop)).await.map_err(Into::into)
+            work(&*pod.shop(shop).await?).await.map_err(Into::into)
         })
     }
 }
@@ -120,7 +132,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if let Some((runtime, pods)) = self.opened.take() {
-            runtime.block_on(join_all(pods.all().iter().map(|pod| Pod::close(pod, MIRROR_TIME))));
+            runtime.block_on(join_all(pods.all().iter().map(|pod| pod.close(MIRROR_TIME))));
             runtime.shutdown_background();
         }
     }

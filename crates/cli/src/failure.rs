@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
+use holdup_core::PodError;
 
 use crate::text;
 
@@ -62,12 +63,22 @@ impl From<holdup_core::Error> for Failure {
     }
 }
 
+impl From<PodError> for Failure {
+    fn from(error: PodError) -> Self {
+        match error {
+            PodError::Core(error) => error.into(),
+            PodError::UnmappedShop(_) => Self::usage(error),
+            error => Self::failed(error),
+        }
+    }
+}
+
 impl From<holdup_rollout::Error> for Failure {
     fn from(error: holdup_rollout::Error) -> Self {
-        use holdup_rollout::Error::{Config, Core, UnmappedShop};
+        use holdup_rollout::Error::{Config, Core};
         match error {
             Core(error) => error.into(),
-            Config(_) | UnmappedShop(_) => Self::usage(error),
+            Config(_) => Self::usage(error),
             error => Self::failed(error),
         }
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use holdup_rollout::counters::Counters;
-use holdup_rollout::{Pod, Pods, Redis, ShopRange};
+use holdup_core::{Config, MysqlPod, Pod, PodResult, Pods, ShopRange};
+use holdup_rollout::Redis;
 use serde::Deserialize;
 
 use crate::context::{Context, variable};
@@ -32,10 +32,37 @@ enum Shops {
     Range(String),
 }
 
-/// Connects to none of them.
+/// Connects to none of them. Only a pod that has a Redis passes through the rollout.
 pub(crate) fn open(context: &Context) -> Result<Pods, Failure> {
+    open_with(context, |name, config, redis| match redis {
+        None => Ok(Arc::new(MysqlPod::new(name, config)?)),
+        Some(_) => Ok(Arc::new(rollout(name, config, redis)?)),
+    })
+}
+
+/// Opens every pod as a rollout, and returns them in both forms.
+pub(crate) fn open_rollouts(context: &Context) -> Result<(Pods, Vec<holdup_rollout::Pod>), Failure> {
+    let mut rollouts = Vec::new();
+    let pods = open_with(context, |name, config, redis| {
+        let pod = rollout(name, config, redis)?;
+        rollouts.push(pod.clone());
+        Ok(Arc::new(pod))
+    })?;
+    Ok((pods, rollouts))
+}
+
+fn rollout(name: &str, config: Config, redis: Option<String>) -> Result<holdup_rollout::Pod, Failure> {
+    let redis = redis.as_deref().map(Redis::from_url).transpose()?;
+    Ok(holdup_rollout::Pod::new(name, config, redis.map(|redis| Arc::new(redis) as _))?)
+}
+
+/// `open` is given each pod's name, database and Redis URL.
+fn open_with(
+    context: &Context,
+    mut open: impl FnMut(&str, Config, Option<String>) -> Result<Arc<dyn Pod>, Failure>,
+) -> Result<Pods, Failure> {
     if context.config.pods.is_empty() {
-        return Ok(Pods::single(Pod::new(ONLY_POD, context.database()?, counters(context.redis())?)?));
+        return Ok(Pods::new([(open(ONLY_POD, context.database()?, context.redis())?, vec![ShopRange::ALL])])?);
     }
     // Letting one override the other would send every shop to one pod's database.
     if context.url().is_some() || context.redis().is_some() {
@@ -44,25 +71,27 @@ pub(crate) fn open(context: &Context) -> Result<Pods, Failure> {
         ));
     }
     let pods = context.config.pods.iter().map(|settings| {
-        settings.open(context).map_err(|failure| Failure::usage(format!("pod `{}`: {failure}", settings.name)))
+        let mut open = || -> Result<_, Failure> {
+            let redis = secret("redis", &settings.redis, &settings.redis_env)?;
+            Ok((open(&settings.name, settings.database(context)?, redis)?, settings.ranges()?))
+        };
+        open().map_err(|failure| Failure::usage(format!("pod `{}`: {failure}", settings.name)))
     });
     Ok(Pods::new(pods.collect::<Result<Vec<_>, _>>()?)?)
 }
 
 impl PodSettings {
-    fn open(&self, context: &Context) -> Result<(Pod, Vec<ShopRange>), Failure> {
-        let url =
-            secret("url", &self.url, &self.url_env)?.ok_or_else(|| Failure::usage("it needs `url` or `url_env`"))?;
-        let pod = Pod::new(
-            &self.name,
-            context.database_at(&url)?,
-            counters(secret("redis", &self.redis, &self.redis_env)?)?,
-        )?;
+    fn database(&self, context: &Context) -> Result<Config, Failure> {
+        let url = secret("url", &self.url, &self.url_env)?;
+        context.database_at(&url.ok_or_else(|| Failure::usage("it needs `url` or `url_env`"))?)
+    }
+
+    fn ranges(&self) -> Result<Vec<ShopRange>, Failure> {
         let ranges = self.shops.iter().map(|shops| match shops {
             Shops::One(shop) => shop.to_string().parse(),
             Shops::Range(range) => range.parse(),
         });
-        Ok((pod, ranges.collect::<Result<_, _>>()?))
+        Ok(ranges.collect::<Result<_, _>>()?)
     }
 }
 
@@ -76,20 +105,13 @@ fn secret(key: &str, written: &Option<String>, name: &Option<String>) -> Result<
     }
 }
 
-fn counters(url: Option<String>) -> Result<Option<Arc<dyn Counters>>, Failure> {
-    url.map(|url| Ok(Arc::new(Redis::from_url(&url)?) as _)).transpose()
-}
-
 /// What goes before a line about one pod: nothing, if it is the only one.
-pub(crate) fn label(pods: &Pods, pod: &Pod) -> String {
-    if pods.all().len() == 1 { String::new() } else { format!("pod {}: ", pod.name()) }
+pub(crate) fn label(pod_count: usize, pod: &dyn Pod) -> String {
+    if pod_count == 1 { String::new() } else { format!("pod {}: ", pod.name()) }
 }
 
 /// Runs `work` in every pod at once, and to its end, whatever becomes of the others.
-pub(crate) async fn in_each<T>(
-    pods: &Pods,
-    work: impl AsyncFn(&Pod) -> holdup_rollout::Result<T>,
-) -> Result<Vec<T>, Failure> {
+pub(crate) async fn in_each<T>(pods: &Pods, work: impl AsyncFn(&dyn Pod) -> PodResult<T>) -> Result<Vec<T>, Failure> {
     let (done, failure) = try_each(pods, work).await;
     failure.map_or(Ok(done), Err)
 }
@@ -97,13 +119,13 @@ pub(crate) async fn in_each<T>(
 /// The same, but keeps the results of some pods beside the failure of the others.
 pub(crate) async fn try_each<T>(
     pods: &Pods,
-    work: impl AsyncFn(&Pod) -> holdup_rollout::Result<T>,
+    work: impl AsyncFn(&dyn Pod) -> PodResult<T>,
 ) -> (Vec<T>, Option<Failure>) {
     let (mut done, mut failures) = (Vec::new(), Vec::new());
-    for (pod, result) in pods.all().iter().zip(join_all(pods.all().iter().map(|pod| work(pod))).await) {
+    for (pod, result) in pods.all().iter().zip(join_all(pods.all().iter().map(|pod| work(&**pod))).await) {
         match result {
             Ok(value) => done.push(value),
-            Err(error) => failures.push(format!("{}{error}", label(pods, pod))),
+            Err(error) => failures.push(format!("{}{error}", label(pods.all().len(), &**pod))),
         }
     }
     let message = match done.len() {

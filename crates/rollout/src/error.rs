@@ -1,4 +1,4 @@
-use holdup_core::ShopId;
+use holdup_core::PodError;
 
 use crate::Stage;
 
@@ -38,9 +38,6 @@ pub enum Error {
         /// The addresses at which processes have found the pod's.
         known: Vec<String>,
     },
-    /// No pod has the shop.
-    #[error("shop {0} is in no pod; add it to a pod's `shops`")]
-    UnmappedShop(ShopId),
     /// A setting is wrong.
     #[error("{0}")]
     Config(String),
@@ -55,11 +52,16 @@ impl Error {
         match self {
             Self::Core(error) => error.is_retryable(),
             Self::Counters(_) | Self::CountersLost | Self::StageChanged => true,
-            Self::NeedsRedis(_)
-            | Self::WrongRedis { .. }
-            | Self::UnmappedShop(_)
-            | Self::Config(_)
-            | Self::Unreadable(_) => false,
+            Self::NeedsRedis(_) | Self::WrongRedis { .. } | Self::Config(_) | Self::Unreadable(_) => false,
+        }
+    }
+}
+
+impl From<Error> for PodError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Core(error) => Self::Core(error),
+            error => Self::Rollout { message: error.to_string(), is_retryable: error.is_retryable() },
         }
     }
 }

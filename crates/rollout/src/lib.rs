@@ -1,6 +1,7 @@
 //! Moves reservations from Redis counters to MySQL in [stages](Stage), one [pod](Pod) at a time.
 //!
 //! A [`Shop`] has the core's operations and outcomes, and sends each to the store that decides at the moment.
+//! A [`Pod`] is also a [`holdup_core::Pod`], which is how the commands and the HTTP API use it.
 //!
 //! ```no_run
 //! use std::sync::Arc;
@@ -21,6 +22,7 @@
 //!
 //! Some process must call [`Pod::sweep`] now and then, which repairs whichever store has fallen behind.
 
+mod as_pod;
 pub mod counters;
 mod decide;
 mod error;
@@ -30,7 +32,6 @@ mod kill;
 mod metrics;
 mod mirror;
 mod pod;
-mod pods;
 mod report;
 mod request;
 mod shadow;
@@ -45,13 +46,12 @@ mod watch;
 
 pub use counters::redis::Redis;
 pub use error::{Error, Result};
+pub use holdup_core::{PodSwept as Swept, Pods, ShopRange};
 pub use metrics::Metrics;
 pub use pod::Pod;
-pub use pods::{Pods, ShopRange};
 pub use report::{Example, Latency, Mismatches, Report};
 pub use shop::Shop;
 pub use stage::Stage;
 pub use status::{Obstacle, Status};
 pub use step::Step;
-pub use upkeep::Swept;
 pub use watch::SEEN_WITHIN;

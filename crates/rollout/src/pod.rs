@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holdup_core::outside::Books;
-use holdup_core::{Config, Inventory, Migrated, ShopId};
+use holdup_core::{Config, Inventory, Migrated, PodName, ShopId};
 use tokio::time::{sleep, timeout};
 
 use crate::counters::Counters;
@@ -23,8 +23,8 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 pub struct Pod(pub(crate) Arc<Parts>);
 
 pub(crate) struct Parts {
-    name: String,
-    pub(crate) config: Config,
+    name: PodName,
+    config: Config,
     pub(crate) timeout: Duration,
     /// The core, and its reservation tables.
     pub(crate) tables: Books,
@@ -49,14 +49,7 @@ impl Pod {
     ///
     /// Give every process the counters before the pod leaves [`Stage::MysqlOnly`]. Each claim then writes one more row.
     pub fn new(name: &str, mut config: Config, counters: Option<Arc<dyn Counters>>) -> Result<Self> {
-        if name.is_empty()
-            || name.len() > 64
-            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-        {
-            return Err(Error::Config(format!(
-                "a pod's name is 1 to 64 letters, digits, `-`, `_` and `.`, not {name:?}"
-            )));
-        }
+        let name = PodName::new(name)?;
         config.shares_claims = counters.is_some();
         let open = || Inventory::new(config.clone()).map(Books::new);
         let tables = open()?;
@@ -73,11 +66,11 @@ impl Pod {
             ),
         };
         Ok(Self(Arc::new(Parts {
-            name: name.to_owned(),
             timeout: config.timeout,
             watch: Watch::new(ledger.clone()),
-            figures: Figures::new(name, ledger.clone())?,
+            figures: Figures::new(name.as_str(), ledger.clone())?,
             schedule: Schedule::default(),
+            name,
             config,
             tables,
             ledger,
@@ -87,7 +80,7 @@ impl Pod {
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.0.name
+        self.0.name.as_str()
     }
 
     /// One of its shops.

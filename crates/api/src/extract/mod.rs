@@ -37,7 +37,7 @@ impl FromRequestParts<Arc<Service>> for Admitted {
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Problem> {
         let ShopPath { shop } = path(parts).await?;
-        service.admit(ShopId(shop), &mut parts.extensions)
+        service.admit(ShopId(shop), &mut parts.extensions).await
     }
 }
 
@@ -51,7 +51,7 @@ impl FromRequestParts<Arc<Service>> for Addressed {
         if parts.uri.query().is_some_and(|query| !query.is_empty()) {
             return Err(Problem::invalid("a reservation takes no query; use the body, and write `?` in an id as %3F"));
         }
-        Ok(Self(service.admit(ShopId(shop), &mut parts.extensions)?, id))
+        Ok(Self(service.admit(ShopId(shop), &mut parts.extensions).await?, id))
     }
 }
 

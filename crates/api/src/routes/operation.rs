@@ -9,7 +9,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
-use holdup_rollout::{Pod, Stage};
+use holdup_core::{Pod, PodResult};
 use serde::Serialize;
 use tokio::time::timeout;
 use utoipa::ToSchema;
@@ -38,17 +38,16 @@ pub(super) async fn health() -> &'static str {
 #[utoipa::path(get, path = "/readyz", tag = "operation", security(()), responses((status = 200, description = "One can", body = Readiness)))]
 pub(super) async fn readiness(State(service): State<Arc<Service>>) -> Result<Json<Readiness>, Problem> {
     let pods = service.pods.all();
-    let checks = join_all(pods.iter().map(|pod| timeout(CHECK_TIME, writable_stage(pod)))).await;
+    let checks = join_all(pods.iter().map(|pod| timeout(CHECK_TIME, writable_stage(&**pod)))).await;
     let stages: Vec<_> = checks.into_iter().map(|check| check.ok()?.ok()).collect();
     if stages.iter().all(Option::is_none) {
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "no pod is up and takes writes"));
     }
-    let pods =
-        pods.iter().zip(stages).map(|(pod, stage)| (pod.name().to_owned(), stage.map_or("down", |stage| stage.word())));
+    let pods = pods.iter().zip(stages).map(|(pod, stage)| (pod.name().to_owned(), stage.unwrap_or("down")));
     Ok(Json(Readiness { pods: pods.collect() }))
 }
 
-async fn writable_stage(pod: &Pod) -> holdup_rollout::Result<Stage> {
+async fn writable_stage(pod: &dyn Pod) -> PodResult<&'static str> {
     pod.inventory().check_writable().await?;
     pod.check().await
 }

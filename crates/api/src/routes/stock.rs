@@ -202,7 +202,7 @@ pub(super) async fn import_stock(at: Admitted, Body(body): Body<Counts>) -> Resu
     let import = Import::new(id, counts.into_iter().map(count).collect())?;
     let options =
         ImportOptions { dry_run, skip_stale, similar_locations: SimilarLocations::allowed_if(similar_locations) };
-    let report = at.shop.import_with(&import, options, |_| {}).await?;
+    let report = at.shop.import_with(&import, options, &mut |_| {}).await?;
     let change =
         |holdup_core::CountChange { index, item, location, from, to }| CountChange { index, item, location, from, to };
     match report.outcome {

@@ -1,7 +1,7 @@
 //! Bad requests, and callers who may not ask.
 
 use holdup_api::{Config, Server, StartError, Token};
-use holdup_rollout::{Pod, Pods};
+use holdup_core::{MysqlPod, Pods};
 use serde_json::Value::Null;
 
 use crate::rig::Rig;
@@ -126,7 +126,7 @@ async fn the_token_for_metrics_opens_nothing_else() {
 
 #[tokio::test]
 async fn it_does_not_listen_beyond_loopback_without_a_token() {
-    let pod = Pod::new("only", holdup_core::Config::from_url("mysql://app@127.0.0.1:1/shop").unwrap(), None).unwrap();
+    let pod = MysqlPod::new("only", holdup_core::Config::from_url("mysql://app@127.0.0.1:1/shop").unwrap()).unwrap();
     let config = Config { listen: "0.0.0.0:0".parse().unwrap(), ..Config::default() };
     assert!(matches!(Server::bind(config, Pods::single(pod)).await, Err(StartError::NoToken(_))));
 }

@@ -133,10 +133,8 @@ async fn the_sweeper_runs_and_the_probes_and_metrics_answer() {
     assert_eq!(rig.until_ready().await.json, json!({ "pods": { "east": "mysql-only", "west": "mysql-only" } }));
     let requests =
         r#"holdup_http_requests_total{method="PUT",route="/v1/shops/{shop}/reservations/{id}",status="200"}"#;
-    assert_eq!(
-        (rig.metric(requests).await, rig.metric(r#"holdup_rollout_stage{holdup_pod="west",stage="mysql-only"}"#).await),
-        (1.0, 1.0)
-    );
+    assert_eq!(rig.metric(requests).await, 1.0);
+    assert!(!rig.call("GET /metrics", Null).await.text.contains("holdup_rollout_"));
 }
 
 #[tokio::test]
@@ -156,5 +154,17 @@ async fn the_document_describes_routes_that_exist_with_schemas_that_exist() {
     assert_eq!(operations, 13);
     for reference in served.text.split("\"$ref\":\"#").skip(1) {
         assert!(served.json.pointer(reference.split('"').next().unwrap()).is_some_and(Value::is_object), "{reference}");
+    }
+}
+
+#[tokio::test]
+async fn a_pod_without_redis_refuses_during_a_rollout_and_serves_after_it() {
+    let rig = Rig::stocked(Config::default(), 5).await;
+    for (stage, status) in [("mysql", 500), ("mysql-only", 200)] {
+        rig.in_east(&format!(r#"REPLACE INTO inventory_rollout VALUES (1, 1, FALSE, '{{"stage":"{stage}"}}')"#)).await;
+        // A process has one second to notice.
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        let answer = rig.reserve("a", 1).await;
+        assert_eq!((answer.status, answer.text.contains("HOLDUP_REDIS")), (status, status == 500), "{answer:?}");
     }
 }

@@ -1,10 +1,11 @@
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holdup_api::{Config, Server};
 use holdup_core::mysql_async::Conn;
 use holdup_core::mysql_async::prelude::Queryable;
-use holdup_rollout::{Pod, Pods};
+use holdup_core::{MysqlPod, Pod, Pods};
 use holdup_servers::{Database, Mysql};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -41,9 +42,9 @@ impl Rig {
         let (east, west) = (mysql.create_database().await.unwrap(), mysql.create_database().await.unwrap());
         let mut map = Vec::new();
         for (name, database, shops) in [("east", &east, "1-9"), ("west", &west, "10-19")] {
-            let pod = Pod::new(name, holdup_core::Config::from_url(&database.url()).unwrap(), None).unwrap();
+            let pod = MysqlPod::new(name, holdup_core::Config::from_url(&database.url()).unwrap()).unwrap();
             pod.migrate().await.unwrap();
-            map.push((pod, vec![shops.parse().unwrap()]));
+            map.push((Arc::new(pod) as _, vec![shops.parse().unwrap()]));
         }
         let config = Config { listen: "127.0.0.1:0".parse().unwrap(), ..config };
         let (server, stop) = (Server::bind(config, Pods::new(map).unwrap()).await.unwrap(), CancellationToken::new());
@@ -124,8 +125,12 @@ impl Rig {
 
     /// Holds up every reserve in `east` until the connection is dropped.
     pub(crate) async fn lock_east(&self) -> Conn {
+        self.in_east("LOCK TABLES reservations WRITE").await
+    }
+
+    pub(crate) async fn in_east(&self, sql: &str) -> Conn {
         let mut connection = Conn::new(self.east.opts()).await.unwrap();
-        connection.query_drop("LOCK TABLES reservations WRITE").await.unwrap();
+        connection.query_drop(sql).await.unwrap();
         connection
     }
 }

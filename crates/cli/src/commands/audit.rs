@@ -1,5 +1,4 @@
-use holdup_core::{Audit, ShopId};
-use holdup_rollout::Shop;
+use holdup_core::{Audit, Pod, ShopId};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -27,15 +26,22 @@ struct Reply {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
-    let audit = async |shop: &Shop| if args.repair { shop.repair().await } else { shop.audit().await };
+    let audit = async |pod: &dyn Pod, shop| {
+        let shop = pod.inventory().shop(shop);
+        if args.repair { shop.repair().await } else { shop.audit().await }
+    };
     let (audits, failure) = match context.named_shop() {
-        Some(shop) => (vec![(shop, context.with_shop(audit)?)], None),
+        Some(shop) => context.with_pods(async |pods| {
+            let pod = pods.pod_of(shop)?;
+            pod.connect().await?;
+            Ok((vec![(shop, audit(pod, shop).await?)], None))
+        })?,
         None => context.with_pods(async |pods| {
             let by_pod = pods::try_each(pods, async |pod| {
                 pod.connect().await?;
                 let mut audits = Vec::new();
                 for shop in pod.shops().await? {
-                    audits.push((shop, audit(&pod.shop(shop)).await?));
+                    audits.push((shop, audit(pod, shop).await?));
                 }
                 Ok(audits)
             });

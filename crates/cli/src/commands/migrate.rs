@@ -10,7 +10,7 @@ pub(super) fn run(context: &Context) -> Result<Status, Failure> {
     context.with_pods(async |pods| {
         let migrated = pods::in_each(pods, async |pod| pod.migrate().await).await?;
         let lines = pods.all().iter().zip(&migrated).map(|(pod, &Migrated { from, to })| {
-            let label = pods::label(pods, pod);
+            let label = pods::label(pods.all().len(), &**pod);
             if from == to {
                 format!("{label}already at schema version {to}")
             } else {

@@ -2,8 +2,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use holdup_core::SweepOptions;
-use holdup_rollout::{Pods, Swept};
+use holdup_core::{PodSwept, Pods, SweepOptions};
 
 use crate::context::Context;
 use crate::failure::Failure;
@@ -29,8 +28,8 @@ fn interval(text: &str) -> Result<Duration, String> {
     if allowed.contains(&interval) { Ok(interval) } else { Err("it must be from 10ms to 1d".to_owned()) }
 }
 
-fn describe(swept: &Swept) -> String {
-    let Swept { expired, pools_topped_up, pruned, repaired } = swept;
+fn describe(swept: &PodSwept) -> String {
+    let PodSwept { expired, pools_topped_up, pruned, repaired } = swept;
     let repaired = if *repaired > 0 { format!(", {repaired} repaired") } else { String::new() };
     format!("{expired} expired, {pools_topped_up} pools topped up, {pruned} pruned{repaired}")
 }
@@ -41,7 +40,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         if args.daemon {
             return daemon(pods, &options).await;
         }
-        let mut totals = Swept::default();
+        let mut totals = PodSwept::default();
         for swept in pods::in_each(pods, async |pod| pod.sweep(&options).await).await? {
             totals += swept;
         }
@@ -51,7 +50,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
 }
 
 /// Outlasts a database's outages: a failed pass is logged, and the next one tries again. Each pod has its own pace.
-async fn daemon(pods: &Pods, options: &SweepOptions) -> Result<Swept, Failure> {
+async fn daemon(pods: &Pods, options: &SweepOptions) -> Result<PodSwept, Failure> {
     let (stop, _ignored_hangups) = runtime::daemon_signals()?;
     if let [only] = pods.all()
         && let Err(error) = only.connect().await
@@ -60,12 +59,12 @@ async fn daemon(pods: &Pods, options: &SweepOptions) -> Result<Swept, Failure> {
         return Err(error.into());
     }
     output::note(format_args!("sweeping every {}", humantime::format_duration(options.interval)));
-    let totals = RefCell::new(Swept::default());
+    let totals = RefCell::new(PodSwept::default());
     let passes = pods.all().iter().map(async |pod| {
-        let label = pods::label(pods, pod);
+        let label = pods::label(pods.all().len(), &**pod);
         loop {
             match pod.sweep(options).await {
-                Ok(swept) if swept == Swept::default() => {}
+                Ok(swept) if swept == PodSwept::default() => {}
                 Ok(swept) => {
                     *totals.borrow_mut() += swept;
                     output::note(format_args!("{label}{}", describe(&swept)));

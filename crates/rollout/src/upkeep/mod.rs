@@ -14,38 +14,15 @@ pub(crate) use catch_up::SOURCE_READ_LIMIT;
 pub(crate) use handover::Handover;
 use holdup_core::{ShopId, State, SweepOptions};
 use parking_lot::Mutex;
-use serde::Serialize;
 
 use crate::counters::{Revision, Select};
 use crate::stage::{Phase, Term};
 use crate::stores::{Stores, deletion};
-use crate::{Error, Pod, Result, Stage};
+use crate::{Error, Pod, Result, Stage, Swept};
 
 const REPAIR_EVERY: Duration = Duration::from_secs(5);
 /// A repair reads the whole ledger, so on a large one it rests this many times as long as it ran.
 const REST_PER_REPAIR: u32 = 10;
-
-/// What one pass did.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-pub struct Swept {
-    /// Reservations marked as expired.
-    pub expired: u64,
-    /// Pools of unit rows that were refilled.
-    pub pools_topped_up: u64,
-    /// Released and expired reservations that were deleted.
-    pub pruned: u64,
-    /// Reservations and stock counts that were put right in a store that had fallen behind.
-    pub repaired: u64,
-}
-
-impl std::ops::AddAssign for Swept {
-    fn add_assign(&mut self, other: Self) {
-        self.expired += other.expired;
-        self.pools_topped_up += other.pools_topped_up;
-        self.pruned += other.pruned;
-        self.repaired += other.repaired;
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Schedule {
@@ -63,8 +40,7 @@ impl Pod {
         let term = self.recover(&Error::StageChanged).await?;
         let mut swept = Swept::default();
         if !term.stage.redis_decides() {
-            let holdup_core::Swept { expired, pools_topped_up, pruned } = self.inventory().sweep(options).await?;
-            swept = Swept { expired, pools_topped_up, pruned, repaired: 0 };
+            swept = self.inventory().sweep(options).await?.into();
         }
         let is_due = self.0.schedule.next_repair.lock().is_none_or(|due| due <= Instant::now());
         if term.stage == Stage::MysqlOnly || term.phase == Phase::Moving || (!is_due && term.phase == Phase::Steady) {

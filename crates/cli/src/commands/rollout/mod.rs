@@ -4,7 +4,7 @@ mod status;
 mod step;
 
 use clap::Subcommand;
-use holdup_rollout::{Pod, Pods};
+use holdup_rollout::Pod;
 
 use crate::context::Context;
 use crate::failure::Failure;
@@ -34,11 +34,11 @@ impl Command {
 }
 
 /// The pod of that name, or else the only one.
-fn chosen<'a>(pods: &'a Pods, name: Option<&str>) -> Result<&'a Pod, Failure> {
-    let found = match (name, pods.all()) {
+fn chosen<'a>(pods: &'a [Pod], name: Option<&str>) -> Result<&'a Pod, Failure> {
+    let found = match (name, pods) {
         (None, [only]) => Some(only),
         (name, all) => all.iter().find(|pod| Some(pod.name()) == name),
     };
-    let names = || pods.all().iter().map(Pod::name).collect::<Vec<_>>().join(", ");
+    let names = || pods.iter().map(Pod::name).collect::<Vec<_>>().join(", ");
     found.ok_or_else(|| Failure::usage(format!("--pod must name one of these pods: {}", names())))
 }

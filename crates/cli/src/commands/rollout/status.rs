@@ -28,12 +28,12 @@ struct Row<'a> {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Result<Status, Failure> {
-    context.with_pods(async |pods| {
-        let wanted =
-            if args.pod.is_some() { std::slice::from_ref(chosen(pods, args.pod.as_deref())?) } else { pods.all() };
+    context.with_rollouts(async |pods| {
+        let wanted = if args.pod.is_some() { std::slice::from_ref(chosen(pods, args.pod.as_deref())?) } else { pods };
         let rows = join_all(wanted.iter().map(ask)).await;
         if rows.iter().all(|row| row.status.is_none()) {
-            let causes = wanted.iter().zip(rows).filter_map(|(pod, row)| Some(pods::label(pods, pod) + &row.error?));
+            let causes =
+                wanted.iter().zip(rows).filter_map(|(pod, row)| Some(pods::label(pods.len(), pod) + &row.error?));
             return Err(Failure::failed(causes.collect::<Vec<_>>().join("; ")));
         }
         context.output.ok(json!({ "pods": rows }), describe(&rows))

@@ -56,7 +56,7 @@ fn take(
     if_same_stage: &str,
     step: impl AsyncFnOnce(&Pod) -> holdup_rollout::Result<Step>,
 ) -> Result<Status, Failure> {
-    context.with_pods(async |pods| {
+    context.with_rollouts(async |pods| {
         let pod = chosen(pods, pod)?;
         pod.connect().await?;
         let step = step(pod).await?;

@@ -1,4 +1,4 @@
-use holdup_core::{Basis, ChangeId, Import, ImportOptions, Progress, SimilarLocations, StockCount};
+use holdup_core::{Basis, ChangeId, Import, ImportOptions, PodError, Progress, SimilarLocations, StockCount};
 use holdup_stock_files::{Count, Row};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -45,14 +45,14 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     };
 
     let bar = progress_bar();
-    let progress = |Progress { done, total }| {
+    let mut progress = |Progress { done, total }| {
         bar.set_length(total as u64);
         bar.set_position(done as u64);
     };
     let report = context.with_shop(async |shop| {
         remarks.find_still_stocked(shop).await?;
-        shop.import_with(&import, options, progress).await.map_err(|error| match error {
-            holdup_rollout::Error::Core(holdup_core::Error::Invalid(invalid)) => args.sheet.refused(invalid),
+        shop.import_with(&import, options, &mut progress).await.map_err(|error| match error {
+            PodError::Core(holdup_core::Error::Invalid(invalid)) => args.sheet.refused(invalid),
             error if options.dry_run => error.into(),
             error => failed_change(error, &id),
         })

@@ -10,8 +10,7 @@ mod sheet;
 mod show;
 
 use clap::Subcommand;
-use holdup_core::{ChangeId, StockLevel, limits};
-use holdup_rollout::Shop;
+use holdup_core::{ChangeId, PodError, PodResult, ShopOperations, StockLevel, limits};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -58,7 +57,7 @@ struct WithId<'a, T> {
 }
 
 /// The change may have been made, so the user needs its id to try again without making it twice.
-fn failed_change(error: holdup_rollout::Error, id: &ChangeId) -> Failure {
+fn failed_change(error: PodError, id: &ChangeId) -> Failure {
     if error.is_retryable() {
         Failure::failed(format!("{error} (to repeat this change safely, pass --id {id})"))
     } else {
@@ -66,7 +65,7 @@ fn failed_change(error: holdup_rollout::Error, id: &ChangeId) -> Failure {
     }
 }
 
-async fn all_levels(shop: &Shop) -> holdup_rollout::Result<Vec<StockLevel>> {
+async fn all_levels(shop: &dyn ShopOperations) -> PodResult<Vec<StockLevel>> {
     let mut levels: Vec<StockLevel> = Vec::new();
     loop {
         let page = shop.stock_page(levels.last().map(|last| (&last.item, &last.location)), limits::PAGE_ROWS).await?;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use holdup_core::{Basis, ChangeId, Import, ImportOptions, ImportOutcome, Location, SimilarLocations, StockCount};
-use holdup_rollout::Shop;
+use holdup_core::{
+    Basis, ChangeId, Import, ImportOptions, ImportOutcome, Location, ShopOperations, SimilarLocations, StockCount,
+};
 use holdup_stock_files::{Count, LeftOut, Row};
 
 use crate::failure::Failure;
@@ -35,7 +36,7 @@ impl Remarks {
     }
 
     /// They are the rows that would be stale in an import that expects none of them to have stock.
-    pub(super) async fn find_still_stocked(&mut self, shop: &Shop) -> Result<(), Failure> {
+    pub(super) async fn find_still_stocked(&mut self, shop: &dyn ShopOperations) -> Result<(), Failure> {
         if self.not_stocked.is_empty() {
             return Ok(());
         }
@@ -49,7 +50,7 @@ impl Remarks {
         };
         let import = Import::new(ChangeId::random(), self.not_stocked.iter().map(nothing).collect())?;
         let options = ImportOptions { dry_run: true, similar_locations: SimilarLocations::Allow, skip_stale: false };
-        if let ImportOutcome::Stale { stale } = shop.import_with(&import, options, |_| {}).await?.outcome {
+        if let ImportOutcome::Stale { stale } = shop.import_with(&import, options, &mut |_| {}).await?.outcome {
             let for_sale = stale.iter().filter(|count| count.on_hand > 0);
             self.still_stocked = for_sale.map(|count| self.not_stocked[count.index].line).collect();
         }

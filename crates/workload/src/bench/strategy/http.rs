@@ -4,8 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use holdup_api::Server;
-use holdup_core::{Config, Item};
-use holdup_rollout::{Pod, Pods};
+use holdup_core::{Config, Item, MysqlPod, Pod, Pods};
 use http_body_util::BodyExt;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::{Method, Request, StatusCode, header};
@@ -21,7 +20,7 @@ use crate::scratch::SHOP;
 use crate::{CancellationToken, Error, Result};
 
 pub(in crate::bench) struct Store {
-    pod: Pod,
+    pod: MysqlPod,
     address: SocketAddr,
     items: Arc<[Item]>,
     running: JoinHandle<()>,
@@ -30,7 +29,7 @@ pub(in crate::bench) struct Store {
 
 impl Store {
     pub(super) async fn open(config: &Config, scenario: &Scenario) -> Result<Self> {
-        let pod = Pod::new("bench", config.clone(), None)?;
+        let pod = MysqlPod::new("bench", config.clone())?;
         let settings = holdup_api::Config { listen: (Ipv4Addr::LOCALHOST, 0).into(), ..Default::default() };
         let settings = holdup_api::Config { max_requests: settings.max_requests.max(scenario.buyers), ..settings };
         let server = Server::bind(settings, Pods::single(pod.clone())).await.map_err(broken)?;
@@ -44,7 +43,7 @@ impl Store {
     }
 
     pub(super) fn shared_costs(&self) -> SharedCosts {
-        SharedCosts::of(&self.pod)
+        SharedCosts::of([self.pod.inventory()])
     }
 
     pub(super) async fn close(self) {

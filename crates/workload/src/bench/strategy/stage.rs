@@ -57,7 +57,7 @@ impl Till {
     }
 
     pub(super) fn shared_costs(&self) -> SharedCosts {
-        SharedCosts::of(&self.pod)
+        SharedCosts::of(self.pod.inventories())
     }
 
     pub(super) async fn close(self) {

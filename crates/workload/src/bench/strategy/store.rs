@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdup_core::Config;
-use holdup_rollout::Pod;
+use holdup_core::{Config, Inventory};
 
 use super::baseline::Session;
 use super::{Answer, Site, Strategy, holdup, http, quantity_row, redis, stage, unit_rows};
@@ -20,8 +19,8 @@ pub(in crate::bench) struct SharedCosts {
 }
 
 impl SharedCosts {
-    pub(super) fn of(pod: &Pod) -> Self {
-        pod.inventories().map(|inventory| inventory.stats()).fold(Self::default(), |sum, stats| Self {
+    pub(super) fn of<'a>(inventories: impl IntoIterator<Item = &'a Inventory>) -> Self {
+        inventories.into_iter().map(Inventory::stats).fold(Self::default(), |sum, stats| Self {
             connection_time: sum.connection_time + stats.connection_time,
             retries: sum.retries + stats.retries,
             deadlocks: sum.deadlocks + stats.deadlocks,

@@ -1,12 +1,19 @@
-//! Which pod has which shop.
+//! Pods: which database has a shop, and the traits through which the commands and the HTTP API reach it.
+
+mod mysql_pod;
+mod operations;
+mod pod;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use holdup_core::ShopId;
+pub use mysql_pod::MysqlPod;
+pub use operations::ShopOperations;
+pub use pod::{Pod, PodError, PodName, PodResult, PodSwept};
 
-use crate::{Error, Pod, Result, Shop};
+use crate::{Config, Invalid, ShopId};
 
 /// Shops from one id to another, both included. It is written `7`, `100-199`, or `200-` for all from there on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,14 +28,14 @@ impl ShopRange {
 }
 
 impl FromStr for ShopRange {
-    type Err = Error;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         let last = if last.trim().is_empty() { Ok(u64::MAX) } else { last.trim().parse() };
         match (first.trim().parse(), last) {
             (Ok(first), Ok(last)) if first <= last => Ok(Self { first, last }),
-            _ => Err(Error::Config(format!("{text:?} is not a shop or a range such as \"100-199\" or \"200-\""))),
+            _ => Err(Invalid(format!("{text:?} is not a shop or a range such as \"100-199\" or \"200-\""))),
         }
     }
 }
@@ -36,25 +43,25 @@ impl FromStr for ShopRange {
 /// Pods, and the shops of each.
 #[derive(Clone)]
 pub struct Pods {
-    pods: Vec<Pod>,
+    pods: Vec<Arc<dyn Pod>>,
     /// By each range's first shop: its last shop, and its pod's place.
     ranges: BTreeMap<u64, (u64, usize)>,
 }
 
 impl Pods {
     /// Refuses two pods that share a name, their tables or a shop.
-    pub fn new(map: impl IntoIterator<Item = (Pod, Vec<ShopRange>)>) -> Result<Self> {
+    pub fn new(map: impl IntoIterator<Item = (Arc<dyn Pod>, Vec<ShopRange>)>) -> Result<Self, Invalid> {
         let mut all = Self { pods: Vec::new(), ranges: BTreeMap::new() };
         let (mut names, mut places) = (HashSet::new(), HashSet::new());
         for (index, (pod, ranges)) in map.into_iter().enumerate() {
-            let (name, opts) = (pod.name().to_owned(), pod.0.config.opts());
+            let (name, opts) = (pod.name().to_owned(), config(&*pod).opts());
             let place =
-                (opts.ip_or_hostname(), opts.tcp_port(), opts.socket(), opts.db_name(), &pod.0.config.table_prefix);
+                (opts.ip_or_hostname(), opts.tcp_port(), opts.socket(), opts.db_name(), &config(&*pod).table_prefix);
             if !names.insert(name.clone()) {
-                return Err(Error::Config(format!("two pods are named `{name}`")));
+                return Err(Invalid(format!("two pods are named `{name}`")));
             }
             if !places.insert(format!("{place:?}")) {
-                return Err(Error::Config(format!("pod `{name}` has the database of another pod")));
+                return Err(Invalid(format!("pod `{name}` has the database of another pod")));
             }
             all.pods.push(pod);
             for ShopRange { first, last } in ranges {
@@ -62,7 +69,7 @@ impl Pods {
                     all.ranges.range(..=last).next_back().filter(|(_, (end, _))| *end >= first)
                 {
                     let (shop, other) = (start.max(first), all.pods[other].name());
-                    return Err(Error::Config(format!("shop {shop} is listed twice, in `{other}` and in `{name}`")));
+                    return Err(Invalid(format!("shop {shop} is listed twice, in `{other}` and in `{name}`")));
                 }
                 all.ranges.insert(first, (last, index));
             }
@@ -71,43 +78,43 @@ impl Pods {
     }
 
     /// One pod that has every shop.
-    pub fn single(pod: Pod) -> Self {
-        Self { pods: vec![pod], ranges: [(ShopRange::ALL.first, (ShopRange::ALL.last, 0))].into() }
+    pub fn single(pod: impl Pod + 'static) -> Self {
+        Self { pods: vec![Arc::new(pod)], ranges: [(ShopRange::ALL.first, (ShopRange::ALL.last, 0))].into() }
     }
 
     /// Every pod, in the order given.
-    pub fn all(&self) -> &[Pod] {
+    pub fn all(&self) -> &[Arc<dyn Pod>] {
         &self.pods
     }
 
     /// A shop's pod.
-    pub fn pod_of(&self, shop: ShopId) -> Result<&Pod> {
+    pub fn pod_of(&self, shop: ShopId) -> PodResult<&dyn Pod> {
         let range = self.ranges.range(..=shop.0).next_back().filter(|(_, (last, _))| *last >= shop.0);
-        range.map(|(_, (_, index))| &self.pods[*index]).ok_or(Error::UnmappedShop(shop))
+        range.map(|(_, (_, index))| &*self.pods[*index]).ok_or(PodError::UnmappedShop(shop))
     }
+}
 
-    /// A shop, in its pod.
-    pub fn shop(&self, shop: ShopId) -> Result<Shop> {
-        Ok(self.pod_of(shop)?.shop(shop))
-    }
+fn config(pod: &dyn Pod) -> &Config {
+    &pod.inventory().0.database.config
 }
 
 impl fmt::Debug for Pods {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_list().entries(self.pods.iter().map(Pod::name)).finish()
+        formatter.debug_list().entries(self.pods.iter().map(|pod| pod.name())).finish()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use holdup_core::Config;
-
     use super::*;
 
-    fn pods(map: &[(&str, &str, &[&str])]) -> Result<Pods> {
+    fn pods(map: &[(&str, &str, &[&str])]) -> Result<Pods, Invalid> {
         Pods::new(map.iter().map(|(name, database, shops)| {
             let config = Config::from_url(&format!("mysql://app@127.0.0.1:1/{database}")).unwrap();
-            (Pod::new(name, config, None).unwrap(), shops.iter().map(|range| range.parse().unwrap()).collect())
+            (
+                Arc::new(MysqlPod::new(name, config).unwrap()) as _,
+                shops.iter().map(|range| range.parse().unwrap()).collect(),
+            )
         }))
     }
 

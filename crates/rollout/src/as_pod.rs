@@ -1,0 +1,114 @@
+//! The core's traits, through which the commands and the HTTP API reach a pod that has a Redis.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use holdup_core::{
+    Cart, ClaimOutcome, ExtendOutcome, HistoryEntry, Import, ImportOptions, ImportReport, Inventory, Item, Location,
+    Migrated, PodResult, Progress, Quantities, ReleaseOutcome, Reservation, ReservationId, ReserveOutcome, ShopId,
+    ShopOperations, SimilarLocations, StockChange, StockLevel, StockOutcome, SweepOptions, Ttl,
+};
+use prometheus::core::Collector;
+
+use crate::{Metrics, Pod, Shop, Swept};
+
+#[async_trait]
+impl holdup_core::Pod for Pod {
+    fn name(&self) -> &str {
+        self.name()
+    }
+
+    fn inventory(&self) -> &Inventory {
+        self.inventory()
+    }
+
+    async fn shop(&self, id: ShopId) -> PodResult<Box<dyn ShopOperations>> {
+        Ok(Box::new(self.shop(id)))
+    }
+
+    async fn connect(&self) -> PodResult<()> {
+        Ok(self.connect().await?)
+    }
+
+    async fn check(&self) -> PodResult<&'static str> {
+        Ok(self.check().await?.word())
+    }
+
+    async fn migrate(&self) -> PodResult<Migrated> {
+        Ok(self.migrate().await?)
+    }
+
+    async fn sweep(&self, options: &SweepOptions) -> PodResult<Swept> {
+        Ok(self.sweep(options).await?)
+    }
+
+    fn metrics(&self) -> Box<dyn Collector> {
+        Box::new(Metrics::new(self))
+    }
+
+    async fn close(&self, limit: Duration) {
+        self.close(limit).await;
+    }
+}
+
+#[async_trait]
+impl ShopOperations for Shop {
+    async fn reserve(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> PodResult<ReserveOutcome> {
+        Ok(self.reserve(id, cart, ttl).await?)
+    }
+
+    async fn replace(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> PodResult<ReserveOutcome> {
+        Ok(self.replace(id, cart, ttl).await?)
+    }
+
+    async fn claim(&self, id: &ReservationId) -> PodResult<ClaimOutcome> {
+        Ok(self.claim(id).await?)
+    }
+
+    async fn claim_part(&self, id: &ReservationId, part: &Quantities) -> PodResult<ClaimOutcome> {
+        Ok(self.claim_part(id, part).await?)
+    }
+
+    async fn release(&self, id: &ReservationId) -> PodResult<ReleaseOutcome> {
+        Ok(self.release(id).await?)
+    }
+
+    async fn extend(&self, id: &ReservationId, ttl: Ttl) -> PodResult<ExtendOutcome> {
+        Ok(self.extend(id, ttl).await?)
+    }
+
+    async fn reservation(&self, id: &ReservationId) -> PodResult<Option<Reservation>> {
+        Ok(self.reservation(id).await?)
+    }
+
+    async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> PodResult<StockOutcome> {
+        Ok(self.change_stock_with(change, similar).await?)
+    }
+
+    async fn import_with(
+        &self,
+        import: &Import,
+        options: ImportOptions,
+        progress: &mut (dyn FnMut(Progress) + Send),
+    ) -> PodResult<ImportReport> {
+        Ok(self.import_with(import, options, progress).await?)
+    }
+
+    async fn stock(&self, item: &Item) -> PodResult<Vec<StockLevel>> {
+        Ok(self.stock(item).await?)
+    }
+
+    async fn stock_page(&self, after: Option<(&Item, &Location)>, limit: usize) -> PodResult<Vec<StockLevel>> {
+        Ok(self.stock_page(after, limit).await?)
+    }
+
+    async fn history(
+        &self,
+        item: &Item,
+        location: Option<&Location>,
+        before: Option<u64>,
+        limit: usize,
+    ) -> PodResult<Vec<HistoryEntry>> {
+        Ok(self.history(item, location, before, limit).await?)
+    }
+}
