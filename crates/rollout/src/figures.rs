@@ -53,7 +53,7 @@ impl Mismatch {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Side {
+pub(crate) enum Store {
     Redis,
     Mysql,
 }
@@ -62,7 +62,7 @@ pub(crate) enum Side {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Name {
     Count(Event),
-    Latency(Side, u8),
+    Latency(Store, u8),
     Example(Mismatch, u8),
 }
 
@@ -88,10 +88,10 @@ impl Figures {
         }
     }
 
-    pub(crate) fn time(self: &Arc<Self>, term: Term, side: Side, time: Duration) {
-        self.series.time(side, time);
+    pub(crate) fn time(self: &Arc<Self>, term: Term, store: Store, time: Duration) {
+        self.series.time(store, time);
         let bucket = ((time.as_secs_f64() * 1e6).log2() * BUCKETS_PER_DOUBLING).ceil() as u8;
-        self.add(term, Name::Latency(side, bucket), 1, None);
+        self.add(term, Name::Latency(store, bucket), 1, None);
     }
 
     pub(crate) fn mirror_failed(self: &Arc<Self>, term: Term, writes: usize, error: &Error) {
@@ -148,7 +148,7 @@ impl Figures {
             Mismatches { kind: kind.word(), count: total(Event::Mismatch(kind)), examples }
         });
         let latency =
-            |side| latency(&(0..=u8::MAX).map(|bucket| count(Name::Latency(side, bucket))).collect::<Vec<_>>());
+            |store| latency(&(0..=u8::MAX).map(|bucket| count(Name::Latency(store, bucket))).collect::<Vec<_>>());
         Ok(Report {
             requests: total(Event::Served),
             errors: total(Event::Failed),
@@ -162,8 +162,8 @@ impl Figures {
             counts_repaired: total(Event::CountRepaired),
             late_claims: total(Event::LateClaim),
             redis_losses: total(Event::DataLost),
-            redis: latency(Side::Redis),
-            mysql: latency(Side::Mysql),
+            redis: latency(Store::Redis),
+            mysql: latency(Store::Mysql),
         })
     }
 }

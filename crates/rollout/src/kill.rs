@@ -9,7 +9,7 @@ use crate::step::STILL_CATCHING_UP;
 use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage, Step};
 
 const KILL_TRIES: u32 = 5;
-/// How long a kill waits for tables that may be its reason.
+/// How long a kill waits for the reservation tables, which may be locked.
 const CATCH_UP_LIMIT: Duration = Duration::from_millis(2_500);
 const NO_HOLD_IS_SAFE: &str =
     "Redis had lost its data, so any held stock may be promised again until the tables answer";
@@ -20,7 +20,7 @@ impl Pod {
         let mut tries = 1..KILL_TRIES;
         loop {
             match self.try_kill().await {
-                // Somebody else changed the row first, and the kill has the last word.
+                // Another process changed the row first. A kill overrides any step, so it tries again.
                 Err(Error::StageChanged) if tries.next().is_some() => {}
                 step => return step,
             }

@@ -7,7 +7,7 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
-use crate::figures::{Event, Mismatch, Side};
+use crate::figures::{Event, Mismatch, Store};
 use crate::{Pod, Stage};
 
 const LATENCY_BOUNDS: &[f64] =
@@ -68,10 +68,10 @@ impl Series {
         }
     }
 
-    pub(crate) fn time(&self, side: Side, time: Duration) {
-        let store = match side {
-            Side::Redis => "redis",
-            Side::Mysql => "mysql",
+    pub(crate) fn time(&self, store: Store, time: Duration) {
+        let store = match store {
+            Store::Redis => "redis",
+            Store::Mysql => "mysql",
         };
         self.durations.with_label_values(&[store]).observe(time.as_secs_f64());
     }

@@ -1,7 +1,7 @@
 //! The `mysql` stage: what the core has decided is copied to Redis in the background.
 //!
-//! The queue holds only names, and the copy reads their present state. So the order of requests does not matter, and
-//! whatever is dropped here is found by the next repair.
+//! The queue holds only ids and items, and the copy reads their present state. So the order of requests does not
+//! matter, and whatever is dropped here is found by the next repair.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::counters::PAGE;
-use crate::figures::{Event, Side};
+use crate::figures::{Event, Store};
 use crate::stores::Stores;
 use crate::{Error, Pod, Result, Stage};
 
 const MOST_WAITING: usize = 100_000;
-/// Lets a batch gather, so that a busy pod is not read once for each buyer.
+/// The wait between batches, so that a busy pod is not read once for each buyer.
 const PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub(crate) struct Mirror(Mutex<Queue>);
 #[derive(Default)]
 struct Queue {
     shops: BTreeMap<ShopId, Changed>,
-    /// Names that are queued or being copied.
+    /// Ids and items that are queued or being copied.
     waiting: usize,
     has_worker: bool,
 }
@@ -41,7 +41,7 @@ impl Mirror {
         self.0.lock().waiting
     }
 
-    /// Takes the worker off if nothing is queued.
+    /// Empties the queue. If it was empty, the caller stops being its worker.
     fn take(&self) -> Option<BTreeMap<ShopId, Changed>> {
         let mut queue = self.0.lock();
         queue.has_worker = !queue.shops.is_empty();
@@ -78,7 +78,7 @@ async fn work(pod: Pod) {
             if let Some(term) = pod.0.watch.last_seen().filter(|term| term.stage == Stage::Mysql) {
                 let started = Instant::now();
                 match copy(&pod.stores(term, shop), changed).await {
-                    Ok(()) => pod.0.figures.time(term, Side::Redis, started.elapsed()),
+                    Ok(()) => pod.0.figures.time(term, Store::Redis, started.elapsed()),
                     Err(Error::StageChanged) => {}
                     Err(error) => pod.0.figures.mirror_failed(term, names, &error),
                 }

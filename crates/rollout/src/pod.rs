@@ -20,9 +20,9 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
 /// One MySQL, with its Redis while it has one. Make one for each process and clone it.
 #[derive(Clone)]
-pub struct Pod(pub(crate) Arc<Parts>);
+pub struct Pod(pub(crate) Arc<Inner>);
 
-pub(crate) struct Parts {
+pub(crate) struct Inner {
     name: PodName,
     config: Config,
     pub(crate) timeout: Duration,
@@ -65,7 +65,7 @@ impl Pod {
                 }),
             ),
         };
-        Ok(Self(Arc::new(Parts {
+        Ok(Self(Arc::new(Inner {
             timeout: config.timeout,
             watch: Watch::new(ledger.clone()),
             figures: Figures::new(name.as_str(), ledger.clone())?,
@@ -98,7 +98,7 @@ impl Pod {
         self.0.tables.inventory()
     }
 
-    /// That, and during a rollout the ledger's and the shadow's, each with connections of its own.
+    /// That inventory and, with a Redis, those of the ledger and the shadow. Each has its own connections.
     pub fn inventories(&self) -> impl Iterator<Item = &Inventory> {
         let more = self.0.rollout.iter().flat_map(|rollout| [&self.0.ledger, &rollout.shadow.books]);
         [&self.0.tables].into_iter().chain(more).map(Books::inventory)
@@ -131,23 +131,23 @@ impl Pod {
         Ok(term.stage)
     }
 
-    /// Gives the store that does not decide this long to catch up, saves the figures and disconnects.
-    pub async fn close(&self, patience: Duration) {
+    /// Waits up to `limit` for queued writes to the mirror and the shadow, saves the figures and disconnects.
+    pub async fn close(&self, limit: Duration) {
         let started = Instant::now();
-        while self.backlog() > 0 && started.elapsed() < patience {
+        while self.backlog() > 0 && started.elapsed() < limit {
             sleep(Duration::from_millis(2)).await;
         }
         if let Some(term) = self.0.watch.last_seen() {
             self.0.figures.count(term, Event::MirrorDropped, self.backlog());
         }
-        // Figures are not worth a process that will not end.
+        // Saving the figures must not keep the process from exiting.
         let _ = timeout(FLUSH_LIMIT, self.0.figures.flush()).await;
         for inventory in self.inventories() {
             inventory.close().await;
         }
     }
 
-    /// Answered requests that the store which does not decide has yet to see.
+    /// Writes that are queued for the mirror or the shadow.
     pub(crate) fn backlog(&self) -> usize {
         self.0.rollout.as_ref().map_or(0, |rollout| rollout.shadow.backlog() + rollout.mirror.backlog())
     }
@@ -165,7 +165,7 @@ impl Pod {
     }
 }
 
-/// Takes no time unless a table is locked, and fails if one is broken: it audits a shop that has no stock.
-pub(crate) async fn touch_tables(inventory: &Inventory) -> holdup_core::Result<()> {
+/// Audits a shop that has no stock. That waits only if a table is locked, and fails only if one is broken.
+pub(crate) async fn probe_tables(inventory: &Inventory) -> holdup_core::Result<()> {
     inventory.shop(ShopId(u64::MAX)).audit().await.map(drop)
 }

@@ -33,7 +33,7 @@ pub(crate) trait Request: Send + Sync + 'static {
     }
 }
 
-/// What two stores must agree on. Deadlines come from different clocks, and shortages from different moments.
+/// The part of an outcome that both stores must agree on. It omits deadlines and shortages, which depend on timing.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ComparableOutcome {
     pub(crate) word: &'static str,
@@ -46,7 +46,7 @@ pub(crate) struct ComparableOutcome {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Refusal {
     Stock,
-    /// As with `not_found`.
+    /// The reservation's state, as with `not_found`.
     Reservation,
 }
 

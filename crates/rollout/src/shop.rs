@@ -8,18 +8,18 @@ use holdup_core::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::figures::{Event, Side};
+use crate::figures::{Event, Store};
 use crate::request::{Claim, Extend, Refusal, Release, Request, Reserve};
 use crate::stage::{Phase, Source};
 use crate::stores::Stores;
-use crate::watch::LOOK_EVERY;
+use crate::watch::POLL_EVERY;
 use crate::{Error, Pod, Result, Stage, mirror, shadow};
 
 const PAUSE_DURING_STEP: Duration = Duration::from_millis(20);
 
 /// One shop's stock and reservations, at whatever stage its pod is.
 ///
-/// Each method is the one of [`holdup_core::Shop`]. A request that meets a change of stage is made again in the new one.
+/// The methods match those of [`holdup_core::Shop`]. A request that meets a change of stage is retried in the new one.
 #[derive(Clone)]
 pub struct Shop {
     pub(crate) pod: Pod,
@@ -81,17 +81,17 @@ impl Shop {
         let (stores, outcome) = self
             .in_term(|stores| async move {
                 let started = Instant::now();
-                let (side, result) = if stores.term.stage.redis_decides() {
+                let (store, result) = if stores.term.stage.redis_decides() {
                     let in_time = timeout(self.pod.0.timeout, Box::pin(asked.in_redis(&stores, id)));
-                    (Side::Redis, in_time.await.map_err(Error::from).flatten())
+                    (Store::Redis, in_time.await.map_err(Error::from).flatten())
                 } else {
-                    (Side::Mysql, in_mysql(&stores, id, asked).await)
+                    (Store::Mysql, in_mysql(&stores, id, asked).await)
                 };
                 if stores.term.stage != Stage::MysqlOnly
                     && !matches!(result, Err(Error::StageChanged | Error::CountersLost))
                 {
                     stores.count(if result.is_ok() { Event::Served } else { Event::Failed }, 1);
-                    self.pod.0.figures.time(stores.term, side, started.elapsed());
+                    self.pod.0.figures.time(stores.term, store, started.elapsed());
                 }
                 Ok((stores, result?))
             })
@@ -106,7 +106,7 @@ impl Shop {
         Ok(outcome)
     }
 
-    /// Runs `work` in the current term, and again if that turns out to be over.
+    /// Runs `work` in the current term, and again if the term has changed.
     pub(crate) async fn in_term<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Stores) -> F) -> Result<T> {
         let (pod, started) = (&self.pod, Instant::now());
         loop {
@@ -132,7 +132,7 @@ impl Shop {
                         sleep(PAUSE_DURING_STEP).await;
                     }
                 }
-                // Redis could not say that it no longer decides.
+                // The error may come from an old stage, which an unreachable Redis could not fence.
                 Error::Counters(_) | Error::NeedsRedis(_) | Error::WrongRedis { .. }
                     if pod.0.watch.current().await?.term.epoch != term.epoch => {}
                 error => return Err(error),
@@ -141,7 +141,7 @@ impl Shop {
     }
 }
 
-/// For an answer about a reservation that the core lacks or has ended: after a kill, Redis may have made or changed it.
+/// Checks the stage before MySQL's `not_found` or the like is passed on. After a kill, Redis may have that reservation.
 async fn confirm_no_kill(stores: &Stores) -> Result<()> {
     if stores.term.stage == Stage::Mysql && stores.pod.0.watch.current().await?.term.epoch != stores.term.epoch {
         return Err(Error::StageChanged);
@@ -149,14 +149,14 @@ async fn confirm_no_kill(stores: &Stores) -> Result<()> {
     Ok(())
 }
 
-/// Of the core's transactions only claims read the stage. So its answer is passed on only if the term still stood within
-/// the last [`SEEN_WITHIN`](crate::SEEN_WITHIN), and whoever takes over waits that long before reading the tables.
+/// Only the core's claims are fenced by the stage. Any other answer is passed on only if this term was current within
+/// the last [`SEEN_WITHIN`](crate::SEEN_WITHIN), and a step waits that long before it reads the tables.
 async fn in_mysql<R: Request>(stores: &Stores, id: &ReservationId, request: &R) -> Result<R::Outcome> {
     let (core, watch) = (stores.core(), &stores.pod.0.watch);
     let term_is_over = async {
         // Buyers who wait for a locked table are freed by the kill switch.
         loop {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_EVERY).await;
             if watch.term().await.is_ok_and(|term| term.epoch != stores.term.epoch) {
                 return;
             }
@@ -174,7 +174,7 @@ async fn in_mysql<R: Request>(stores: &Stores, id: &ReservationId, request: &R) 
             }
             watch.term().await?
         }
-        // A claim fails like this once it is fenced.
+        // A fenced claim fails with a database error.
         Err(holdup_core::Error::Database { .. }) => watch.current().await?.term,
         Err(_) => stores.term,
     };

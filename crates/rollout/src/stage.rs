@@ -80,14 +80,14 @@ pub(crate) enum Source {
     Tables,
     /// The shadow's tables, after Redis has lost its data.
     Shadow,
-    /// Only the ledger's claims, after the same with no shadow.
+    /// Only the ledger's claims, after Redis has lost its data at a stage with no shadow.
     Claims,
 }
 
-/// The row's contents. The default stands for a pod that has never had a rollout.
+/// The stage's row: who decides, and in which epoch. The default stands for a pod that has never had a rollout.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Term {
-    /// Both stores refuse writes made in the name of an earlier one.
+    /// A fencing token: both stores refuse writes that carry an earlier epoch.
     #[serde(skip)]
     pub(crate) epoch: u64,
     /// The first key of the JSON, where the core looks for it.

@@ -1,4 +1,4 @@
-//! Where a pod stands, and what speaks against a step.
+//! A pod's stage and figures, and the obstacles to a step.
 
 use holdup_core::Timestamp;
 use serde::Serialize;
@@ -26,9 +26,9 @@ pub struct Status {
     pub report: Report,
     /// The next stage.
     pub next: Option<Stage>,
-    /// Whether there is one, and nothing speaks against it.
+    /// Whether there is a next stage, with no obstacle.
     pub ready: bool,
-    /// What does.
+    /// The obstacles to the next stage.
     pub obstacles: Vec<Obstacle>,
 }
 
@@ -37,7 +37,7 @@ pub struct Status {
 pub struct Obstacle {
     /// What is wrong.
     pub reason: String,
-    /// True of a judgement, and false of an invariant.
+    /// Whether `force` overrides it. It does not if the step could lose holds.
     pub can_force: bool,
 }
 
@@ -55,7 +55,7 @@ impl Pod {
         let mut obstacles = Vec::new();
         if let Some(next) = next {
             obstacles.extend(self.invariants(term, next).await?);
-            obstacles.extend(judgements(term.stage, next, &report));
+            obstacles.extend(warnings(term.stage, next, &report));
         }
         let phase = match term.phase {
             Phase::Steady => "steady",
@@ -76,7 +76,7 @@ impl Pod {
                 reasons.push("Redis may still lack reservations; `holdup sweep` copies them".to_owned())
             }
         }
-        // Leaving a Redis behind that decides nothing must work when it is dead.
+        // The step from `mysql` to `mysql-only` must work while Redis is down.
         if (term.stage, to) != (Stage::Mysql, Stage::MysqlOnly) {
             let asked = Term { stage: term.stage.min(to), ..term };
             let is_filled = async {
@@ -99,8 +99,8 @@ impl Pod {
     }
 }
 
-/// What makes a step unwise. Nothing speaks against going back.
-pub(crate) fn judgements(from: Stage, to: Stage, report: &Report) -> Vec<Obstacle> {
+/// The obstacles that `force` overrides. A step back has none.
+pub(crate) fn warnings(from: Stage, to: Stage, report: &Report) -> Vec<Obstacle> {
     let mut reasons = Vec::new();
     let mut too_few = |count: u64, what: &str| {
         reasons.extend(

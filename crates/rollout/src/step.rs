@@ -1,4 +1,4 @@
-//! Changes of stage. Each is one or two swaps of the stage's row, so a crash leaves a state that others can go on from.
+//! Changes of stage. Each is one or two swaps of the stage's row, so other processes can recover from a crash.
 
 use std::time::{Duration, Instant};
 
@@ -7,13 +7,13 @@ use holdup_core::ShopId;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use crate::pod::touch_tables;
+use crate::pod::probe_tables;
 use crate::stage::{Phase, Source, Term};
-use crate::status::judgements;
+use crate::status::warnings;
 use crate::upkeep::Handover;
 use crate::{Error, Obstacle, Pod, Result, SEEN_WITHIN, Stage};
 
-/// Buyers wait during a step. After this long they take it to have crashed, and undo it.
+/// Buyers wait during a step. After this long they assume that it has crashed, and undo it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A step that has not copied the last changes by then undoes itself.
 const LAST_COPY_LIMIT: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ pub enum Step {
 }
 
 impl Pod {
-    /// Takes a planned step. `force` overrides what the figures advise, and never what keeps holds safe.
+    /// Takes a planned step. `force` overrides warnings from the figures, but no check that keeps holds safe.
     pub async fn set_stage(&self, to: Stage, force: bool) -> Result<Step> {
         let mut term = self.recover(&Error::StageChanged).await?;
         let from = term.stage;
@@ -60,13 +60,13 @@ impl Pod {
             return Ok(Step::Done { from, stage: to, paused_ms: 0, notes: Vec::new() });
         }
         if matches!(term.phase, Phase::CatchingUp(_)) {
-            // If this fails, the phase is the obstacle.
+            // If this fails, `invariants` refuses the step because of the phase.
             let _ = timeout(self.0.timeout, self.catch_up(term, SEEN_WITHIN)).await;
             term = self.0.watch.current().await?.term;
         }
         let mut obstacles = self.invariants(term, to).await?;
         if !force {
-            obstacles.extend(judgements(from, to, &self.0.figures.report(term).await?));
+            obstacles.extend(warnings(from, to, &self.0.figures.report(term).await?));
         }
         if obstacles.is_empty() && from.redis_decides() && !to.redis_decides() {
             obstacles.extend(self.failed_audits().await?);
@@ -91,7 +91,7 @@ impl Pod {
         Ok(Step::Done { from, stage: to, paused_ms: paused.as_millis() as u64, notes })
     }
 
-    /// Reads the stage again after `error`, and does what any process may do to get the pod going.
+    /// Reads the stage again after `error`, and undoes a crashed step or refills an empty Redis.
     pub(crate) async fn recover(&self, error: &Error) -> Result<Term> {
         let seen = self.0.watch.current().await?;
         let term = seen.term;
@@ -110,8 +110,8 @@ impl Pod {
     }
 
     async fn failed_audits(&self) -> Result<Vec<Obstacle>> {
-        // An audit would wait for minutes.
-        if timeout(LOCKED_AFTER, touch_tables(self.inventory())).await.is_err() {
+        // An audit would wait minutes for a locked table.
+        if timeout(LOCKED_AFTER, probe_tables(self.inventory())).await.is_err() {
             return Ok(vec![Obstacle::invariant("the reservation tables do not answer; is one locked?")]);
         }
         let audit = |shop| async move {
@@ -127,7 +127,7 @@ impl Pod {
         self.rollout(Stage::Mysql)?.shadow.create().await?;
         let new =
             Term { rollout_id: rand::random(), filled_in: old.epoch + 1, ..old.entering(Stage::Mysql, Phase::Steady) };
-        // Most of the copying comes first, so that a kill never finds old claims unshared.
+        // Most of the copying comes first, so that old claims are in `inventory_claims` before a kill is possible.
         self.copy_all_to_redis(new).await?;
         self.mark_filled(new).await?;
         self.record_redis(new).await?;
@@ -205,7 +205,7 @@ impl Pod {
         Ok((paused, notes))
     }
 
-    /// Any call in an epoch ends the earlier ones.
+    /// After any call with this epoch, Redis refuses earlier epochs.
     async fn fence_redis(&self, term: Term) -> Result<()> {
         self.stores(term, ShopId(0)).peek(&[]).await.map(drop)
     }
@@ -213,7 +213,7 @@ impl Pod {
     async fn clean_up(&self, term: Term) -> Vec<String> {
         let keys = async {
             self.counters(term.stage)?.clear(term.rollout_id).await?;
-            // One key stays, for a process that has been idle since Redis decided.
+            // The key with the epoch stays, to fence a process that has been idle since Redis decided.
             self.fence_redis(term.fenced(Phase::Steady)).await
         };
         let keys = keys.await;

@@ -21,7 +21,7 @@ impl Shop {
     pub async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> Result<StockOutcome> {
         let outcome = self.stores().await?.core().change_stock_with(change, similar).await?;
         if !outcome.is_refusal() {
-            self.announce(std::slice::from_ref(&change.item)).await;
+            self.propagate(std::slice::from_ref(&change.item)).await;
         }
         Ok(outcome)
     }
@@ -48,10 +48,10 @@ impl Shop {
         options: ImportOptions,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<ImportReport> {
-        let beside_holds = self.beside_holds(import).await?;
-        let report = self.core().import_with(beside_holds.as_ref().unwrap_or(import), options, progress).await?;
+        let with_redis_holds = self.with_redis_holds(import).await?;
+        let report = self.core().import_with(with_redis_holds.as_ref().unwrap_or(import), options, progress).await?;
         if !options.dry_run && !report.outcome.is_refusal() && self.pod.0.rollout.is_some() {
-            self.announce(&distinct(import.items().map(|(item, _)| item))).await;
+            self.propagate(&distinct(import.items().map(|(item, _)| item))).await;
         }
         Ok(report)
     }
@@ -120,8 +120,8 @@ impl Shop {
         self.in_term(|stores| std::future::ready(Ok(stores))).await
     }
 
-    /// A count of available units is beside the holds of whoever decides.
-    async fn beside_holds(&self, import: &Import) -> Result<Option<Import>> {
+    /// While Redis decides, a count of available units must be added to Redis's holds and not to MySQL's.
+    async fn with_redis_holds(&self, import: &Import) -> Result<Option<Import>> {
         self.in_term(|stores| async move {
             if !stores.term.stage.redis_decides() {
                 return Ok(None);
@@ -137,14 +137,15 @@ impl Shop {
         .await
     }
 
-    /// The ledger has changed, and an error would invite a second change. A repair makes up for what is missed here.
-    async fn announce(&self, items: &[Item]) {
-        if let (Err(error), Some(term)) = (self.try_announce(items).await, self.pod.0.watch.last_seen()) {
+    /// Copies changed counts to the other stores. It returns no error, since the ledger has committed and the caller
+    /// might change it twice. A repair copies what is missed here.
+    async fn propagate(&self, items: &[Item]) {
+        if let (Err(error), Some(term)) = (self.try_propagate(items).await, self.pod.0.watch.last_seen()) {
             self.pod.0.figures.mirror_failed(term, items.len(), &error);
         }
     }
 
-    async fn try_announce(&self, items: &[Item]) -> Result<()> {
+    async fn try_propagate(&self, items: &[Item]) -> Result<()> {
         self.in_term(|stores| async move {
             match stores.term.stage {
                 Stage::MysqlOnly => {}

@@ -23,7 +23,7 @@ pub(crate) struct Entry {
     pub(crate) hold: Hold,
     /// The epoch in which Redis decided this, or 0 for a copy from MySQL.
     pub(crate) decided_in: u64,
-    /// A claim has begun. Its units stay taken until somebody learns from the ledger how it ended.
+    /// A claim has begun. Its units stay taken until a process reads its outcome from the ledger.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) claiming: Option<Intent>,
 }

@@ -1,4 +1,4 @@
-//! What this process knows of the stage. It looks again only while it has requests.
+//! What this process knows of the stage. It reads the row again only while it has requests.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,23 +13,23 @@ use crate::{Error, Result};
 
 /// This long after a change of stage, no process gives an answer under the old one.
 pub const SEEN_WITHIN: Duration = Duration::from_secs(1);
-pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(200);
+pub(crate) const POLL_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Sighting {
+pub(crate) struct Observation {
     pub(crate) term: Term,
     pub(crate) database_time: SystemTime,
-    /// Just before the read, so that the term was current at some moment after it.
+    /// When the read was sent. The term was current at this moment or later.
     asked: Instant,
 }
 
-impl Sighting {
+impl Observation {
     pub(crate) fn age_of_phase(&self) -> Duration {
         self.term.phase_began.and_then(|began| self.database_time.duration_since(began).ok()).unwrap_or_default()
     }
 }
 
-type Look = Shared<BoxFuture<'static, Result<Sighting>>>;
+type PendingRead = Shared<BoxFuture<'static, Result<Observation>>>;
 
 pub(crate) struct Watch {
     books: Books,
@@ -38,8 +38,8 @@ pub(crate) struct Watch {
 
 #[derive(Default)]
 struct State {
-    latest: Option<Sighting>,
-    looking: Option<Look>,
+    latest: Option<Observation>,
+    pending: Option<PendingRead>,
 }
 
 impl Watch {
@@ -51,13 +51,13 @@ impl Watch {
         self.state.lock().latest.map(|seen| seen.term)
     }
 
-    /// A term to act on. Redis itself refuses an old epoch, so while it decides nobody waits for MySQL here.
+    /// A recent term. While Redis decides, an old one is returned at once, since Redis refuses an old epoch itself.
     pub(crate) async fn term(self: &Arc<Self>) -> Result<Term> {
         let (now, latest) = (Instant::now(), self.state.lock().latest);
-        if let Some(Sighting { term, asked, .. }) = latest {
+        if let Some(Observation { term, asked, .. }) = latest {
             let age = now.saturating_duration_since(asked);
-            if age >= LOOK_EVERY {
-                drop(self.look());
+            if age >= POLL_EVERY {
+                drop(self.shared_read());
             }
             if age < SEEN_WITHIN || (term.stage.redis_decides() && term.phase != Phase::Moving) {
                 return Ok(term);
@@ -67,11 +67,11 @@ impl Watch {
     }
 
     /// The row as it is now.
-    pub(crate) async fn current(self: &Arc<Self>) -> Result<Sighting> {
+    pub(crate) async fn current(self: &Arc<Self>) -> Result<Observation> {
         self.seen_since(Instant::now()).await
     }
 
-    /// Replaces the row if it is still `old`, and stamps what is new in it.
+    /// Replaces the row if it is still `old`, and records when the new phase and stage began.
     pub(crate) async fn change(self: &Arc<Self>, old: Term, new: Term) -> Result<Term> {
         let now = Some(self.current().await?.database_time);
         let new = Term { stage_began: new.stage_began.or(now), phase_began: now, ..new };
@@ -82,32 +82,32 @@ impl Watch {
         Ok(new)
     }
 
-    async fn seen_since(self: &Arc<Self>, moment: Instant) -> Result<Sighting> {
+    async fn seen_since(self: &Arc<Self>, moment: Instant) -> Result<Observation> {
         loop {
-            let seen = self.look().await?;
+            let seen = self.shared_read().await?;
             if seen.asked >= moment {
                 return Ok(seen);
             }
         }
     }
 
-    /// The read in flight, which all who need it share.
-    fn look(self: &Arc<Self>) -> Look {
+    /// Joins the read in flight, or starts one.
+    fn shared_read(self: &Arc<Self>) -> PendingRead {
         let start = || {
             let task = tokio::spawn(Arc::clone(self).read());
             let stopped = |_| holdup_core::Error::Unavailable("the task that reads the stage has stopped".into());
             async move { task.await.map_err(stopped)? }.boxed().shared()
         };
-        self.state.lock().looking.get_or_insert_with(start).clone()
+        self.state.lock().pending.get_or_insert_with(start).clone()
     }
 
-    async fn read(self: Arc<Self>) -> Result<Sighting> {
+    async fn read(self: Arc<Self>) -> Result<Observation> {
         let asked = Instant::now();
         let seen = self.books.control().await.map_err(Error::from).and_then(|(control, now)| {
-            Ok(Sighting { term: Term::from_control(&control)?, database_time: now.into(), asked })
+            Ok(Observation { term: Term::from_control(&control)?, database_time: now.into(), asked })
         });
         let mut state = self.state.lock();
-        state.looking = None;
+        state.pending = None;
         state.latest = seen.as_ref().ok().copied().or(state.latest);
         seen
     }

@@ -73,7 +73,7 @@ async fn a_web_page_cannot_drive_it() {
             ["POST /v1/shops/1/reservations/a/claim", "OPTIONS /v1/shops/1/reservations/a", "GET /v1/shops/1/stock"]
         {
             let answer = rig.send(request, headers, "").await;
-            assert!(answer.gist() == (403, "forbidden") && !answer.head.contains("access-control"), "{answer:?}");
+            assert!(answer.summary() == (403, "forbidden") && !answer.head.contains("access-control"), "{answer:?}");
         }
     }
     assert_eq!(

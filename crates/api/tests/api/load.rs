@@ -31,7 +31,7 @@ async fn a_pod_that_hangs_sheds_its_load_and_leaves_the_other_alone() {
     let (first, second, ()) = tokio::join!(rig.reserve("a", 1), rig.reserve("b", 1), async {
         rig.until_metric(QUEUED, 2.0).await;
         let shed = rig.reserve("c", 1).await;
-        assert!(shed.gist() == (503, "overloaded") && shed.head.contains("retry-after: 1"), "{shed:?}");
+        assert!(shed.summary() == (503, "overloaded") && shed.head.contains("retry-after: 1"), "{shed:?}");
         assert_eq!(rig.call("GET /v1/shops/10/stock", Null).await.status, 200);
         drop(lock);
     });
@@ -58,11 +58,11 @@ async fn unfinished_bodies_are_bounded_and_leave_room_for_checkouts() {
     let large = format!("{{}}{}", " ".repeat(MIB - 2));
     let release =
         async |shop| rig.send(&format!("POST /v1/shops/{shop}/reservations/x/release"), headers, &large).await;
-    assert_eq!(rig.reserve("b", 1).await.gist(), (200, "reserved"));
-    assert_eq!(release(10).await.gist(), (404, "not_found"), "the other pod has its own budget");
+    assert_eq!(rig.reserve("b", 1).await.summary(), (200, "reserved"));
+    assert_eq!(release(10).await.summary(), (404, "not_found"), "the other pod has its own budget");
     drop(streams);
     while rig.metric("holdup_http_connections").await > 1.0 {}
-    assert_eq!(release(1).await.gist(), (404, "not_found"));
+    assert_eq!(release(1).await.summary(), (404, "not_found"));
 }
 
 #[tokio::test]
@@ -70,7 +70,7 @@ async fn a_connection_past_the_limit_is_told_to_come_back() {
     let rig = Rig::start(Config { max_connections: 1, ..without_sweeper() }).await;
     let _idle = TcpStream::connect(rig.address).await.unwrap();
     let shed = rig.call("GET /healthz", Null).await;
-    assert!(shed.gist() == (503, "overloaded") && shed.head.contains("retry-after: 1"), "{shed:?}");
+    assert!(shed.summary() == (503, "overloaded") && shed.head.contains("retry-after: 1"), "{shed:?}");
 }
 
 #[tokio::test]
@@ -85,6 +85,6 @@ async fn shutdown_answers_what_is_in_flight_and_waits_for_no_idle_connection() {
         }
         drop(lock);
     });
-    assert_eq!(answer.gist(), (200, "reserved"));
+    assert_eq!(answer.summary(), (200, "reserved"));
     tokio::time::timeout(std::time::Duration::from_secs(20), rig.running).await.unwrap().unwrap();
 }

@@ -27,7 +27,7 @@ async fn a_reservation_goes_through_its_life() {
         ("GET /v1/shops/20/reservations/a".into(), Null, (404, "unknown_shop")),
     ] {
         let answer = rig.call(&request, body).await;
-        assert_eq!(answer.gist(), expected, "{request}: {answer:?}");
+        assert_eq!(answer.summary(), expected, "{request}: {answer:?}");
         assert_eq!(answer.head.contains("content-type: application/problem+json"), answer.status != 200);
     }
     let shown = rig.call(&format!("GET {A}"), Null).await.json;
@@ -37,7 +37,7 @@ async fn a_reservation_goes_through_its_life() {
     );
     assert_eq!(rig.reserve("b", 9).await.json["short"], json!([{ "item": "hat", "wanted": 9, "available": 4 }]));
 
-    assert_eq!(rig.reserve("a%2Fb%20%3F%F0%9F%99%82+", 1).await.gist(), (200, "reserved"));
+    assert_eq!(rig.reserve("a%2Fb%20%3F%F0%9F%99%82+", 1).await.summary(), (200, "reserved"));
     assert_eq!(rig.call("GET /v1/shops/1/reservations/a%2Fb%20%3F%F0%9F%99%82+", Null).await.json["id"], "a/b ?🙂+");
 }
 
@@ -48,9 +48,9 @@ async fn stock_is_changed_imported_and_listed() {
     for _ in 0..2 {
         assert_eq!(change(json!({ "id": "more", "item": "hat", "add": 2 })).await.json["on_hand"], 7);
     }
-    assert_eq!(change(json!({ "id": "more", "item": "hat", "add": 3 })).await.gist(), (409, "conflict"));
+    assert_eq!(change(json!({ "id": "more", "item": "hat", "add": 3 })).await.summary(), (409, "conflict"));
     let stale = change(json!({ "id": "count", "item": "hat", "set": 1, "expect": 5 })).await;
-    assert_eq!((stale.gist(), &stale.json["on_hand"]), ((409, "stale"), &json!(7)));
+    assert_eq!((stale.summary(), &stale.json["on_hand"]), ((409, "stale"), &json!(7)));
 
     let import = async |expect: i64, dry_run: bool| {
         let counts = json!([{ "item": "cap", "location": "east", "on_hand": 3 }, { "item": "hat", "on_hand": 8, "expect": expect }]);
@@ -99,7 +99,7 @@ async fn an_omitted_or_misspelt_location_adds_no_stock() {
         assert_eq!(send(Some(route), false).await.status, 200);
         for (location, cause) in [(None, "no location is given"), (Some(shouted.as_str()), "spell them alike")] {
             let refused = send(location, false).await;
-            assert!(refused.gist() == (400, "invalid") && refused.text.contains(cause), "{refused:?}");
+            assert!(refused.summary() == (400, "invalid") && refused.text.contains(cause), "{refused:?}");
         }
         assert_eq!(send(Some(&shouted), true).await.status, 200);
         assert_eq!(send(Some("default"), false).await.status, 200);
@@ -108,7 +108,7 @@ async fn an_omitted_or_misspelt_location_adds_no_stock() {
         let locations: Vec<_> = history["movements"].as_array().unwrap().iter().map(|row| &row["location"]).collect();
         assert_eq!(locations, ["default", &shouted, route]);
     }
-    assert_eq!(rig.call("GET /v1/shops/1/stock/movements?item=hat&before=2", Null).await.gist(), (400, "invalid"));
+    assert_eq!(rig.call("GET /v1/shops/1/stock/movements?item=hat&before=2", Null).await.summary(), (400, "invalid"));
 }
 
 #[tokio::test]
@@ -148,7 +148,7 @@ async fn the_document_describes_routes_that_exist_with_schemas_that_exist() {
             operations += 1;
             assert!(operation["responses"]["200"].is_object() && operation["responses"]["default"].is_object());
             let request = format!("{} {}", method.to_uppercase(), path.replace("{shop}", "1").replace("{id}", "a"));
-            assert_ne!(rig.call(&request, Null).await.gist().1, "no_route", "{request}");
+            assert_ne!(rig.call(&request, Null).await.summary().1, "no_route", "{request}");
         }
     }
     assert_eq!(operations, 13);

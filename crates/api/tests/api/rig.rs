@@ -31,7 +31,7 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub(crate) fn gist(&self) -> (u16, &str) {
+    pub(crate) fn summary(&self) -> (u16, &str) {
         (self.status, self.json["outcome"].as_str().unwrap_or_default())
     }
 }
@@ -60,7 +60,7 @@ impl Rig {
     pub(crate) async fn stocked(config: Config, hats: i64) -> Self {
         let rig = Self::start(config).await;
         let change = json!({ "id": "first", "item": "hat", "set": hats });
-        assert_eq!(rig.call("POST /v1/shops/1/stock/changes", change).await.gist(), (200, "ok"));
+        assert_eq!(rig.call("POST /v1/shops/1/stock/changes", change).await.summary(), (200, "ok"));
         rig
     }
 

@@ -46,9 +46,9 @@ fn buy(services: [&Service; 2], number: usize, shop: &Shop, id: &str, item: &str
 }
 
 /// Lets the buyers go, however the operator's part ends.
-struct Curtain<'a>(&'a AtomicBool);
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Curtain<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, SeqCst);
     }
@@ -111,7 +111,7 @@ fn two_pods_walk_through_every_stage_under_load() {
         }
     };
     thread::scope(|scope| {
-        let _curtain = Curtain(&is_over);
+        let _stop = StopOnDrop(&is_over);
         for buyer in 0..12 {
             let (number, item) = (buyer % 2, if buyer < 8 { "hat" } else { "gem" });
             let route = [&services[buyer / 2 % 2], &services[1 - buyer / 2 % 2]];

@@ -11,7 +11,7 @@ use holdup_core::outside::Hold;
 use holdup_core::{ReservationId, State};
 use tokio::time::sleep;
 
-use crate::figures::{Event, Mismatch, Side};
+use crate::figures::{Event, Mismatch, Store};
 use crate::request::{ComparableOutcome, Refusal, Request, Reserve};
 use crate::stage::Phase;
 use crate::stores::Stores;
@@ -29,7 +29,7 @@ pub(super) async fn compare<R: Request>(
 ) -> Result<()> {
     let (decided, started) = (R::comparable(outcome), Instant::now());
     let mut found = ask_shadow(stores, id, request, &decided).await?;
-    stores.pod.0.figures.time(stores.term, Side::Mysql, started.elapsed());
+    stores.pod.0.figures.time(stores.term, Store::Mysql, started.elapsed());
     if found != decided {
         // Requests reach the two stores in different orders.
         let mut pause = if decided.leaves.is_ok() { SECOND_TRY_AFTER } else { 2 * SECOND_TRY_AFTER };

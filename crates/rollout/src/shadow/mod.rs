@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::figures::Event;
-use crate::pod::touch_tables;
+use crate::pod::probe_tables;
 use crate::request::Request;
 use crate::stage::{Phase, Source, Term};
 use crate::stores::Stores;
@@ -64,7 +64,7 @@ impl Shadow {
     }
 
     pub(crate) async fn remove_if_broken(&self) -> Result<()> {
-        match touch_tables(self.books.inventory()).await {
+        match probe_tables(self.books.inventory()).await {
             Err(error) if !error.is_retryable() => self.remove().await,
             _ => Ok(()),
         }

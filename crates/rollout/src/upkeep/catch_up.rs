@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::to_redis::unless_broken;
+use super::to_redis::skip_if_broken;
 use crate::figures::Event;
 use crate::stage::{Phase, Source, Term};
 use crate::stores::Stores;
@@ -129,7 +129,7 @@ impl Pod {
         }
         self.in_each_shop(term, |stores| async move { stores.adopt_all().await }).await?;
         if term.stage == Stage::Shadow {
-            unless_broken(self.seed_shadow(term).await)?;
+            skip_if_broken(self.seed_shadow(term).await)?;
         }
         self.0.watch.change(term, Term { phase: Phase::Steady, loads_on_use: false, ..term }).await.map(drop)
     }

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use holdup_core::outside::Puts;
 use holdup_core::{ShopId, State};
 
-use super::to_mysql::Differences;
+use super::to_shadow::Differences;
 use crate::counters::{PAGE, Revision, Select};
 use crate::stage::Term;
 use crate::stores::Stores;
@@ -83,7 +83,7 @@ async fn next_page(stores: Stores, after: Revision) -> Result<Page> {
     // Claims are copied from the ledger's own list.
     let unclaimed = view.entries.iter().filter(|(_, (_, entry))| entry.hold.state != State::Claimed);
     let ids: Vec<_> = unclaimed.map(|(id, _)| id.clone()).collect();
-    let differences = stores.unlike(&stores.pod.0.tables, &view, &ids, Duration::ZERO).await?;
+    let differences = stores.differing_holds(&stores.pod.0.tables, &view, &ids, Duration::ZERO).await?;
     let (last, is_full) = (view.last_revision().unwrap_or(after), view.entries.len() == PAGE);
     Ok(Page { shop: stores.shop, differences, last, is_full })
 }

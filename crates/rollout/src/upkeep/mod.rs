@@ -1,10 +1,10 @@
-//! Keeps the stores in step: `to_redis` and `to_mysql` have the copies, and this file decides when to make them.
+//! Keeps the stores in step. This file schedules sweeps and repairs, and the modules below copy between the stores.
 
 mod catch_up;
 mod handover;
 mod repair;
-mod to_mysql;
 mod to_redis;
+mod to_shadow;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};

@@ -13,7 +13,7 @@ use crate::stage::{Phase, Term};
 use crate::stores::{Stores, distinct};
 use crate::{Pod, Result, SEEN_WITHIN, Stage};
 
-/// A difference that is gone after this long was only a write on its way.
+/// A difference that is gone after this long was only a write in flight.
 const GRACE: Duration = Duration::from_millis(300);
 /// Their reads share round trips. More would make buyers queue behind them in Redis.
 const SHOPS_AT_ONCE: usize = 32;
@@ -43,7 +43,7 @@ impl Pod {
         Ok(repaired)
     }
 
-    /// While MySQL decides.
+    /// Repairs Redis while MySQL decides, or fills it if it has lost data.
     pub(crate) async fn repair_redis(&self, term: Term) -> Result<u64> {
         if self.is_filled(term).await? {
             return self.in_each_shop(term, |stores| async move { stores.repair_mirror().await }).await;
@@ -117,20 +117,22 @@ impl Stores {
         let mut suspects = Vec::new();
         for ids in self.live_ids(&self.shadow()?.books).await?.chunks(PAGE) {
             let view = self.read(Select::Ids(ids), &[]).await?.filled()?;
-            suspects.extend(self.unlike_shadow(&view, ids).await?.into_keys().map(|id| (view.revision(&id), id)));
+            suspects.extend(
+                self.holds_differing_in_shadow(&view, ids).await?.into_keys().map(|id| (view.revision(&id), id)),
+            );
         }
-        let counts = self.unlike_in_shadow(&self.ledger().await?).await?;
+        let counts = self.counts_differing_in_shadow(&self.ledger().await?).await?;
         if suspects.is_empty() && counts.is_empty() {
             return Ok(0);
         }
-        // Only what has stood still is copied. The rest would be overwritten under requests that are on their way.
+        // Only what has not changed meanwhile is copied. Copying the rest would race with queued requests.
         sleep(GRACE).await;
         let mut still = Vec::new();
         for counts in counts.chunks(PAGE) {
             let now = self.pod.0.ledger.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
             still.extend(now.into_iter().filter(|count| counts.contains(count)));
         }
-        let still = self.unlike_in_shadow(&still).await?;
+        let still = self.counts_differing_in_shadow(&still).await?;
         self.set_shadow_counts(&still).await?;
         let mut holds = 0;
         for suspects in suspects.chunks(PAGE) {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use holdup_core::outside::{Books, Count, Hold, Holds};
 use holdup_core::{ReservationId, State, Timestamp};
 
-use super::to_mysql::SHADOW_DEADLINE_SLACK;
+use super::to_shadow::SHADOW_DEADLINE_SLACK;
 use crate::counters::{Change, PAGE, Select};
 use crate::figures::Event;
 use crate::stage::{Phase, Source};
@@ -55,7 +55,7 @@ impl Stores {
         let view = self.read(Select::Ids(&holds.keys().cloned().collect::<Vec<_>>()), &[]).await?;
         let follows_tables = self.term.phase == Phase::CatchingUp(Source::Tables);
         let follows_shadow = self.term.phase == Phase::CatchingUp(Source::Shadow);
-        let mut missing = self.with_true_claims(holds, view.now).await?;
+        let mut missing = self.with_ledger_claims(holds, view.now).await?;
         missing.retain(|id, hold| {
             view.entry(id).is_none_or(|Entry { hold: own, decided_in, claiming }| {
                 let is_copy = follows_tables && *decided_in < self.term.first_epoch_of_stage;
@@ -89,7 +89,7 @@ impl Stores {
     }
 
     /// The shadow may have missed a claim, or have made one that Redis refused. Only the ledger's list counts.
-    async fn with_true_claims(&self, holds: &Holds, now: Timestamp) -> Result<Holds> {
+    async fn with_ledger_claims(&self, holds: &Holds, now: Timestamp) -> Result<Holds> {
         let mut holds = holds.clone();
         if self.term.phase == Phase::CatchingUp(Source::Shadow) {
             for hold in holds.values_mut().filter(|hold| hold.state == State::Claimed) {
@@ -109,7 +109,7 @@ impl Stores {
         Ok(adopted)
     }
 
-    /// Adopts what holds stock in the source. What Redis takes to be held goes first, since it may free stock.
+    /// Adopts the source's live holds. Redis's own are compared first, since some may have ended and free stock.
     pub(super) async fn adopt_live(&self, limit: Option<Duration>) -> Result<usize> {
         let mut adopted = 0;
         for ids in [self.ids_taking_stock().await?, self.in_source(limit, |books| books.held_ids(self.shop)).await?] {
@@ -132,7 +132,9 @@ impl Stores {
         let read = |books| tokio::time::timeout(limit.unwrap_or(Duration::MAX), read(books));
         match self.term.phase {
             Phase::CatchingUp(Source::Tables) => Ok(read(&self.pod.0.tables).await??),
-            Phase::CatchingUp(Source::Shadow) => unless_broken(read(&self.shadow()?.books).await?.map_err(Error::from)),
+            Phase::CatchingUp(Source::Shadow) => {
+                skip_if_broken(read(&self.shadow()?.books).await?.map_err(Error::from))
+            }
             Phase::CatchingUp(Source::Claims) | Phase::Steady | Phase::Moving => Ok(T::default()),
         }
     }
@@ -195,7 +197,7 @@ impl Stores {
     }
 }
 
-/// Whether the shadow has seen a change that a restored Redis has lost. No change brings a deadline forward, as a rule.
+/// Whether the shadow has seen a change that a restored Redis has lost. A later change rarely has an earlier deadline.
 fn is_later(in_shadow: &Hold, in_redis: &Hold) -> bool {
     let Ok(apart) = SystemTime::from(in_shadow.expires_at).duration_since(in_redis.expires_at.into()) else {
         return false;
@@ -207,8 +209,8 @@ fn is_later(in_shadow: &Hold, in_redis: &Hold) -> bool {
     }
 }
 
-/// A shadow that will not mend by itself, as after a dropped table, must not keep the pod catching up for ever.
-pub(super) fn unless_broken<T: Default>(from_shadow: Result<T>) -> Result<T> {
+/// A shadow that will not recover by itself, as after a dropped table, must not keep the pod catching up for ever.
+pub(super) fn skip_if_broken<T: Default>(from_shadow: Result<T>) -> Result<T> {
     match from_shadow {
         Err(Error::Core(error)) if !error.is_retryable() => {
             tracing::warn!(%error, "the shadow's tables are passed over");

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::scenario::{Order, Orders, Phase, Rank, Scenario};
-use super::strategy::{Answer, Site, Store, Strategy, Till};
+use super::strategy::{Answer, Client, Site, Store, Strategy};
 use super::tally::Tally;
 use crate::Result;
 
@@ -46,7 +46,13 @@ impl Crowd {
         let stock: Arc<[u64]> = scenario.stock().into();
         let enter = async |id| -> Result<Buyer> {
             let (cumulative, stock) = (Arc::clone(&cumulative), Arc::clone(&stock));
-            Ok(Buyer { till: store.till().await?, orders: Orders::new(id), phase: scenario.phase, cumulative, stock })
+            Ok(Buyer {
+                client: store.client().await?,
+                orders: Orders::new(id),
+                phase: scenario.phase,
+                cumulative,
+                stock,
+            })
         };
         let buyers = stream::iter(ids).map(&enter).buffer_unordered(LOGINS_AT_ONCE).try_collect().await?;
         Ok(Self { store, buyers })
@@ -71,7 +77,7 @@ impl Crowd {
 
     pub(super) async fn leave(self) -> Result<()> {
         for buyer in self.buyers {
-            buyer.till.close().await?;
+            buyer.client.close().await?;
         }
         self.store.close().await;
         Ok(())
@@ -79,7 +85,7 @@ impl Crowd {
 }
 
 struct Buyer {
-    till: Till,
+    client: Client,
     orders: Orders,
     phase: Phase,
     cumulative: Arc<[f64]>,
@@ -112,7 +118,7 @@ impl Buyer {
                 }
             }
         }
-        tally.connection_time = self.till.take_connection_time();
+        tally.connection_time = self.client.take_connection_time();
         Ok((self, tally))
     }
 
@@ -142,9 +148,9 @@ impl Buyer {
         loop {
             attempts += 1;
             let result = match step {
-                Step::Reserve => self.till.reserve(order).await,
-                Step::Claim => self.till.claim(order).await.map(|()| Answer::Done),
-                Step::ClaimWithOrder => self.till.claim_with_order(order).await.map(|()| Answer::Done),
+                Step::Reserve => self.client.reserve(order).await,
+                Step::Claim => self.client.claim(order).await.map(|()| Answer::Done),
+                Step::ClaimWithOrder => self.client.claim_with_order(order).await.map(|()| Answer::Done),
             };
             match result {
                 Err(error) if error.is_retryable() && attempts < MOST_ATTEMPTS => {

@@ -60,7 +60,7 @@ impl Store {
         Ok(Self { config: config.clone(), inventory, items: items(scenario)?.into(), phase: scenario.phase })
     }
 
-    pub(super) async fn till(&self) -> Result<Till> {
+    pub(super) async fn client(&self) -> Result<Client> {
         let own_connection = match self.phase {
             Phase::Reserve | Phase::Checkout => None,
             Phase::Order => {
@@ -69,7 +69,7 @@ impl Store {
                 Some(connection)
             }
         };
-        Ok(Till {
+        Ok(Client {
             shop: self.inventory.shop(SHOP),
             items: Arc::clone(&self.items),
             ttl: Ttl::new(TTL)?,
@@ -89,7 +89,7 @@ impl Store {
     }
 }
 
-pub(in crate::bench) struct Till {
+pub(in crate::bench) struct Client {
     shop: Shop,
     items: Arc<[Item]>,
     ttl: Ttl,
@@ -98,7 +98,7 @@ pub(in crate::bench) struct Till {
     pub(super) connection_time: Duration,
 }
 
-impl Till {
+impl Client {
     pub(super) async fn reserve(&mut self, order: &Order) -> Result<Answer> {
         let cart = Cart::new(order.items.iter().map(|&rank| (self.items[rank as usize].clone(), 1)))?;
         match self.shop.reserve(&reservation_id(order)?, &cart, self.ttl).await? {
@@ -113,7 +113,7 @@ impl Till {
     }
 
     pub(super) async fn claim_with_order(&mut self, order: &Order) -> Result<()> {
-        let connection = self.own_connection.as_mut().expect("a till of the order phase has a connection");
+        let connection = self.own_connection.as_mut().expect("a client of the order phase has a connection");
         let started = Instant::now();
         let result = async {
             let mut transaction = connection.start_transaction(TxOpts::default()).await?;

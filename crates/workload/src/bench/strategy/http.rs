@@ -38,8 +38,8 @@ impl Store {
         Ok(Self { pod, address, items: items(scenario)?.into(), running, stop: stop.drop_guard() })
     }
 
-    pub(super) fn till(&self) -> Till {
-        Till { address: self.address, sender: None, items: Arc::clone(&self.items) }
+    pub(super) fn client(&self) -> Client {
+        Client { address: self.address, sender: None, items: Arc::clone(&self.items) }
     }
 
     pub(super) fn shared_costs(&self) -> SharedCosts {
@@ -53,13 +53,13 @@ impl Store {
     }
 }
 
-pub(in crate::bench) struct Till {
+pub(in crate::bench) struct Client {
     address: SocketAddr,
     sender: Option<SendRequest<String>>,
     items: Arc<[Item]>,
 }
 
-impl Till {
+impl Client {
     pub(super) async fn reserve(&mut self, order: &Order) -> Result<Answer> {
         let lines =
             order.items.iter().map(|&rank| format!(r#"{{"item":"{}","quantity":1}}"#, self.items[rank as usize]));

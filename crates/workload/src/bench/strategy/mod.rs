@@ -17,7 +17,7 @@ use holdup_rollout::Stage;
 use serde::{Deserialize, Serialize};
 
 use self::store::SharedCosts;
-pub(super) use self::store::{Store, Till};
+pub(super) use self::store::{Client, Store};
 use super::scenario::{Order, Rank, Scenario};
 use crate::scratch::Table;
 use crate::{Error, Result};

@@ -31,13 +31,13 @@ pub(super) async fn go_to(stage: Stage, redis: &str, config: &Config) -> Result<
 }
 
 #[derive(Clone)]
-pub(in crate::bench) struct Till {
+pub(in crate::bench) struct Client {
     pod: Pod,
     shop: Shop,
     items: Arc<[Item]>,
 }
 
-impl Till {
+impl Client {
     pub(super) fn open(redis: &str, config: &Config, scenario: &Scenario) -> Result<Self> {
         let pod = pod(redis, config)?;
         Ok(Self { shop: pod.shop(SHOP), pod, items: items(scenario)?.into() })

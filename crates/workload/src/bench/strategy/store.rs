@@ -35,7 +35,7 @@ pub(in crate::bench) enum Store {
     Redis(Config, redis::Counters),
     Holdup(holdup::Store),
     Http(http::Store),
-    Stage(stage::Till),
+    Stage(stage::Client),
 }
 
 impl Store {
@@ -47,20 +47,22 @@ impl Store {
             Strategy::Redis => Self::Redis(config.clone(), site.counters().await?),
             Strategy::Http => Self::Http(http::Store::open(config, scenario).await?),
             Strategy::StageRedis | Strategy::StageShadow | Strategy::StageMysql => {
-                Self::Stage(stage::Till::open(site.redis()?, config, scenario)?)
+                Self::Stage(stage::Client::open(site.redis()?, config, scenario)?)
             }
             Strategy::Holdup => Self::Holdup(holdup::Store::open(config, scenario).await?),
         })
     }
 
-    pub(in crate::bench) async fn till(&self) -> Result<Till> {
+    pub(in crate::bench) async fn client(&self) -> Result<Client> {
         Ok(match self {
-            Self::QuantityRow(config) => Till::QuantityRow(Session::open(config).await?),
-            Self::UnitRows(config, pool_sizes) => Till::UnitRows(Session::open(config).await?, Arc::clone(pool_sizes)),
-            Self::Redis(config, counters) => Till::Redis(Session::open(config).await?, counters.clone()),
-            Self::Http(store) => Till::Http(store.till()),
-            Self::Stage(till) => Till::Stage(till.clone()),
-            Self::Holdup(store) => Till::Holdup(store.till().await?),
+            Self::QuantityRow(config) => Client::QuantityRow(Session::open(config).await?),
+            Self::UnitRows(config, pool_sizes) => {
+                Client::UnitRows(Session::open(config).await?, Arc::clone(pool_sizes))
+            }
+            Self::Redis(config, counters) => Client::Redis(Session::open(config).await?, counters.clone()),
+            Self::Http(store) => Client::Http(store.client()),
+            Self::Stage(client) => Client::Stage(client.clone()),
+            Self::Holdup(store) => Client::Holdup(store.client().await?),
         })
     }
 
@@ -68,7 +70,7 @@ impl Store {
         match self {
             Self::QuantityRow(_) | Self::UnitRows(..) | Self::Redis(..) => SharedCosts::default(),
             Self::Http(store) => store.shared_costs(),
-            Self::Stage(till) => till.shared_costs(),
+            Self::Stage(client) => client.shared_costs(),
             Self::Holdup(store) => store.shared_costs(),
         }
     }
@@ -78,30 +80,30 @@ impl Store {
             Self::QuantityRow(_) | Self::UnitRows(..) | Self::Redis(..) => {}
             Self::Holdup(store) => store.close().await,
             Self::Http(store) => store.close().await,
-            Self::Stage(till) => till.close().await,
+            Self::Stage(client) => client.close().await,
         }
     }
 }
 
 /// Where one buyer is served.
-pub(in crate::bench) enum Till {
+pub(in crate::bench) enum Client {
     QuantityRow(Session),
     UnitRows(Session, Arc<[u64]>),
     Redis(Session, redis::Counters),
-    Holdup(holdup::Till),
-    Http(http::Till),
-    Stage(stage::Till),
+    Holdup(holdup::Client),
+    Http(http::Client),
+    Stage(stage::Client),
 }
 
-impl Till {
+impl Client {
     pub(in crate::bench) async fn reserve(&mut self, order: &Order) -> Result<Answer> {
         match self {
             Self::QuantityRow(session) => quantity_row::reserve(session, order).await,
             Self::UnitRows(session, pool_sizes) => unit_rows::reserve(session, pool_sizes, order).await,
             Self::Redis(_, counters) => counters.reserve(order).await,
-            Self::Holdup(till) => till.reserve(order).await,
-            Self::Http(till) => till.reserve(order).await,
-            Self::Stage(till) => till.reserve(order).await,
+            Self::Holdup(client) => client.reserve(order).await,
+            Self::Http(client) => client.reserve(order).await,
+            Self::Stage(client) => client.reserve(order).await,
         }
     }
 
@@ -109,9 +111,9 @@ impl Till {
         match self {
             Self::QuantityRow(session) | Self::UnitRows(session, _) => session.claim(order).await,
             Self::Redis(ledger, counters) => counters.claim(ledger, order, false).await,
-            Self::Holdup(till) => till.claim(order).await,
-            Self::Http(till) => till.claim(order).await,
-            Self::Stage(till) => till.claim(order).await,
+            Self::Holdup(client) => client.claim(order).await,
+            Self::Http(client) => client.claim(order).await,
+            Self::Stage(client) => client.claim(order).await,
         }
     }
 
@@ -119,7 +121,7 @@ impl Till {
         match self {
             Self::QuantityRow(session) | Self::UnitRows(session, _) => session.claim_with_order(order).await,
             Self::Redis(ledger, counters) => counters.claim(ledger, order, true).await,
-            Self::Holdup(till) => till.claim_with_order(order).await,
+            Self::Holdup(client) => client.claim_with_order(order).await,
             Self::Http(_) | Self::Stage(_) => {
                 Err(Error::Buyers("this strategy has no claim in the buyer's own transaction".into()))
             }
@@ -133,7 +135,7 @@ impl Till {
                 &mut session.connection_time
             }
             Self::Http(_) | Self::Stage(_) => return Duration::ZERO,
-            Self::Holdup(till) => &mut till.connection_time,
+            Self::Holdup(client) => &mut client.connection_time,
         })
     }
 
@@ -141,7 +143,7 @@ impl Till {
         match self {
             Self::QuantityRow(session) | Self::UnitRows(session, _) | Self::Redis(session, _) => session.close().await,
             Self::Http(_) | Self::Stage(_) => Ok(()),
-            Self::Holdup(till) => till.close().await,
+            Self::Holdup(client) => client.close().await,
         }
     }
 }

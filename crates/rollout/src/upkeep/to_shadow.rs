@@ -19,9 +19,9 @@ const SHADOW_EPOCH: u64 = 0;
 pub(super) type Differences = BTreeMap<ReservationId, Option<Hold>>;
 
 impl Stores {
-    /// Makes the shadow's ledger the real one, and its reservations Redis's.
+    /// Copies the real ledger's counts and Redis's reservations to the shadow.
     pub(super) async fn seed_shadow(&self) -> Result<()> {
-        self.set_shadow_counts(&self.unlike_in_shadow(&self.ledger().await?).await?).await?;
+        self.set_shadow_counts(&self.counts_differing_in_shadow(&self.ledger().await?).await?).await?;
         let mut after = Revision::default();
         loop {
             let view = self.read(Select::ChangedAfter(after), &[]).await?.filled()?;
@@ -35,8 +35,8 @@ impl Stores {
 
     /// Makes these reservations in the shadow what they are in `view`. Returns how many differed.
     pub(crate) async fn copy_to_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<usize> {
-        let puts = self.unlike_shadow(view, ids).await?;
-        // An empty Redis is refilled from the shadow, and must not empty it.
+        let puts = self.holds_differing_in_shadow(view, ids).await?;
+        // An empty Redis is refilled from the shadow, so it must not overwrite the shadow.
         if puts.is_empty() || !view.is_filled {
             return Ok(0);
         }
@@ -48,12 +48,12 @@ impl Stores {
         Ok(self.shadow()?.books.put(&[(self.shop, holds)].into(), SHADOW_EPOCH).await.map(drop)?)
     }
 
-    pub(super) async fn unlike_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<Differences> {
-        self.unlike(&self.shadow()?.books, view, ids, SHADOW_DEADLINE_SLACK).await
+    pub(super) async fn holds_differing_in_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<Differences> {
+        self.differing_holds(&self.shadow()?.books, view, ids, SHADOW_DEADLINE_SLACK).await
     }
 
     /// Those of `counts` that the shadow's ledger does not have.
-    pub(super) async fn unlike_in_shadow(&self, counts: &[Count]) -> Result<Vec<Count>> {
+    pub(super) async fn counts_differing_in_shadow(&self, counts: &[Count]) -> Result<Vec<Count>> {
         let mut unlike = Vec::new();
         for counts in counts.chunks(PAGE) {
             let own = self.shadow()?.books.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
@@ -74,14 +74,15 @@ impl Stores {
                 basis: Basis::OnHand,
                 expect: None,
             });
-            // The real ledger may rightly have both `East` and `east`. With a new id and nothing expected, nothing is refused.
+            // The real ledger may rightly have both `East` and `east`.
+            // With a new id and no expected counts, the import cannot be refused.
             let options = ImportOptions { similar_locations: SimilarLocations::Allow, ..ImportOptions::default() };
             let _ = shop.import_with(&Import::new(ChangeId::random(), rows.collect())?, options, |_| {}).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn unlike(
+    pub(super) async fn differing_holds(
         &self,
         books: &Books,
         view: &View,
