@@ -17,6 +17,8 @@ type Evaluate = Box<dyn Fn(&[Value]) -> Value>;
 
 pub(crate) struct Formula {
     pub(crate) kind: Kind,
+    /// Whether it is a literal or a variable, and so the same in every row.
+    pub(crate) is_constant: bool,
     evaluate: Evaluate,
 }
 
@@ -60,8 +62,10 @@ impl Formula {
             }
             Expr::Like { negated, any: false, expr, pattern, escape_char: None } => {
                 let (text, pattern) = (of(expr)?, of(pattern)?);
-                Self::test(move |row| Some(is_like(&text.at(row).text()?, &pattern.at(row).text()?)))
-                    .negated_if(*negated)
+                // Matching can take the product of the two lengths, and only literals are long.
+                let is_constant = text.is_constant && pattern.is_constant;
+                let like = Self::test(move |row| Some(is_like(&text.at(row).text()?, &pattern.at(row).text()?)));
+                if is_constant { Self::constant(like.at(&[])) } else { like }.negated_if(*negated)
             }
             Expr::Function(function) => Self::call(function, columns)?,
             _ => return Err(Refusal::unsupported(expr)),
@@ -79,7 +83,7 @@ impl Formula {
     }
 
     fn new(kind: Kind, evaluate: impl Fn(&[Value]) -> Value + 'static) -> Self {
-        Self { kind, evaluate: Box::new(evaluate) }
+        Self { kind, is_constant: false, evaluate: Box::new(evaluate) }
     }
 
     fn constant(value: Value) -> Self {
@@ -88,7 +92,7 @@ impl Formula {
             Value::Number(_) => Kind::Real,
             _ => Kind::Text,
         };
-        Self::new(kind, move |_| value.clone())
+        Self { is_constant: true, ..Self::new(kind, move |_| value.clone()) }
     }
 
     fn test(holds: impl Fn(&[Value]) -> Option<bool> + 'static) -> Self {

@@ -13,6 +13,11 @@ use crate::value::{Rows, Value};
 /// With `*` many times over, a short query could ask for a huge result.
 const MAX_COLUMNS: usize = 100;
 
+/// Each row keeps its keys until all are sorted. The widest table has fewer columns.
+const MAX_SORT_KEYS: usize = 32;
+
+const MAX_RESULT_BYTES: usize = 16 << 20;
+
 enum SortKey {
     Output(usize),
     Formula(Formula),
@@ -31,6 +36,9 @@ pub(crate) fn run(query: &Query, source: &Source) -> Result<Rows, Refusal> {
     let columns = table.map_or(&[][..], |table| table.columns);
     let outputs = outputs(&select.projection, columns)?;
     let filter = select.selection.as_ref().map(|condition| Formula::of(condition, columns)).transpose()?;
+    if order.len() > MAX_SORT_KEYS {
+        return Err(Refusal::TooLarge(MAX_SORT_KEYS, "terms in ORDER BY"));
+    }
     let keys = order.iter().map(|term| sort_key(&term.expr, &outputs, columns)).collect::<Result<Vec<_>, _>>()?;
     let (offset, limit) = limits(query.limit_clause.as_ref())?;
 
@@ -41,7 +49,8 @@ pub(crate) fn run(query: &Query, source: &Source) -> Result<Rows, Refusal> {
             SortKey::Output(index) => &outputs[*index].1,
             SortKey::Formula(formula) => formula,
         });
-        formulas.map(|formula| formula.at(row)).collect::<Vec<_>>()
+        // A constant changes no order, and may be long to compare.
+        formulas.map(|formula| if formula.is_constant { Value::Null } else { formula.at(row) }).collect::<Vec<_>>()
     };
     let mut rows: Vec<_> = rows.into_iter().map(|row| (keys_of(&row), row)).collect();
     rows.sort_by(|(left, _), (right, _)| {
@@ -51,11 +60,16 @@ pub(crate) fn run(query: &Query, source: &Source) -> Result<Rows, Refusal> {
         });
         orders.fold(Ordering::Equal, Ordering::then)
     });
-    let chosen = rows.iter().skip(offset).take(limit);
-    Ok(Rows {
-        rows: chosen.map(|(_, row)| outputs.iter().map(|(_, formula)| formula.at(row)).collect()).collect(),
-        columns: outputs.into_iter().map(|(name, formula)| (name, formula.kind)).collect(),
-    })
+    let (mut chosen, mut bytes) = (Vec::new(), 0);
+    for (_, row) in rows.iter().skip(offset).take(limit) {
+        let row: Vec<_> = outputs.iter().map(|(_, formula)| formula.at(row)).collect();
+        bytes += row.iter().map(Value::size_bytes).sum::<usize>();
+        if bytes > MAX_RESULT_BYTES {
+            return Err(Refusal::TooLarge(MAX_RESULT_BYTES, "bytes in its result: use LIMIT, or fewer columns"));
+        }
+        chosen.push(row);
+    }
+    Ok(Rows { rows: chosen, columns: outputs.into_iter().map(|(name, formula)| (name, formula.kind)).collect() })
 }
 
 /// The query with only the clauses that are run. If it reads as the whole does, nothing is being ignored.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use opensrv_mysql::{
@@ -11,6 +12,7 @@ use opensrv_mysql::{
 use tokio::io::BufWriter;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
+use tokio::time::timeout;
 
 use crate::expression::VERSION;
 use crate::guard::{self, MAX_PACKET_BYTES};
@@ -18,6 +20,9 @@ use crate::refusal::Refusal;
 use crate::server::Source;
 use crate::statement;
 use crate::value::{Kind, Rows, Value};
+
+/// A client that has stopped reading must not keep its result and its place for ever.
+const RESULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Writer = BufWriter<OwnedWriteHalf>;
 
@@ -31,7 +36,7 @@ pub(crate) async fn serve(socket: TcpStream, source: Arc<Source>) {
     // An error from either says only that this client has gone or is not one. What it had sent is still answered.
     tokio::select! {
         _ = &mut session => {}
-        _ = feed => drop(session.await),
+        _ = feed => drop(timeout(RESULT_TIMEOUT, session).await),
     }
 }
 
@@ -69,11 +74,15 @@ impl AsyncMysqlShim<Writer> for Session {
             Err(refusal) => return reply.error(refusal.kind(), refusal.to_string().as_bytes()).await,
         };
         let columns: Vec<_> = columns.into_iter().map(column).collect();
-        let mut writer = reply.start(&columns).await?;
-        for row in rows {
-            writer.write_row(row.iter().map(Value::text).collect::<Vec<_>>()).await?;
-        }
-        writer.finish().await
+        let writing = async {
+            let mut writer = reply.start(&columns).await?;
+            for row in rows {
+                let texts: Vec<_> = row.iter().map(Value::text).collect();
+                writer.write_row(texts.iter().map(Option::as_deref).collect::<Vec<_>>()).await?;
+            }
+            writer.finish().await
+        };
+        timeout(RESULT_TIMEOUT, writing).await?
     }
 
     async fn on_prepare<'a>(&'a mut self, _: &'a str, reply: StatementMetaWriter<'a, Writer>) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Cells, and the results that they make up.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -14,7 +15,8 @@ pub(crate) enum Value {
     Null,
     /// Always finite.
     Number(f64),
-    Text(String),
+    /// Shared, as a query can ask for one text many times in every row.
+    Text(Arc<str>),
 }
 
 #[derive(Debug, Default)]
@@ -44,12 +46,17 @@ impl Value {
         self.number().map(|number| number != 0.0)
     }
 
-    pub(crate) fn text(&self) -> Option<String> {
+    pub(crate) fn text(&self) -> Option<Arc<str>> {
         match self {
             Self::Null => None,
-            Self::Number(number) => Some(number.to_string()),
+            Self::Number(number) => Some(number.to_string().into()),
             Self::Text(text) => Some(text.clone()),
         }
+    }
+
+    /// What it adds to a result, roughly.
+    pub(crate) fn size_bytes(&self) -> usize {
+        size_of::<Self>() + if let Self::Text(text) = self { text.len() } else { 0 }
     }
 
     /// Texts compare byte for byte, as tags do.
@@ -68,7 +75,7 @@ impl Value {
 
 impl From<&str> for Value {
     fn from(text: &str) -> Self {
-        Self::Text(text.to_owned())
+        Self::Text(text.into())
     }
 }
 

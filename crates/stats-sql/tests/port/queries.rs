@@ -99,3 +99,22 @@ fn the_mysql_shell_needs_no_option() {
         .expect("the mysql shell is on PATH; scripts/test puts it there");
     assert_eq!(String::from_utf8_lossy(&output.stdout), "conn_tag\tidle_seconds\ncheckout\t29\n", "{output:?}");
 }
+
+#[tokio::test]
+async fn a_short_query_cannot_ask_for_much_memory() {
+    let port = StatsPort::start(([127, 0, 0, 1], 0).into(), || {
+        let mut stats = figures();
+        stats.tags = vec![stats.tags[0].clone(); 2000];
+        stats
+    })
+    .unwrap();
+    let (mut connection, long) = (connect(&port).await, "x".repeat(15_000));
+    let sorted =
+        |keys: usize, limit| format!("SELECT '{long}' a FROM conn_tags ORDER BY {} {limit}", vec!["a"; keys].join(","));
+    assert_eq!(text(&mut connection, &sorted(32, "LIMIT 1")).await.unwrap(), long);
+    for (sql, limit) in [(sorted(240, "LIMIT 1"), "terms in ORDER BY"), (sorted(1, ""), "bytes in its result")] {
+        assert!(text(&mut connection, &sql).await.unwrap_err().to_string().contains(limit), "{limit}");
+    }
+    let matching = format!("SELECT conn_tag FROM conn_tags WHERE '{0}{0}' NOT LIKE '%{0}y' LIMIT 1", &long[..2000]);
+    assert_eq!(text(&mut connection, &matching).await.unwrap(), "checkout");
+}
