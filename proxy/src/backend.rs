@@ -2,12 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use futures_util::future::select_ok;
 use holdup_wire::{AuthReply, Capabilities, Greeting, Login, LoginHead, MariadbCapabilities, ServerError, code};
 use humantime::format_duration;
-use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Duration, sleep, timeout};
 
@@ -15,6 +13,7 @@ use crate::fault::Fault;
 use crate::greeter::MAX_LOGIN_PACKET_BYTES;
 use crate::net::{Link, LinkError, tune};
 use crate::settings::Settings;
+use crate::{BackendTls, Mode};
 
 /// The head start of each of a name's addresses over the next, so that a dead one does not use up the time limit.
 const ADDRESS_HEAD_START: Duration = Duration::from_millis(250);
@@ -38,10 +37,14 @@ impl Greeted {
         Self::open(settings, async { Ok(vec![server]) }, settings.config.connect_timeout).await
     }
 
-    /// Whether a new connection to `server` is neither greeted nor refused within `limit`.
-    pub(crate) async fn stays_silent(settings: &Arc<Settings>, server: SocketAddr, limit: Duration) -> bool {
+    /// `None` if a new connection to `server` is neither greeted nor refused within `limit`.
+    pub(crate) async fn answer_of(
+        settings: &Settings,
+        server: SocketAddr,
+        limit: Duration,
+    ) -> Option<Result<Self, Fault>> {
         let answer = timeout(limit, Self::open(settings, async { Ok(vec![server]) }, 2 * limit)).await;
-        answer.map(|answer| answer.map(|greeted| greeted.decline_later(settings))).is_err()
+        answer.inspect_err(|_| settings.health.note_connection(None)).ok()
     }
 
     async fn open(
@@ -61,64 +64,115 @@ impl Greeted {
                 None => Ok(Self { link, greeting: Greeting::parse(&packet)?, peer }),
             })
         };
-        match timeout(limit, opening).await {
-            Ok(Ok(answer)) => Ok(answer?),
+        let opened = match timeout(limit, opening).await {
+            Ok(Ok(answer)) => answer.map_err(Fault::from),
             Ok(Err(LinkError::Closed)) => Err(unreachable("it closed the connection without a greeting".into())),
             Ok(Err(LinkError::TooLarge(_))) => Err(unreachable("what answers there is not MySQL".into())),
             Ok(Err(error)) => Err(unreachable(error.to_string())),
             Err(_) => Err(unreachable(format!("no greeting within {} (`connect_timeout`)", format_duration(limit)))),
-        }
+        };
+        settings.health.note_connection(opened.as_ref().ok());
+        opened
+    }
+
+    fn is_loopback(&self, settings: &Settings) -> bool {
+        settings.config.backend.is_loopback() && self.peer.ip().to_canonical().is_loopback()
+    }
+
+    /// Whether the proxy's own passwords need TLS here, whatever the client uses.
+    ///
+    /// Without it a password goes out under whichever RSA key the other end sends.
+    pub(crate) fn needs_tls_for_passwords(&self, settings: &Settings) -> bool {
+        let config = &settings.config;
+        config.backend_tls == BackendTls::Auto && config.pool.mode == Mode::Transaction && !self.is_loopback(settings)
     }
 
     /// Switches to TLS if `head` asks for it, and returns the link on which to send the login.
-    pub(crate) async fn secure(mut self, settings: &Settings, head: &LoginHead) -> Result<Link, Fault> {
+    pub(crate) async fn secure(self, settings: &Settings, head: &LoginHead) -> Result<Link, Fault> {
         if !head.capabilities.contains(Capabilities::CLIENT_SSL) {
             return Ok(self.link);
         }
+        let secured = self.start_tls(settings, head).await;
+        match &secured {
+            Err(Fault::BackendLost(_)) => settings.health.note_connection(None),
+            secured => settings.health.note_tls(secured.as_ref().err()),
+        }
+        secured
+    }
+
+    async fn start_tls(mut self, settings: &Settings, head: &LoginHead) -> Result<Link, Fault> {
         if !self.greeting.capabilities.contains(Capabilities::CLIENT_SSL) {
-            self.decline(settings).await;
+            self.decline(settings);
             return Err(Fault::BackendHasNoTls);
         }
         let backend = &settings.config.backend;
-        let named_as_loopback =
-            matches!(backend.host, ServerName::IpAddress(_)) || backend.host.to_str() == "localhost";
-        let config = settings.backend_tls.get(named_as_loopback && self.peer.ip().to_canonical().is_loopback());
+        let trust = if self.is_loopback(settings) { &settings.loopback_trust } else { &settings.remote_trust };
+        let failed = |cause| Fault::BackendTls { backend: backend.clone(), cause };
         self.link.write_message(&head.to_payload(&[])).await.map_err(Fault::backend)?;
-        self.link
-            .connect_tls(config, backend.host.clone())
-            .await
-            .map_err(|cause| Fault::BackendTls { backend: backend.clone(), cause })
+        let link = match self.link.connect_tls(trust.client.clone(), backend.host.clone()).await {
+            Ok(link) => link,
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidData => return Err(failed(cause)),
+            Err(cause) => return Err(Fault::backend(cause)),
+        };
+        if let Err(cause) = trust.verify(link.peer_certificates(), &backend.host) {
+            fail_login(link, *head, self.greeting.plugin, settings);
+            return Err(failed(io::Error::other(cause)));
+        }
+        Ok(link)
     }
 
-    pub(crate) fn decline_later(self, settings: &Arc<Settings>) {
-        let settings = Arc::clone(settings);
-        tokio::spawn(async move { self.decline(&settings).await });
+    /// Goes as far as a client with TLS would without logging in, if there can be such clients.
+    pub(crate) async fn try_tls(self, settings: &Settings) -> Result<(), Fault> {
+        let uses_tls = self.greeting.capabilities.contains(Capabilities::CLIENT_SSL)
+            || settings.backend_uses_tls(false)
+            || self.needs_tls_for_passwords(settings);
+        let (mut head, plugin, limit) =
+            (self.own_head(), self.greeting.plugin.clone(), settings.config.connect_timeout);
+        head.capabilities.set(Capabilities::CLIENT_SSL, uses_tls);
+        let Ok(secured) = timeout(limit, self.secure(settings, &head)).await else {
+            settings.health.note_connection(None);
+            return Err(Fault::backend(io::Error::from(io::ErrorKind::TimedOut)));
+        };
+        fail_login(secured?, head, plugin, settings);
+        settings.health.note_tls(None);
+        Ok(())
     }
 
-    /// Ends the connection with a failed login. MySQL would count a bare hang-up against the proxy's host, and block
-    /// all its clients after `max_connect_errors` of them, which a load balancer's health checks soon reach.
-    pub(crate) async fn decline(mut self, settings: &Settings) {
-        const MAX_ROUNDS: usize = 4;
-        let head = LoginHead {
+    fn own_head(&self) -> LoginHead {
+        Login::default().fit(LoginHead {
             capabilities: Capabilities::CLIENT_LONG_PASSWORD,
             mariadb: MariadbCapabilities::empty(),
             max_packet_bytes: 1 << 16,
             collation: self.greeting.collation,
-        };
-        let login = Login { user: b"holdup_no_login".to_vec(), plugin: self.greeting.plugin, ..Login::default() };
-        let declining = async {
-            self.link.write_message(&login.to_payload(head)).await?;
-            for _ in 0..MAX_ROUNDS {
-                match AuthReply::parse(&self.link.read_message(MAX_LOGIN_PACKET_BYTES).await?)? {
-                    AuthReply::Refused(_) => break,
-                    AuthReply::Accepted(_) => return Ok(self.link.write_command(&[code::QUIT]).await?),
-                    AuthReply::Switch { .. } | AuthReply::Data(_) => self.link.write_message(&[]).await?,
-                }
-            }
-            Ok::<(), LinkError>(())
-        };
-        let _ = timeout(settings.config.connect_timeout, declining).await;
+        })
     }
+
+    /// Ends a connection that nobody will log in on.
+    pub(crate) fn decline(self, settings: &Settings) {
+        let head = self.own_head();
+        fail_login(self.link, head, self.greeting.plugin, settings);
+    }
+}
+
+/// Ends a connection with a failed login, in the background. MySQL would count a bare hang-up against the proxy's host,
+/// and block all its clients after `max_connect_errors` of them.
+fn fail_login(mut link: Link, head: LoginHead, plugin: Vec<u8>, settings: &Settings) {
+    const MAX_ROUNDS: usize = 4;
+    // After a request for TLS the server expects the fields that its flags announced, if only as empty ones.
+    let schema = head.capabilities.contains(Capabilities::CLIENT_CONNECT_WITH_DB).then(Vec::new);
+    let mut login = Login { user: b"holdup_no_login".to_vec(), plugin, schema, proof: Vec::new() }.to_payload(head);
+    login.extend(head.capabilities.contains(Capabilities::CLIENT_CONNECT_ATTRS).then_some(0));
+    tokio::spawn(timeout(settings.config.connect_timeout, async move {
+        link.write_message(&login).await?;
+        for _ in 0..MAX_ROUNDS {
+            match AuthReply::parse(&link.read_message(MAX_LOGIN_PACKET_BYTES).await?)? {
+                AuthReply::Refused(_) => break,
+                AuthReply::Accepted(_) => return Ok(link.write_command(&[code::QUIT]).await?),
+                AuthReply::Switch { .. } | AuthReply::Data(_) => link.write_message(&[]).await?,
+            }
+        }
+        Ok::<(), LinkError>(())
+    }));
 }
 
 async fn first_to_accept(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {

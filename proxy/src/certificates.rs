@@ -5,13 +5,17 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
 
 use crate::{BackendVerify, Config, ConfigError};
 
@@ -70,39 +74,61 @@ fn pair(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Res
     Ok(CertifiedKey::new(chain, key))
 }
 
-pub(crate) struct BackendTlsConfigs {
-    remote: Arc<ClientConfig>,
-    loopback: Arc<ClientConfig>,
+/// How the proxy makes sure of the backend.
+///
+/// The handshake only proves that the backend has its certificate's key, and [`BackendTrust::verify`] follows it. MySQL
+/// counts a handshake that is broken off towards `max_connect_errors`, so one wrong setting would get the host blocked.
+pub(crate) struct BackendTrust {
+    pub(crate) client: Arc<ClientConfig>,
+    checks: BackendVerify,
+    /// Those in `backend_ca`.
+    given: Vec<CertificateDer<'static>>,
+    /// The system's roots are slow to load, and most proxies never need them.
+    roots: OnceLock<RootCertStore>,
 }
 
-impl BackendTlsConfigs {
-    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
-        let roots = Arc::new(OnceLock::new());
+impl BackendTrust {
+    pub(crate) fn new(config: &Config, is_loopback: bool) -> Result<Self, ConfigError> {
+        let (mut given, roots) = (Vec::new(), OnceLock::new());
         if let Some(path) = &config.backend_ca {
             let mut store = RootCertStore::empty();
-            for certificate in certificates("backend_ca", path)? {
-                store.add(certificate).map_err(|error| unreadable("backend_ca", path, error))?;
+            given = certificates("backend_ca", path)?;
+            for certificate in &given {
+                store.add(certificate.clone()).map_err(|error| unreadable("backend_ca", path, error))?;
             }
             roots.get_or_init(|| store);
         } else if config.backend_verify == Some(BackendVerify::Ca) {
             let problem = "\"ca\" needs `backend_ca`, as anyone can get a certificate from the system's authorities";
             return Err(ConfigError::new("backend_verify", problem));
         }
-        let checking = |default| {
-            let verifier = Verifier { checks: config.backend_verify.unwrap_or(default), roots: Arc::clone(&roots) };
-            let builder = ClientConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()
-                .map_err(|error| ConfigError::new("backend_tls", error))?;
-            let client = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
-            Ok(Arc::new(client))
-        };
-        let on_loopback = if config.backend_ca.is_some() { BackendVerify::Identity } else { BackendVerify::None };
-        Ok(Self { remote: checking(BackendVerify::Identity)?, loopback: checking(on_loopback)? })
+        let default = if is_loopback && given.is_empty() { BackendVerify::None } else { BackendVerify::Identity };
+        let checks = config.backend_verify.unwrap_or(default);
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| ConfigError::new("backend_tls", error))?;
+        let client = builder.dangerous().with_custom_certificate_verifier(Arc::new(KeyOnly(checks)));
+        Ok(Self { client: Arc::new(client.with_no_client_auth()), checks, given, roots })
     }
 
-    /// `is_loopback` must hold for the name as well as the address, or a forged DNS answer could turn checks off.
-    pub(crate) fn get(&self, is_loopback: bool) -> Arc<ClientConfig> {
-        Arc::clone(if is_loopback { &self.loopback } else { &self.remote })
+    pub(crate) fn verify(&self, chain: &[CertificateDer<'_>], name: &ServerName<'_>) -> Result<(), rustls::Error> {
+        use CertificateError::{Other, UnknownIssuer};
+        if self.checks == BackendVerify::None {
+            return Ok(());
+        }
+        let (own, intermediates) = chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
+        let roots = self.roots.get_or_init(|| {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            store
+        });
+        let (parsed, now) = (ParsedCertificate::try_from(own)?, UnixTime::now());
+        match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms().all) {
+            // A certificate that was itself given needs no issuer, and may be marked as an authority's, as those of
+            // `openssl req -x509` are. Its dates are checked first, and have errors of their own.
+            Err(rustls::Error::InvalidCertificate(Other(_) | UnknownIssuer)) if self.given.contains(own) => {}
+            result => result?,
+        }
+        if self.checks == BackendVerify::Identity { verify_server_name(&parsed, name) } else { Ok(()) }
     }
 }
 
@@ -139,46 +165,25 @@ macro_rules! verify_signatures {
     };
 }
 
+/// Leaves the certificate itself to [`BackendTrust::verify`].
 #[derive(Debug)]
-struct Verifier {
-    checks: BackendVerify,
-    /// The system's roots are slow to load, and most proxies never need them.
-    roots: Arc<OnceLock<RootCertStore>>,
-}
+struct KeyOnly(BackendVerify);
 
-impl Verifier {
+impl KeyOnly {
     fn needs_signature(&self) -> bool {
-        self.checks != BackendVerify::None
+        self.0 != BackendVerify::None
     }
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for KeyOnly {
     fn verify_server_cert(
         &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
         _ocsp: &[u8],
-        now: UnixTime,
+        _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.checks != BackendVerify::None {
-            let roots = self.roots.get_or_init(|| {
-                let mut store = RootCertStore::empty();
-                store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                store
-            });
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            rustls::client::verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                roots,
-                intermediates,
-                now,
-                algorithms().all,
-            )?;
-            if self.checks == BackendVerify::Identity {
-                rustls::client::verify_server_name(&parsed, name)?;
-            }
-        }
         Ok(ServerCertVerified::assertion())
     }
 
@@ -228,5 +233,27 @@ mod tests {
         version_1[version_field + 4] = 0;
         assert!(pair(vec![version_1.clone().into()], own.signing_key.into()).is_ok());
         assert!(pair(vec![version_1.into()], other.signing_key.into()).is_err());
+    }
+
+    #[test]
+    fn a_certificate_that_is_its_own_given_root_is_trusted_while_it_is_valid() {
+        let issue = |last_year| {
+            let mut params = rcgen::CertificateParams::new(["db.internal".to_owned()]).unwrap();
+            params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+            params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+            params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap()
+        };
+        let (valid, expired, stranger) = (issue(4000), issue(2001), issue(4000));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, valid.pem() + &expired.pem()).unwrap();
+        let accepts = |backend_verify, certificate: &rcgen::Certificate, name: &str| {
+            let config = Config { backend_ca: Some(file.path().into()), backend_verify, ..Config::default() };
+            let trust = BackendTrust::new(&config, false).unwrap();
+            trust.verify(&[certificate.der().clone()], &name.try_into().unwrap()).is_ok()
+        };
+        assert!(accepts(None, &valid, "db.internal") && !accepts(None, &valid, "other.internal"));
+        let any_name = Some(BackendVerify::Ca);
+        assert!(accepts(any_name, &valid, "other.internal"));
+        assert!(!accepts(any_name, &expired, "db.internal") && !accepts(any_name, &stranger, "db.internal"));
     }
 }

@@ -57,11 +57,15 @@ pub(crate) enum Fault {
     Unreachable { backend: BackendAddress, cause: String },
     #[error("lost the connection to the backend: {0}")]
     BackendLost(LinkError),
-    #[error("the backend does not offer TLS, and `backend_tls` is \"always\"")]
+    #[error(
+        "the backend does not offer TLS, which `backend_tls` calls for. Give it a certificate or, if the network is \
+         trusted, set `backend_tls` to \"like-client\""
+    )]
     BackendHasNoTls,
     #[error(
-        "TLS with the backend {backend} failed: {cause}. Name its authority in `backend_ca`, and set `backend_verify` \
-         to \"ca\" if its certificate names no host"
+        "TLS with the backend {backend} failed: {cause}. Give its authority as `backend_ca` (--backend-ca), and set \
+         `backend_verify` (--backend-verify) to \"ca\" if its certificate names no host. A stock MySQL needs both, with \
+         the ca.pem from its data directory"
     )]
     BackendTls { backend: BackendAddress, cause: io::Error },
 

@@ -22,6 +22,12 @@ pub(crate) struct Hello {
     pub(crate) rest: Vec<u8>,
 }
 
+/// Drivers treat it as text, and MySQL avoids `$` in it too.
+pub(crate) fn new_nonce() -> Vec<u8> {
+    const NONCE_BYTES: usize = 20;
+    (0..NONCE_BYTES).map(|_| rand::random_range(b'%'..=b'~')).collect()
+}
+
 /// Greets the client and reads its answer. On failure the client has been told, if it can be.
 pub(crate) async fn greet(mut link: Link, greeting: &Greeting, settings: &Settings) -> Result<(Link, Hello), Fault> {
     let limit = settings.config.login_timeout;
@@ -66,7 +72,7 @@ async fn read_hello(link: &mut Link, greeting: &Greeting) -> Result<Hello, Fault
 
 /// Tells a client why it is about to be disconnected, as the next packet of the current exchange.
 pub(crate) async fn farewell(link: &mut Link, mut error: ServerError) {
-    if error.code == ACCESS_DENIED && link.peer_has_certificate() {
+    if error.code == ACCESS_DENIED && !link.peer_certificates().is_empty() {
         let hint = " (holdup cannot pass a client certificate on to MySQL: an account that requires one cannot use it)";
         error.message.extend_from_slice(hint.as_bytes());
     }

@@ -64,6 +64,7 @@ mod detour;
 mod fault;
 mod findings;
 mod greeter;
+mod health;
 mod history;
 mod holds;
 mod http;
@@ -82,4 +83,5 @@ pub use config::{
     BackendAddress, BackendTls, BackendVerify, Budget, Config, ConfigError, InvalidAddress, Mode, Network, Password,
     PoolConfig, User,
 };
+pub use health::NotReady;
 pub use server::{Proxy, StartError};

@@ -18,7 +18,7 @@ use crate::shared::Shared;
 use crate::{session, transaction};
 
 /// Accepting fails at once while descriptors have run out, and only closing connections help.
-const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(250);
+pub(crate) const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(250);
 
 pub(crate) async fn accept_clients(listener: TcpListener, shared: &Arc<Shared>, workers: &[Handle]) {
     // When descriptors run out, giving this one up lets the proxy tell a client so. It would otherwise wait unanswered.
@@ -72,7 +72,7 @@ fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, worker
         // A task then has room only for the mode that it runs in.
         let served = match client.shared.pool.clone() {
             Some(pool) => detour(|| transaction::serve(Link::new(socket), address, &mut client, pool)).await,
-            None => detour(|| session::serve(Link::new(socket), &mut client)).await,
+            None => detour(|| session::serve(Link::new(socket), address.ip(), &mut client)).await,
         };
         if let Err(fault) = served {
             client.shared.report(address, &fault);

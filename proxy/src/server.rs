@@ -16,7 +16,7 @@ use crate::clients::Signal;
 use crate::settings::Settings;
 use crate::shared::Shared;
 use crate::stats::Stats;
-use crate::{Config, ConfigError, http, listener};
+use crate::{Config, ConfigError, NotReady, http, listener};
 
 const MAX_DEFAULT_THREADS: usize = 8;
 const LISTEN_BACKLOG: u32 = 4096;
@@ -103,6 +103,15 @@ impl Proxy {
     pub fn stats_reader(&self) -> impl Fn() -> Stats + Send + Sync + use<> {
         let shared = Arc::clone(&self.shared);
         move || shared.stats()
+    }
+
+    /// Whether a new client could be served now, as `/readyz` tells it.
+    ///
+    /// The first call after a start or a reload tries the backend and its certificate.
+    pub fn readiness(&self) -> impl Future<Output = Result<(), NotReady>> + Send + use<> {
+        let shared = Arc::clone(&self.shared);
+        let checking = self.control.runtime.spawn(async move { shared.readiness().await });
+        async { checking.await.unwrap_or_else(|_| Err(NotReady("the proxy has stopped".into()))) }
     }
 
     /// Applies new settings, and reads the files that they name again. Nobody is disconnected.

@@ -7,14 +7,18 @@ use std::sync::Arc;
 use holdup_wire::sql::TagKeys;
 use rustls::ServerConfig;
 
-use crate::certificates::{self, BackendTlsConfigs};
+use crate::certificates::{self, BackendTrust};
+use crate::health::Health;
 use crate::{BackendTls, Budget, Config, ConfigError, Mode};
 
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) tag_keys: Arc<TagKeys>,
     pub(crate) client_tls: Arc<ServerConfig>,
-    pub(crate) backend_tls: BackendTlsConfigs,
+    pub(crate) remote_trust: BackendTrust,
+    pub(crate) loopback_trust: BackendTrust,
+    /// What has been seen of the backend under these settings. A reload starts afresh.
+    pub(crate) health: Health,
     /// By user name.
     pub(crate) passwords: HashMap<Arc<str>, Arc<str>>,
     /// In the order in which they are tried.
@@ -40,7 +44,8 @@ impl Settings {
             return Err(ConfigError::new("threads", format_args!("must be at most {MAX_THREADS}")));
         }
         let tag_keys = TagKeys::new(&config.tag_keys).map_err(|error| ConfigError::new("tag_keys", error))?;
-        let (client_tls, backend_tls) = (certificates::for_clients(&config)?, BackendTlsConfigs::new(&config)?);
+        let client_tls = certificates::for_clients(&config)?;
+        let (remote_trust, loopback_trust) = (BackendTrust::new(&config, false)?, BackendTrust::new(&config, true)?);
         config.check_pool()?;
         let users = config.users.iter().filter(|_| config.pool.mode == Mode::Transaction);
         let passwords = users
@@ -49,7 +54,8 @@ impl Settings {
         let mut budgets: Vec<_> =
             config.budgets.iter().map(|budget| (Arc::<str>::from(&*budget.tag), budget.clone())).collect();
         budgets.sort_by_key(|(pattern, _)| (pattern.ends_with('*'), std::cmp::Reverse(pattern.len())));
-        Ok(Self { config, tag_keys: Arc::new(tag_keys), client_tls, backend_tls, passwords, budgets })
+        let (tag_keys, health) = (Arc::new(tag_keys), Health::default());
+        Ok(Self { config, tag_keys, client_tls, remote_trust, loopback_trust, health, passwords, budgets })
     }
 
     /// The budget that a tag has, beside its `tag` key.

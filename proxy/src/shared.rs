@@ -7,14 +7,15 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::{Mutex, RwLock};
 
 use crate::Mode;
-use crate::backend::Greeted;
 use crate::clients::{Clients, Signal};
 use crate::fault::Fault;
 use crate::findings::Origin;
+use crate::health::NotReady;
 use crate::history::History;
 use crate::holds::{Crowd, Ledger};
 use crate::password_key::PasswordKey;
 use crate::pool::Pool;
+use crate::session::Checkers;
 use crate::settings::Settings;
 use crate::stats::Stats;
 
@@ -26,9 +27,6 @@ const SERVER_IS_FULL: u16 = 1040;
 /// MySQL's errors for `max_user_connections` and an account's own limit.
 const ACCOUNT_IS_FULL: [u16; 2] = [1203, 1226];
 
-/// How long one look at the backend answers for readiness checks.
-const READINESS_LIFETIME: Duration = Duration::from_secs(1);
-
 pub(crate) struct Shared {
     settings: RwLock<Arc<Settings>>,
     pub(crate) clients: Clients,
@@ -36,6 +34,8 @@ pub(crate) struct Shared {
     pub(crate) history: Mutex<History>,
     /// In transaction mode.
     pub(crate) pool: Option<Arc<Pool>>,
+    /// In session mode.
+    pub(crate) checkers: Checkers,
     pub(crate) password_key: PasswordKey,
     pub(crate) draining: AtomicBool,
     pub(crate) clients_accepted: AtomicU64,
@@ -43,7 +43,6 @@ pub(crate) struct Shared {
     /// Since the Unix epoch, and by the steady clock.
     started: (Duration, Instant),
     logged: Mutex<(Instant, u32)>,
-    readiness: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
 }
 
 impl Shared {
@@ -54,13 +53,13 @@ impl Shared {
             settings: RwLock::new(Arc::new(settings)),
             clients: Clients::default(),
             history: Mutex::default(),
+            checkers: Checkers::default(),
             password_key: PasswordKey::default(),
             draining: AtomicBool::new(false),
             clients_accepted: AtomicU64::new(0),
             client_faults: AtomicU64::new(0),
             started: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()),
             logged: Mutex::new((Instant::now(), 0)),
-            readiness: tokio::sync::Mutex::default(),
         }
     }
 
@@ -166,18 +165,11 @@ impl Shared {
     }
 
     /// Whether a new client could be served now, or why not.
-    pub(crate) async fn readiness(&self) -> Result<(), String> {
+    pub(crate) async fn readiness(&self) -> Result<(), NotReady> {
         if self.draining.load(Ordering::Relaxed) {
-            return Err("the proxy is shutting down".into());
-        }
-        let mut last = self.readiness.lock().await;
-        if let Some((_, answer)) = last.as_ref().filter(|(at, _)| at.elapsed() < READINESS_LIFETIME) {
-            return answer.clone();
+            return Err(NotReady("the proxy is shutting down".into()));
         }
         let settings = self.settings();
-        let greeted = Greeted::connect(&settings).await;
-        let answer = greeted.map(|greeted| greeted.decline_later(&settings)).map_err(|fault| fault.to_string());
-        *last = Some((Instant::now(), answer.clone()));
-        answer
+        settings.health.check(&settings).await
     }
 }

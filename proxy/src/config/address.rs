@@ -32,6 +32,16 @@ pub struct BackendAddress {
     pub(crate) port: u16,
 }
 
+impl BackendAddress {
+    /// Another name may stand for loopback too, but only by the word of DNS, which can be forged.
+    pub(crate) fn is_loopback(&self) -> bool {
+        match &self.host {
+            ServerName::IpAddress(ip) => IpAddr::from(*ip).to_canonical().is_loopback(),
+            name => name.to_str() == "localhost",
+        }
+    }
+}
+
 impl From<SocketAddr> for BackendAddress {
     fn from(address: SocketAddr) -> Self {
         Self { host: address.ip().into(), port: address.port() }
@@ -120,6 +130,9 @@ mod tests {
         for text in ["", "db:", "db:0", "db:99999", "mysql://app:secret@db/shop", "two words"] {
             assert_eq!(text.parse::<BackendAddress>(), Err(InvalidAddress::Backend), "{text}");
         }
+        let is_loopback = |text: &str| text.parse::<BackendAddress>().unwrap().is_loopback();
+        assert_eq!(["localhost", "127.0.0.2", "::1", "::ffff:127.0.0.1"].map(is_loopback), [true; 4]);
+        assert_eq!(["db.internal", "localhost.example", "192.0.2.7"].map(is_loopback), [false; 3]);
         assert_eq!("/run/mysqld.sock".parse::<BackendAddress>(), Err(InvalidAddress::UnixSocket));
     }
 }

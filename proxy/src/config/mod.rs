@@ -110,8 +110,10 @@ impl Default for Config {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BackendTls {
-    /// When the client uses TLS.
+    /// When the client uses TLS, and in transaction mode whenever the backend is beyond loopback.
     #[default]
+    Auto,
+    /// When the client uses TLS. For other clients, whoever poses as the backend can learn the proxy's passwords.
     LikeClient,
     /// For every client, as a sidecar in front of a managed database needs.
     Always,

@@ -1,5 +1,6 @@
 //! The HTTP address: the page, metrics, figures and health checks. Nothing here changes the proxy.
 
+mod connections;
 mod metrics;
 mod view;
 
@@ -29,15 +30,13 @@ pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), refuse_foreign_host));
-    if let Err(error) = axum::serve(listener, router.with_state(shared)).await {
-        tracing::error!("the HTTP server stopped: {error}");
-    }
+    connections::accept(listener, router.with_state(shared)).await;
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
     match shared.readiness().await {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
-        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
     }
 }
 

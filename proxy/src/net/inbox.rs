@@ -31,10 +31,6 @@ impl Inbox {
         &self.buffer[self.start..self.end]
     }
 
-    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer[self.start..self.end]
-    }
-
     pub(super) fn is_full(&self) -> bool {
         self.end - self.start == CAPACITY_BYTES
     }

@@ -5,18 +5,18 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use holdup_wire::{Framer, HEADER_BYTES, Header, ProtocolError, ServerError, write_message};
-use rustls::client::UnbufferedClientConnection;
-use rustls::pki_types::ServerName;
-use rustls::server::UnbufferedServerConnection;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ServerConfig};
 use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::inbox::Inbox;
 use super::stream::Stream;
-use super::tls::{Role, Tls};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LinkError {
@@ -45,18 +45,24 @@ impl Link {
     }
 
     pub(crate) async fn accept_tls(self, config: Arc<ServerConfig>) -> io::Result<Self> {
-        self.start_tls(Role::Server(UnbufferedServerConnection::new(config).map_err(io::Error::other)?)).await
+        self.start_tls(|socket| TlsAcceptor::from(config).accept(socket)).await
     }
 
     pub(crate) async fn connect_tls(self, config: Arc<ClientConfig>, name: ServerName<'static>) -> io::Result<Self> {
-        self.start_tls(Role::Client(UnbufferedClientConnection::new(config, name).map_err(io::Error::other)?)).await
+        self.start_tls(|socket| TlsConnector::from(config).connect(name, socket)).await
     }
 
     /// Bytes that came before the handshake must not be taken for protected ones.
-    async fn start_tls(self, role: Role) -> io::Result<Self> {
+    async fn start_tls<F, S>(self, handshake: impl FnOnce(TcpStream) -> F) -> io::Result<Self>
+    where
+        F: Future<Output = io::Result<S>>,
+        S: Into<TlsStream<TcpStream>>,
+    {
         match self.stream {
             Stream::Plain(socket) if self.inbox.bytes().is_empty() => {
-                Ok(Self { stream: Stream::Tls(Tls::handshake(socket, role).await?), ..self })
+                // Boxed, so that a login without TLS needs no room for it.
+                let tls = Box::pin(handshake(socket)).await?;
+                Ok(Self { stream: Stream::Tls(Box::new(tls.into())), ..self })
             }
             _ => Err(io::Error::other("the peer sent data out of turn")),
         }
@@ -66,8 +72,12 @@ impl Link {
         matches!(self.stream, Stream::Tls(_))
     }
 
-    pub(crate) fn peer_has_certificate(&self) -> bool {
-        matches!(&self.stream, Stream::Tls(tls) if tls.state().peer_certificates().is_some())
+    /// The peer's own comes first.
+    pub(crate) fn peer_certificates(&self) -> &[CertificateDer<'static>] {
+        match &self.stream {
+            Stream::Tls(tls) => tls.get_ref().1.peer_certificates().unwrap_or_default(),
+            Stream::Plain(_) => &[],
+        }
     }
 
     #[inline]
@@ -129,6 +139,11 @@ impl Link {
     /// Whether the peer has neither sent anything nor hung up, as far as the runtime has seen.
     pub(crate) fn is_silent(&mut self) -> bool {
         self.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending() && self.unread().is_empty()
+    }
+
+    /// Whether the peer hangs up within `limit`, without having sent anything.
+    pub(crate) async fn hangs_up_within(&mut self, limit: Duration) -> bool {
+        !limit.is_zero() && matches!(timeout(limit, poll_fn(|cx| self.poll_fill_at_most(cx, 1))).await, Ok(Err(_)))
     }
 
     /// The error that the peer sent before it hung up, if that has arrived.

@@ -4,7 +4,6 @@ mod alarm;
 mod inbox;
 mod link;
 mod stream;
-mod tls;
 
 pub(crate) use alarm::Alarm;
 pub(crate) use link::{Link, LinkError};

@@ -8,8 +8,7 @@ use std::time::Duration;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-
-use super::tls::Tls;
+use tokio_rustls::TlsStream;
 
 /// Sends small packets at once, and notices within a minute that a silent peer's host is gone.
 pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
@@ -20,7 +19,7 @@ pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
 
 pub(super) enum Stream {
     Plain(TcpStream),
-    Tls(Box<Tls<TcpStream>>),
+    Tls(Box<TlsStream<TcpStream>>),
 }
 
 impl Stream {
@@ -28,7 +27,7 @@ impl Stream {
     pub(super) fn move_to_this_thread(&mut self) -> io::Result<()> {
         let socket = match self {
             Self::Plain(socket) => socket,
-            Self::Tls(tls) => &mut tls.socket,
+            Self::Tls(tls) => tls.get_mut().0,
         };
         *socket = TcpStream::from_std(SockRef::from(&*socket).try_clone()?.into())?;
         Ok(())
@@ -48,7 +47,11 @@ macro_rules! either {
 impl AsyncRead for Stream {
     #[inline]
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        either!(self, poll_read(cx, buffer))
+        match either!(self, poll_read(cx, buffer)) {
+            // Most drivers close without TLS's goodbye. MySQL's own framing shows whether anything was cut short.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            other => other,
+        }
     }
 }
 

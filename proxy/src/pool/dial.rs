@@ -1,12 +1,12 @@
 //! Logs in to MySQL with a password from the settings.
 
-use holdup_wire::{AuthReply, Capabilities, Login, LoginHead, MariadbCapabilities, ProtocolError};
+use holdup_wire::{AuthReply, Capabilities, Login, LoginHead, MariadbCapabilities, ProtocolError, ServerError};
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 use tokio::time::timeout;
 
 use super::channel::{Channel, Progress};
 use crate::backend::Greeted;
-use crate::fault::Fault;
+use crate::fault::{ACCESS_DENIED, Fault};
 use crate::greeter::MAX_LOGIN_PACKET_BYTES;
 use crate::net::Link;
 use crate::password_key::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE, NEEDS_PASSWORD, SHA256, encrypt, key_request};
@@ -46,16 +46,40 @@ impl<'a> Credentials<'a> {
 
     pub(crate) async fn log_in(&self, greeted: Greeted, settings: &Settings) -> Result<Channel, Fault> {
         let limit = settings.config.login_timeout;
-        timeout(limit, self.exchange(greeted, settings)).await.unwrap_or(Err(Fault::LoginTimeout(limit)))
+        let adds_tls = !self.flags.contains(Capabilities::CLIENT_SSL) && greeted.needs_tls_for_passwords(settings);
+        let logging_in = async {
+            let flags = if adds_tls { self.flags | Capabilities::CLIENT_SSL } else { self.flags };
+            let mut channel = self.exchange(greeted, flags, settings).await?;
+            if adds_tls {
+                self.refuse_if_tls_is_required(&mut channel).await?;
+            }
+            Ok(channel)
+        };
+        timeout(limit, logging_in).await.unwrap_or(Err(Fault::LoginTimeout(limit)))
     }
 
-    async fn exchange(&self, greeted: Greeted, settings: &Settings) -> Result<Channel, Fault> {
+    /// MySQL sees the proxy's TLS, and so no longer turns away a client that has none.
+    async fn refuse_if_tls_is_required(&self, channel: &mut Channel) -> Result<(), Fault> {
+        let of_server = channel.ask("SHOW GLOBAL VARIABLES LIKE 'require_secure_transport'").await?.texts()?.concat();
+        let of_account = channel.ask("SHOW CREATE USER CURRENT_USER()").await?.texts()?.concat().concat();
+        if of_server.last().is_some_and(|value| value == "ON") || of_account.contains(" REQUIRE SSL") {
+            let message = format!(
+                "Access denied for user '{:.80}' (holdup: MySQL requires TLS. Use it in the client, or set \
+                 `backend_tls` to \"always\")",
+                self.user
+            );
+            return Err(ServerError::new(ACCESS_DENIED, b"28000", message).into());
+        }
+        Ok(())
+    }
+
+    async fn exchange(&self, greeted: Greeted, flags: Capabilities, settings: &Settings) -> Result<Channel, Fault> {
         let (greeting, peer) = (greeted.greeting.clone(), greeted.peer);
         if !greeting.capabilities.contains(REQUIRED) {
-            greeted.decline(settings).await;
+            greeted.decline(settings);
             return Err(Fault::Unsupported("a server without session tracking".into()));
         }
-        let capabilities = self.flags | ALWAYS;
+        let capabilities = flags | ALWAYS;
         let head = LoginHead {
             capabilities,
             mariadb: MariadbCapabilities::empty(),

@@ -34,12 +34,12 @@ pub(crate) use variables::Variables;
 
 use self::queue::Queue;
 use self::statement_cache::StatementQuota;
-use crate::Config;
 use crate::backend::Greeted;
 use crate::clients::ClientId;
 use crate::fault::{Congestion, Fault};
 use crate::settings::Settings;
 use crate::stats::{Blocked, PoolStats};
+use crate::{Config, PoolConfig};
 
 /// Short-lived connections beside the pool, with which logins are checked and statements killed when it is full.
 const MAX_SIDE_CONNECTIONS: usize = 4;
@@ -74,6 +74,8 @@ impl State {
 
 pub(crate) struct Pool {
     state: Mutex<State>,
+    /// The latest. A client that has waited may have an older one.
+    config: Mutex<PoolConfig>,
     accounts: Mutex<HashMap<Arc<str>, Arc<Account>>>,
     side_connections: Semaphore,
     statements: Arc<StatementQuota>,
@@ -83,6 +85,8 @@ pub(crate) struct Pool {
     deferred: Notify,
     /// The backend's latest, on which clients' greetings are modelled.
     greeting: Mutex<Option<Greeting>>,
+    /// The last login that worked, with which a probe can end without a failed one.
+    good_login: Mutex<Option<Kind>>,
     /// When each server was last probed, and whether it greeted in time.
     probes: tokio::sync::Mutex<HashMap<SocketAddr, (Instant, bool)>>,
 }
@@ -99,12 +103,14 @@ impl Pool {
                 generation: 0,
                 retired_for_read_only: None,
             }),
+            config: Mutex::default(),
             accounts: Mutex::default(),
             side_connections: Semaphore::new(MAX_SIDE_CONNECTIONS),
             statements: Arc::default(),
             reloading: tokio::sync::Mutex::default(),
             deferred: Notify::new(),
             greeting: Mutex::default(),
+            good_login: Mutex::default(),
             probes: tokio::sync::Mutex::default(),
         };
         pool.configure(config);
@@ -112,6 +118,7 @@ impl Pool {
     }
 
     pub(crate) fn configure(&self, config: &Config) {
+        *self.config.lock() = config.pool.clone();
         self.doubt_accounts();
         let queue = &mut self.state.lock().queue;
         queue.configure(config.pool.size, &config.budgets, Instant::now(), wake);
@@ -233,11 +240,26 @@ impl Pool {
                 Greeted::connect(settings).await.inspect(|new| *self.greeting.lock() = Some(new.greeting.clone()))?
             }
         };
-        who.log_in(greeted, settings).await
+        let channel = who.log_in(greeted, settings).await?;
+        *self.good_login.lock() = Some(Kind { user: who.user.into(), flags: who.flags });
+        Ok(channel)
+    }
+
+    /// Ends a connection that was opened only for its greeting. MySQL holds failed logins against the proxy's host.
+    async fn dismiss(self: Arc<Self>, greeted: Greeted, settings: Arc<Settings>) {
+        let login = self.good_login.lock().clone();
+        let Some((password, login)) = login.and_then(|login| Some((settings.passwords.get(&login.user)?, login)))
+        else {
+            return greeted.decline(&settings);
+        };
+        let credentials = Credentials::new(&login.user, password, login.flags);
+        if let Err(Fault::Server(_)) = credentials.log_in(greeted, &settings).await {
+            *self.good_login.lock() = None;
+        }
     }
 
     pub(crate) async fn backend_greeting(&self, settings: &Settings) -> Result<Greeting, Fault> {
-        let known = || self.greeting.lock().clone();
+        let known = || self.greeting.lock().clone().or_else(|| settings.health.last_greeting());
         if let Some(greeting) = known() {
             return Ok(greeting);
         }
@@ -247,19 +269,28 @@ impl Pool {
         }
         let greeted = Greeted::connect(settings).await?;
         let greeting = self.greeting.lock().insert(greeted.greeting.clone()).clone();
-        greeted.decline(settings).await;
+        greeted.decline(settings);
         Ok(greeting)
     }
 
     /// Tells a server that has stopped from one that is working on a long statement: only that one still greets.
-    pub(crate) async fn is_stalled(&self, server: SocketAddr, limit: Duration, settings: &Arc<Settings>) -> bool {
+    pub(crate) async fn is_stalled(
+        self: &Arc<Self>,
+        server: SocketAddr,
+        limit: Duration,
+        settings: &Arc<Settings>,
+    ) -> bool {
         let asked = Instant::now();
         let mut probes = self.probes.lock().await;
         probes.retain(|_, (at, is_stalled)| *at + if *is_stalled { Duration::ZERO } else { limit } >= asked);
         if let Some((_, is_stalled)) = probes.get(&server) {
             return *is_stalled;
         }
-        let is_stalled = Greeted::stays_silent(settings, server, limit).await;
+        let answer = Greeted::answer_of(settings, server, limit).await;
+        let is_stalled = answer.is_none();
+        if let Some(Ok(greeted)) = answer {
+            tokio::spawn(Arc::clone(self).dismiss(greeted, Arc::clone(settings)));
+        }
         probes.insert(server, (Instant::now(), is_stalled));
         if is_stalled {
             self.retire_connections();

@@ -1,17 +1,21 @@
 //! Relays a login. MySQL decides who gets in, with any plugin, and the proxy knows no passwords.
 
 use std::future::pending;
+use std::net::IpAddr;
+use std::time::Instant;
 
 use holdup_wire::sql::{Dialect, Summary};
 use holdup_wire::{AuthReply, Capabilities, Finished, Greeting, Login, MariadbCapabilities, Observer, Status};
 use tokio::time::timeout;
 
+use super::checkers::Welcome;
 use crate::backend::Greeted;
 use crate::clients::Client;
 use crate::fault::Fault;
-use crate::greeter::{MAX_LOGIN_PACKET_BYTES, farewell, greet, turn_away};
+use crate::greeter::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
 use crate::net::{Link, LinkError};
 use crate::password_key::{CACHING_SHA2, NEEDS_PASSWORD, PasswordKey, SHA256, key_request};
+use crate::settings::Settings;
 
 /// These change the framing or add packets that the relay does not follow, so clients are not offered them.
 const UNFOLLOWED: Capabilities = Capabilities::CLIENT_COMPRESS
@@ -33,45 +37,70 @@ pub(super) struct Legs {
 }
 
 impl Legs {
-    /// Returns `None` if MySQL refused the client.
-    pub(super) async fn log_in(link: Link, client: &Client) -> Result<Option<Self>, Fault> {
-        let settings = &*client.settings;
-        let greeted = match Greeted::connect(settings).await {
-            Ok(greeted) => greeted,
-            Err(fault) => {
-                turn_away(link, &fault).await;
-                return Err(fault);
+    /// Returns `None` if MySQL refused the client, or it was only a health check.
+    pub(super) async fn log_in(mut link: Link, host: IpAddr, client: &Client) -> Result<Option<Self>, Fault> {
+        let (settings, checkers) = (&*client.settings, &client.shared.checkers);
+        let stand_in = match checkers.welcome(host, Instant::now()) {
+            Welcome::DialAfter(pause) if link.hangs_up_within(pause).await => {
+                checkers.note_check(host, false, Instant::now());
+                return Ok(None);
             }
+            Welcome::DialAfter(_) => None,
+            Welcome::GreetFirst => stand_in_greeting(settings).await,
+        };
+        let (greeting, dialled) = match stand_in {
+            Some(greeting) => (greeting, None),
+            None => match Greeted::connect(settings).await {
+                Ok(greeted) => (greeted.greeting.clone(), Some(greeted)),
+                Err(fault) => {
+                    turn_away(link, &fault).await;
+                    return Err(fault);
+                }
+            },
         };
         let offer = Greeting {
-            capabilities: greeted.greeting.capabilities - UNFOLLOWED,
-            mariadb: greeted.greeting.mariadb & FOLLOWED_OF_MARIADB,
-            ..greeted.greeting.clone()
+            capabilities: greeting.capabilities - UNFOLLOWED,
+            mariadb: greeting.mariadb & FOLLOWED_OF_MARIADB,
+            ..greeting
         };
         let (mut link, hello) = match greet(link, &offer, settings).await {
             Ok(answer) => answer,
             Err(fault) => {
-                greeted.decline(settings).await;
+                if matches!(fault, Fault::ClientLost(_)) {
+                    checkers.note_check(host, true, Instant::now());
+                }
+                dialled.into_iter().for_each(|greeted| greeted.decline(settings));
                 return Err(fault);
             }
         };
+        checkers.note_client(host);
 
         let mut head = hello.head;
         head.capabilities -= UNFOLLOWED;
         head.capabilities.set(Capabilities::CLIENT_SSL, settings.backend_uses_tls(link.is_tls()));
         head.mariadb &= offer.mariadb;
         let capabilities = head.capabilities & offer.capabilities;
-        let Login { user, plugin, .. } = Login::parse(&hello.rest, capabilities).unwrap_or_default();
+        let login = Login::parse(&hello.rest, capabilities).unwrap_or_default();
+        let (user, plugin) = (login.user.clone(), login.plugin.clone());
         let dialect = Dialect::of_collation(head.collation.into()).on_mariadb(offer.is_mariadb());
         let mut nonce = offer.nonce;
         let relayed = within_time(client, async {
+            let (greeted, head, payload) = match dialled {
+                Some(greeted) => (greeted, head, head.to_payload(&hello.rest)),
+                None => {
+                    // The proof is for another nonce. A plugin that the server does not know makes it ask again.
+                    let login = Login { proof: Vec::new(), plugin: b"holdup_ask_again".to_vec(), ..login };
+                    (Greeted::connect(settings).await?, login.fit(head), login.to_payload(head))
+                }
+            };
+            let thread = greeted.greeting.connection_id;
             let mut backend = greeted.secure(settings, &head).await?;
-            backend.write_message(&head.to_payload(&hello.rest)).await.map_err(Fault::backend)?;
+            backend.write_message(&payload).await.map_err(Fault::backend)?;
             let key = &client.shared.password_key;
             let status =
                 Exchange { client: &mut link, backend: &mut backend, key, nonce: &mut nonce }.run(plugin).await?;
             client.meter.log_in(&user);
-            client.meter.use_thread(offer.connection_id);
+            client.meter.use_thread(thread);
             Ok((backend, status))
         });
         match relayed.await {
@@ -105,6 +134,12 @@ impl Legs {
         }
         result.or_else(|fault| if matches!(fault, Fault::Server(_)) { Ok(()) } else { Err(fault) })
     }
+}
+
+/// A greeting like the backend's, while that is ready. Its id is nobody's, so a `KILL` with it fails.
+async fn stand_in_greeting(settings: &Settings) -> Option<Greeting> {
+    settings.health.check(settings).await.ok()?;
+    Some(Greeting { connection_id: 0, nonce: new_nonce(), ..settings.health.last_greeting()? })
 }
 
 async fn within_time<T>(client: &Client, login: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {

@@ -1,8 +1,12 @@
 //! Session mode: each client has a backend connection of its own, and bytes are relayed as they came.
 
+mod checkers;
 mod login;
 mod relay;
 
+use std::net::IpAddr;
+
+pub(crate) use checkers::Checkers;
 use holdup_wire::{Conversation, code};
 
 use self::login::Legs;
@@ -12,8 +16,8 @@ use crate::detour::detour;
 use crate::fault::Fault;
 use crate::net::Link;
 
-pub(crate) async fn serve(link: Link, client: &mut Client) -> Result<(), Fault> {
-    let Some(mut legs) = detour(|| Legs::log_in(link, client)).await? else { return Ok(()) };
+pub(crate) async fn serve(link: Link, host: IpAddr, client: &mut Client) -> Result<(), Fault> {
+    let Some(mut legs) = detour(|| Legs::log_in(link, host, client)).await? else { return Ok(()) };
     loop {
         let tag_keys = client.settings.tag_keys.clone();
         let conversation = Conversation::new(legs.capabilities, legs.dialect, legs.status, tag_keys);

@@ -15,12 +15,10 @@ use super::request::Request;
 use super::{Session, State};
 use crate::clients::Client;
 use crate::fault::{ACCESS_DENIED, Fault};
-use crate::greeter::{MAX_LOGIN_PACKET_BYTES, farewell, greet, turn_away};
+use crate::greeter::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
 use crate::net::Link;
 use crate::password_key::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE};
 use crate::pool::{Account, Kind, LoginRequest, Pool, Profile, scramble};
-
-const NONCE_BYTES: usize = 20;
 
 /// These change results or formats in ways that the proxy does not translate, so a connection must share them.
 const SHARED_WITH_BACKEND: Capabilities = Capabilities::CLIENT_FOUND_ROWS
@@ -144,8 +142,7 @@ impl<'a> Session<'a> {
         let plugin = if model.plugin == NATIVE { NATIVE } else { CACHING_SHA2 };
         let greeting = Greeting {
             connection_id: client.id.0,
-            // Drivers treat it as text, and MySQL avoids `$` in it too.
-            nonce: (0..NONCE_BYTES).map(|_| rand::random_range(b'%'..=b'~')).collect(),
+            nonce: new_nonce(),
             capabilities: model.capabilities & OFFERED,
             mariadb: MariadbCapabilities::empty(),
             plugin: plugin.to_vec(),

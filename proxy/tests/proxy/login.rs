@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use holdup_servers::Mysql;
 
 use crate::client::Target;
-use crate::rig::{Rig, eventually, new_account, new_schema, shell_text};
+use crate::rig::{Rig, as_remote, config, eventually, new_account, new_schema, shell_text};
 
 const PLAIN: [&str; 2] = ["--ssl-mode=DISABLED", "--get-server-public-key"];
 const TLS: [&str; 1] = ["--ssl-mode=REQUIRED"];
@@ -90,6 +90,53 @@ fn the_backends_certificate_is_checked_as_the_settings_say() {
 }
 
 #[test]
+fn a_backend_that_would_fail_tls_clients_is_not_ready_until_its_authority_is_given() {
+    let server = Mysql::shared().unwrap();
+    let rig = Rig::session(&as_remote(server));
+    let (status, reason) = rig.get("/readyz");
+    assert!(status == 503 && reason.contains("`backend_ca`") && reason.contains("`backend_verify`"), "{reason}");
+    assert!(shell_text(&rig.proxied(), &TLS, "SELECT 1").unwrap_err().starts_with("ERROR 1429"));
+    assert_eq!(shell_text(&rig.proxied(), &PLAIN, "SELECT 1").unwrap(), "1");
+
+    let trust = format!("backend_ca = {:?}\nbackend_verify = 'ca'", server.data_dir().join("ca.pem"));
+    rig.proxy.reload(config(rig.direct.address, &format!("{}\n{trust}", as_remote(server)))).unwrap();
+    assert_eq!(rig.get("/readyz").0, 200);
+    assert_eq!(shell_text(&rig.proxied(), &TLS, "SELECT 1").unwrap(), "1");
+}
+
+#[test]
+fn a_self_signed_backend_is_trusted_when_given_and_otherwise_left_without_a_broken_handshake() {
+    let folder = tempfile::tempdir().unwrap();
+    let (cert, key) = (folder.path().join("cert.pem"), folder.path().join("key.pem"));
+    let (mut params, pair) =
+        (rcgen::CertificateParams::new(["localhost".into()]).unwrap(), rcgen::KeyPair::generate().unwrap());
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    fs::write(&cert, params.self_signed(&pair).unwrap().pem()).unwrap();
+    fs::write(&key, pair.serialize_pem()).unwrap();
+    let files =
+        Mysql::builder().arg(format!("--ssl-cert={}", cert.display())).arg(format!("--ssl-key={}", key.display()));
+    let server = files.start().unwrap();
+    let direct = new_schema(&server);
+    let trusting = Rig::on(direct.clone(), &format!("{}\nbackend_ca = {cert:?}", as_remote(&server)));
+    assert_eq!(shell_text(&trusting.proxied(), &TLS, BACKEND_HAS_TLS).unwrap(), "1");
+
+    // MySQL blocks a host for handshakes that break off. Logins that fail do not count.
+    let mut admin = direct.connect();
+    let mut raised = |errors: &str| {
+        let table = "performance_schema.events_errors_summary_global_by_error";
+        admin.value(format!("SELECT SUM(sum_error_raised) FROM {table} WHERE error_name RLIKE '{errors}'"))
+    };
+    let (broken, denied) = ("^ER_(HANDSHAKE|NET_READ)_ERROR$", "^ER_ACCESS_DENIED_ERROR$");
+    let before = (raised(broken), raised(denied).parse::<u32>().unwrap());
+    let wary = Rig::on(direct.clone(), &as_remote(&server));
+    for options in [&TLS[..], &[TLS[0], "--database=mysql"]] {
+        assert!(shell_text(&wary.proxied(), options, "DO 1").unwrap_err().contains("`backend_ca`"));
+    }
+    eventually("both logins have failed", || raised(denied) == (before.1 + 2).to_string());
+    assert_eq!(raised(broken), before.0);
+}
+
+#[test]
 fn a_client_can_verify_the_proxys_own_certificate() {
     let folder = tempfile::tempdir().unwrap();
     let (cert, key) = (folder.path().join("cert.pem"), folder.path().join("key.pem"));
@@ -107,7 +154,7 @@ fn a_client_can_verify_the_proxys_own_certificate() {
 
     issue();
     assert!(verified().is_err());
-    rig.proxy.reload(crate::rig::config(rig.direct.address, &toml)).unwrap();
+    rig.proxy.reload(config(rig.direct.address, &toml)).unwrap();
     assert_eq!(verified().unwrap(), "1");
 }
 
@@ -121,6 +168,9 @@ fn a_server_without_tls_and_with_native_passwords_is_served_as_it_is() {
     assert!(shell_text(&native, &TLS, "SELECT 1").unwrap_err().contains("server doesn't support it"));
     let strict = Rig::on(direct.clone(), "backend_tls = 'always'");
     assert!(strict.proxied().try_connect().err().unwrap().to_string().contains("`backend_tls`"));
+    let pooled = Rig::pool_for(&[&direct], 1, &as_remote(&server));
+    assert!(pooled.proxied().try_connect().err().unwrap().to_string().contains("`backend_tls`"));
+    assert_eq!((strict.get("/readyz").0, pooled.get("/readyz").0, rig.get("/readyz").0), (503, 503, 200));
 
     // MySQL blocks a host after too many logins that break off, but not for logins that fail.
     let mut admin = direct.connect();

@@ -4,6 +4,7 @@
 mod bad_input;
 mod client;
 mod findings;
+mod health;
 mod holds;
 mod login;
 mod operation;

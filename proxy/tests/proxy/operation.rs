@@ -1,10 +1,11 @@
 //! Health checks, reloading and shutting down.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
 use holdup_proxy::Proxy;
+use holdup_wire::code;
 
 use crate::client::read_until_closed;
 use crate::rig::{Rig, config};
@@ -81,4 +82,41 @@ fn on_loopback_a_foreign_host_header_is_refused() {
         write!(socket, "GET /metrics HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
         assert!(read_until_closed(&mut socket).starts_with(format!("HTTP/1.1 {status}").as_bytes()), "{host}");
     }
+}
+
+#[test]
+fn idle_http_connections_are_closed_and_never_keep_out_a_health_check() {
+    let rig = Rig::session("");
+    let mut crowd: Vec<_> = (0..200).map(|_| TcpStream::connect(rig.proxy.http_address()).unwrap()).collect();
+    crowd[199].write_all(b"GET /metrics HTTP/1.1\r\nHo").unwrap();
+    assert_eq!(rig.get("/healthz").0, 200);
+    crowd[0].set_nonblocking(true).unwrap();
+    assert_eq!(crowd[0].read(&mut [0]).unwrap(), 0, "the oldest has made room");
+    crowd[1..].iter_mut().for_each(|socket| drop(read_until_closed(socket)));
+}
+
+#[test]
+fn a_pooled_client_that_is_disconnected_gets_what_drivers_take_for_that() {
+    let rig = Rig::pooled(3, "budget = [{ tag = 'slow', max_idle_in_transaction = '50ms' }]");
+    let mut admin = rig.admin().connect();
+    for is_running in [false, true] {
+        let mut client = rig.connect();
+        client.run("SET @x = 1");
+        let thread = client.value("SELECT @@pseudo_thread_id");
+        if is_running {
+            client.send_query("DO SLEEP(50)");
+        }
+        admin.run(format!("KILL {thread}"));
+        // MariaDB sends a notice of its own.
+        assert!(matches!(client.expect_close().map(|error| error.code), None | Some(1927 | 1317)));
+    }
+    let mut killed = rig.connect();
+    rig.connect().run(format!("KILL {}", killed.id));
+    assert_eq!(killed.expect_close(), None);
+
+    let mut slow = rig.connect();
+    slow.run("BEGIN; DO 1 /* conn_tag:slow */");
+    rig.await_lent(0);
+    let error = slow.command(&[code::PING]).error().unwrap();
+    assert!(error.code == 4031 && error.to_string().contains("max_idle_in_transaction"), "{error}");
 }

@@ -47,6 +47,11 @@ pub(crate) fn config(backend: SocketAddr, toml: &str) -> Config {
     Config { listen: loopback(0), http: loopback(0), backend, threads: 2.try_into().ok(), ..config }
 }
 
+/// A setting for `server` under a name that leads to loopback, but that the proxy takes for another host's.
+pub(crate) fn as_remote(server: &Mysql) -> String {
+    format!("backend = 'LOCALHOST:{}'", server.port())
+}
+
 /// The same in transaction mode, for these accounts.
 pub(crate) fn pool_config(accounts: &[&Target], size: usize, toml: &str) -> Config {
     let user =

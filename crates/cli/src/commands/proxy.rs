@@ -3,8 +3,9 @@
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
-use holdup_proxy::{BackendAddress, Config, Network, Proxy, StartError};
+use holdup_proxy::{BackendAddress, BackendVerify, Config, Network, Proxy, StartError};
 use holdup_stats_sql::StatsPort;
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -21,6 +22,12 @@ pub(crate) struct Args {
     /// The MySQL server [default: 127.0.0.1:3306]
     #[arg(long, env = "HOLDUP_BACKEND", value_name = "HOST:PORT", hide_env_values = true)]
     backend: Option<BackendAddress>,
+    /// The authorities to trust for the backend's certificate, such as MySQL's ca.pem [default: the system's]
+    #[arg(long, env = "HOLDUP_BACKEND_CA", value_name = "FILE")]
+    backend_ca: Option<PathBuf>,
+    /// What to check of that certificate [default: identity, or none on loopback]
+    #[arg(long, env = "HOLDUP_BACKEND_VERIFY", value_name = "WHAT")]
+    backend_verify: Option<Verify>,
     /// Where the live page and the metrics are served [default: 127.0.0.1:9033]
     #[arg(long, env = "HOLDUP_HTTP", value_name = "ADDRESS")]
     http: Option<SocketAddr>,
@@ -35,12 +42,34 @@ pub(crate) struct Args {
     threads: Option<NonZeroUsize>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Verify {
+    /// A trusted authority issued it, for the backend's name
+    Identity,
+    /// An authority in --backend-ca issued it. MySQL's own certificates name no host
+    Ca,
+    /// Nothing
+    None,
+}
+
+impl From<Verify> for BackendVerify {
+    fn from(verify: Verify) -> Self {
+        match verify {
+            Verify::Identity => Self::Identity,
+            Verify::Ca => Self::Ca,
+            Verify::None => Self::None,
+        }
+    }
+}
+
 impl Args {
     fn over(&self, file: &crate::config::Config) -> Result<Config, Failure> {
         let file: Config = file.rest()?;
         Ok(Config {
             listen: self.listen.unwrap_or(file.listen),
             backend: self.backend.clone().unwrap_or(file.backend),
+            backend_ca: self.backend_ca.clone().or(file.backend_ca),
+            backend_verify: self.backend_verify.map(Into::into).or(file.backend_verify),
             http: self.http.unwrap_or(file.http),
             allow: self.allow.clone().unwrap_or(file.allow),
             threads: self.threads.or(file.threads),
@@ -78,11 +107,15 @@ async fn serve(args: &Args, config: Config, context: &Context) -> Result<Status,
         "Listening on {listen} for {backend}.\nLive page: http://{http}/\nMetrics: http://{http}/metrics{also}"
     );
     context.output.ok(json!({ "listen": listen, "http": http, "stats_sql": stats_sql }), announcement)?;
+    report_if_not_ready(&proxy);
 
     loop {
         tokio::select! {
             _ = hangup.recv() => match reload(&proxy, args, context) {
-                Ok(()) => tracing::info!("reloaded the settings"),
+                Ok(()) => {
+                    tracing::info!("reloaded the settings");
+                    report_if_not_ready(&proxy);
+                }
                 Err(failure) => tracing::error!("kept the old settings: {failure}"),
             },
             () = either(&mut stops) => break,
@@ -96,6 +129,12 @@ async fn serve(args: &Args, config: Config, context: &Context) -> Result<Status,
         () = either(&mut stops) => {}
     }
     Ok(Status::Done)
+}
+
+/// The proxy runs on regardless, as the backend may come up later.
+fn report_if_not_ready(proxy: &Proxy) {
+    let readiness = proxy.readiness();
+    tokio::spawn(async { readiness.await.inspect_err(|reason| tracing::warn!("not ready: {reason}")) });
 }
 
 fn open_stats_port(address: SocketAddr, proxy: &Proxy) -> Result<StatsPort, Failure> {

@@ -96,3 +96,22 @@ fn a_proxy_that_cannot_start_says_why_in_one_line() {
     with_url.assert_error(2, "--backend");
     assert!(!with_url.stderr.contains("secret"), "{with_url:?}");
 }
+
+#[test]
+fn a_backend_whose_certificate_is_not_trusted_is_reported_at_the_start() {
+    let server = Mysql::shared().unwrap();
+    // In capitals the name leads to loopback all the same, but the proxy takes it for another host's.
+    let backend = format!("--backend=LOCALHOST:{}", server.port());
+    let start = |options: &[&str]| {
+        Running::start(
+            holdup().args(["--json", "proxy", "--listen=127.0.0.1:0", "--http=127.0.0.1:0", &backend]).args(options),
+        )
+    };
+    let warning = start(&[]).notes_until("not ready").pop().unwrap();
+    assert!(warning.contains("--backend-ca") && warning.contains("--backend-verify"), "{warning}");
+
+    let mut trusting =
+        start(&["--backend-verify=ca", "--backend-ca", server.data_dir().join("ca.pem").to_str().unwrap()]);
+    let url = format!("http://{}/readyz", trusting.first_json()["http"].as_str().unwrap());
+    assert_eq!(ureq::get(url).config().proxy(None).build().call().unwrap().status(), 200);
+}

@@ -101,6 +101,9 @@ impl CatalogueCache {
 
     /// Returns once every new hold would be judged by the programs in `scope` as they are now.
     pub(in crate::pool) async fn catch_up(self: Arc<Self>, scope: Scope, pool: &Arc<Pool>, settings: &Arc<Settings>) {
+        if self.current().trusts_all {
+            return;
+        }
         if self.is_stale(Instant::now()) {
             return self.invalidate(scope);
         }
@@ -132,7 +135,7 @@ impl CatalogueCache {
         pool.statements.resize(&mut connection.channel, &counters).await?;
         self.state.lock().outdated.merge(last.compare(counters));
         if is_stale {
-            self.read(&mut connection.channel, &connection.kind.user, settings).await?;
+            self.read(&mut connection.channel, &connection.kind.user, pool).await?;
         }
 
         let mut state = self.state.lock();
@@ -164,7 +167,7 @@ impl CatalogueCache {
         })
     }
 
-    async fn read_aside(&self, pool: &Pool, settings: &Arc<Settings>) -> Result<(), Fault> {
+    async fn read_aside(&self, pool: &Pool, settings: &Settings) -> Result<(), Fault> {
         let is_read = self.source.lock().await.unread.is_empty() && self.state.lock().outdated.is_empty();
         if is_read {
             return Ok(());
@@ -177,15 +180,16 @@ impl CatalogueCache {
         let foreign = if channel.is_mariadb { "max_execution_time" } else { "max_statement_time" };
         let own = NEUTRAL.iter().filter(|(name, _)| *name != foreign).map(|(name, value)| format!("{name} = {value}"));
         channel.enqueue_query(format!("SET {}", own.collect::<Vec<_>>().join(", ")));
-        self.read(&mut channel, &user, settings).await?;
+        self.read(&mut channel, &user, pool).await?;
         channel.close().await;
         Ok(())
     }
 
-    async fn read(&self, channel: &mut Channel, user: &str, settings: &Arc<Settings>) -> Result<(), Fault> {
-        let config = &settings.config.pool;
+    async fn read(&self, channel: &mut Channel, user: &str, pool: &Pool) -> Result<(), Fault> {
         let mut source = Arc::clone(&self.source).lock_owned().await;
         source.unread.merge(take(&mut self.state.lock().outdated));
+        // Read second, and not the client's own: what is outdated may be so because of a reload.
+        let config = pool.config.lock().clone();
         if config.trusted_programs.iter().any(|name| name == "*") {
             self.state.lock().catalogue = Arc::new(Catalogue { trusts_all: true, ..Catalogue::default() });
             source.unread = Scope::default();

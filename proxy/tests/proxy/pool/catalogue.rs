@@ -3,7 +3,7 @@
 use holdup_servers::Mysql;
 
 use super::pins;
-use crate::rig::{Rig, eventually, new_account, new_schema};
+use crate::rig::{Rig, eventually, new_account, new_schema, pool_config};
 
 /// Whether a new client's statement pins.
 fn is_pinned(rig: &Rig, sql: &str) -> bool {
@@ -80,4 +80,14 @@ fn only_the_bodies_that_changed_are_read_again() {
     });
     let queries = direct.run(format!("SELECT argument {bodies_read}")).column();
     assert!(matches!(&queries[..], [only] if only.ends_with("IN (_utf8mb3 x'6164646564')")), "{queries:?}");
+}
+
+#[test]
+fn a_reload_changes_at_once_which_programs_are_trusted() {
+    let rig = Rig::pooled(2, "pool.trusted_programs = ['*']");
+    rig.connect().run("CREATE FUNCTION counts() RETURNS INT RETURN @x := 5");
+    for (trusted, expected) in [("'*'", false), ("", true), ("'Counts'", false), ("'other'", true)] {
+        rig.proxy.reload(pool_config(&[&rig.direct], 2, &format!("pool.trusted_programs = [{trusted}]"))).unwrap();
+        assert_eq!(is_pinned(&rig, "SELECT counts()"), expected, "{trusted}");
+    }
 }

@@ -3,7 +3,7 @@
 use holdup_servers::Mysql;
 
 use crate::client::Target;
-use crate::rig::{Rig, eventually, new_account, new_schema, pool_config, shell_text};
+use crate::rig::{Rig, as_remote, eventually, new_account, new_schema, pool_config, shell_text};
 
 const PLAIN: [&str; 1] = ["--ssl-mode=DISABLED"];
 const TLS: [&str; 1] = ["--ssl-mode=REQUIRED"];
@@ -29,6 +29,31 @@ fn both_plugins_work_cold_with_and_without_tls() {
             }
         }
     }
+}
+
+#[test]
+fn passwords_go_to_a_remote_backend_only_over_verified_tls() {
+    let server = Mysql::builder().start().unwrap();
+    let (admin, remote) = (new_schema(&server), as_remote(&server));
+    let (account, needs_tls) = (new_account(&admin, "", ""), new_account(&admin, "", "REQUIRE SSL"));
+    let has_tls =
+        |rig: &Rig| shell_text(&rig.proxied(), &PLAIN, "SHOW STATUS LIKE 'Ssl_cipher'").unwrap() != "Ssl_cipher";
+
+    let unverified = Rig::pool_for(&[&account], 1, &remote);
+    assert_eq!((refusal(&unverified.proxied()), unverified.get("/readyz").0), (Some(1429), 503));
+    let logins = format!("SELECT COUNT(*) FROM performance_schema.users WHERE user = '{}'", account.user);
+    assert_eq!(admin.connect().value(logins), "0");
+    assert!(!has_tls(&Rig::pool_for(&[&account], 1, &format!("{remote}\nbackend_tls = 'like-client'"))));
+
+    let trust = format!("{remote}\nbackend_ca = {:?}\nbackend_verify = 'ca'", server.data_dir().join("ca.pem"));
+    let rig = Rig::pool_for(&[&account, &needs_tls], 2, &trust);
+    assert!(has_tls(&rig));
+
+    // The proxy's TLS does not let in a client that MySQL would refuse for having none.
+    assert_eq!(refusal(&rig.via(&needs_tls)), Some(1045));
+    assert_eq!(shell_text(&rig.via(&needs_tls), &TLS, "SELECT 1").unwrap(), "1");
+    admin.connect().run("SET GLOBAL require_secure_transport = ON");
+    eventually("the server's rule is seen", || refusal(&rig.proxied()) == Some(1045));
 }
 
 #[test]
