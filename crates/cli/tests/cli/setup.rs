@@ -48,7 +48,7 @@ fn bash_completes_commands_options_and_values() {
     };
     assert_eq!(complete("holdup ben"), "bench");
     assert_eq!(complete("holdup stock imp"), "import");
-    assert_eq!(complete("holdup proxy --back"), "--backend");
+    assert_eq!(complete("holdup proxy --back"), "--backend --backend-ca --backend-verify");
     assert_eq!(complete("holdup reserve --sho"), "--shop");
     assert_eq!(complete("holdup example sys"), "systemd");
 }
