@@ -25,8 +25,6 @@ pub struct Config {
     pub queue_limit: NonZeroUsize,
     /// How long a request waits for its outcome. 30 seconds by default, and at most a day.
     pub timeout: Duration,
-    /// Whether claims are also entered where a store [outside](crate::outside) MySQL sees them. Off by default.
-    pub shares_claims: bool,
     opts: Opts,
 }
 
@@ -47,7 +45,6 @@ impl Config {
             slow_connections: const { NonZeroUsize::new(8).expect("not zero") },
             queue_limit: const { NonZeroUsize::new(16_384).expect("not zero") },
             timeout: Duration::from_secs(30),
-            shares_claims: false,
             opts: parse_url(url)?,
         })
     }

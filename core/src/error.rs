@@ -1,12 +1,9 @@
-use crate::Item;
+use crate::model::Invalid;
+use crate::model::ledger::NoLedgerRow;
+use crate::model::names::Item;
 
 /// The result of a call to the core.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Input that the core refuses before it changes anything.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub(crate) String);
 
 /// Why a call gave no outcome.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -47,9 +44,18 @@ pub enum Error {
         /// The latest version that this release knows.
         supported: u32,
     },
-    /// One of holdup's table names is taken.
-    #[error("the table `{0}` exists and was not made by holdup; choose a table prefix")]
+    /// One of the names of holdup's tables, its view or its procedures is taken.
+    #[error("`{0}` exists and was not made by holdup; rename it, or give a new installation a table prefix")]
     ForeignTable(String),
+    /// The account lacks a privilege. This holds the statement that grants it.
+    #[error("the account lacks a privilege; an administrator can run: {0}")]
+    MissingGrant(String),
+    /// A rollout from Redis is under way, and this process has no Redis and so cannot know the holds.
+    #[error(
+        "a rollout is under way, so this needs the pod's Redis: pass --redis, set HOLDUP_REDIS, or give the pod `redis` \
+         in the config. Claims in your own transaction must wait for the stage mysql-only"
+    )]
+    RolloutUnderWay,
     /// The tables contradict each other, so the call wrote nothing.
     #[error("the reservation tables are inconsistent: {0}; run `holdup audit`")]
     Inconsistent(String),
@@ -108,6 +114,12 @@ impl Error {
             code if is_about_connection_limit(code) => Self::Unavailable(error.message),
             code => Self::Database { code, message: error.message },
         }
+    }
+}
+
+impl From<NoLedgerRow> for Error {
+    fn from(NoLedgerRow: NoLedgerRow) -> Self {
+        Self::Inconsistent("held stock has no ledger row".into())
     }
 }
 

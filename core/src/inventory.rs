@@ -3,18 +3,17 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 
-use crate::db::{Class, Database, Retries, Script, Session, Tag};
-use crate::lanes::Lanes;
+use crate::batch::{Direct, Lanes};
 use crate::ops::claim::Claim;
 use crate::ops::extend::Extend;
 use crate::ops::release::Release;
 use crate::ops::reserve::Reserve;
 use crate::ops::sweep::sweep;
-use crate::{Config, Error, Result, Shop, ShopId, Stats, SweepOptions, Swept};
+use crate::store::hooks::{Hooks, Standalone};
+use crate::store::{Class, Database, Tag, stock};
+use crate::{Config, Result, Shop, ShopId, Stats, SweepOptions, Swept};
 
 /// The reservations in one database.
 ///
@@ -29,8 +28,7 @@ pub(crate) struct Shared {
     pub(crate) claims: Arc<Lanes<Claim>>,
     pub(crate) releases: Arc<Lanes<Release>>,
     pub(crate) extends: Arc<Lanes<Extend>>,
-    /// Room for requests that have a transaction of their own.
-    direct_room: Semaphore,
+    pub(crate) direct: Arc<Direct>,
 }
 
 impl Inventory {
@@ -43,25 +41,29 @@ impl Inventory {
 
     /// Makes the checks of [`connect`](Self::connect) now, unless a connection is open.
     pub async fn check(&self) -> Result<()> {
-        self.0.database.session(Class::Fast, ShopId(0), Tag::Connect).await.map(drop)
+        self.0.database.session(Class::Fast, Tag::Connect).await.map(drop)
     }
 
     /// Asks the server whether it takes writes now, as a readiness check should.
     pub async fn check_writable(&self) -> Result<()> {
-        let mut session = self.0.database.session(Class::Fast, ShopId(0), Tag::Connect).await?;
-        session.query_on_primary(Script::default()).await.map(drop)
+        let mut session = self.0.database.session(Class::Fast, Tag::Connect).await?;
+        session.now().await.map(drop)
     }
 
     /// Leaves connecting to the first call, for a process that must start while its database is down.
     pub fn new(config: Config) -> Result<Self> {
-        let database = Database::new(config)?;
-        let crossing = Arc::default();
+        Self::with_hooks(config, &Standalone)
+    }
+
+    pub(crate) fn with_hooks(config: Config, hooks: &'static dyn Hooks) -> Result<Self> {
+        let database = Database::new(config, hooks)?;
+        let contention = Arc::default();
         Ok(Self(Arc::new(Shared {
-            reserves: Lanes::new(&database, &crossing),
-            claims: Lanes::new(&database, &crossing),
-            releases: Lanes::new(&database, &crossing),
-            extends: Lanes::new(&database, &crossing),
-            direct_room: Semaphore::new(database.config.queue_limit.get()),
+            reserves: Lanes::new(&database, &contention),
+            claims: Lanes::new(&database, &contention),
+            releases: Lanes::new(&database, &contention),
+            extends: Lanes::new(&database, &contention),
+            direct: Direct::new(&database),
             database,
         })))
     }
@@ -71,23 +73,29 @@ impl Inventory {
         Shop { inventory: self.clone(), id }
     }
 
+    /// Every shop that has stock.
+    pub async fn shops(&self) -> Result<Vec<ShopId>> {
+        self.0.direct.run(Class::Direct, Tag::Read, (), |session, ()| stock::shops(session).boxed()).await
+    }
+
     /// A snapshot of the counters.
     pub fn stats(&self) -> Stats {
-        let Shared { database, reserves, claims, releases, extends, direct_room } = &*self.0;
-        let direct = database.config.queue_limit.get() - direct_room.available_permits();
+        let Shared { database, reserves, claims, releases, extends, direct } = &*self.0;
         let mut stats = database.stats.lock().clone();
-        stats.queued = reserves.queued() + claims.queued() + releases.queued() + extends.queued() + direct;
+        stats.queued = reserves.queued() + claims.queued() + releases.queued() + extends.queued() + direct.queued();
         stats
     }
 
-    /// In every shop: marks lapsed holds as expired, tops up the pools of stock that has holds, and prunes old released
-    /// and expired reservations. Any number of sweepers may run, or none.
+    /// In every shop: marks lapsed holds as expired, settles pending claims, tops up the pools of stock that has sold,
+    /// and prunes old released and expired reservations. Any number of sweepers may run, or none.
     pub async fn sweep(&self, options: &SweepOptions) -> Result<Swept> {
         let mut state = (options, Swept::default());
-        self.direct(Class::Bulk, ShopId(0), Tag::Expire, &mut state, |session, (options, swept)| {
-            sweep(session, options, swept).boxed()
-        })
-        .await?;
+        self.0
+            .direct
+            .run(Class::Bulk(None), Tag::Expire, &mut state, |session, (options, swept)| {
+                sweep(session, options, swept).boxed()
+            })
+            .await?;
         Ok(state.1)
     }
 
@@ -122,48 +130,6 @@ impl Inventory {
     /// Closes the idle connections properly, as a process should before it exits. Later calls open new ones.
     pub async fn close(&self) {
         self.0.database.close_idle().await;
-    }
-
-    /// Runs work that has a connection to itself, and runs it again after a failure that may pass.
-    pub(crate) async fn direct<I: Send, T>(
-        &self,
-        class: Class,
-        shop: ShopId,
-        tag: Tag,
-        input: &mut I,
-        work: impl for<'a> Fn(&'a mut Session<'_>, &'a mut I) -> BoxFuture<'a, Result<T>>,
-    ) -> Result<T> {
-        let database = &self.0.database;
-        let _room = self.0.direct_room.try_acquire().map_err(|_| Error::Overloaded)?;
-        let attempts = async {
-            let (mut retries, mut first_conflict) = (Retries::default(), None);
-            loop {
-                let error = match database.session(class, shop, tag).await {
-                    Err(error) => error,
-                    Ok(mut session) => match work(&mut session, input).await {
-                        Ok(value) => return Ok(value),
-                        Err(error) => {
-                            // If this fails the connection is closed, which rolls back as well.
-                            let _ = session.rollback().await;
-                            error
-                        }
-                    },
-                };
-                // Bulk work has no deadline, since it may take long by itself. Only its waiting is limited.
-                if matches!(error, Error::Busy | Error::TransactionRolledBack)
-                    && first_conflict.get_or_insert_with(Instant::now).elapsed() >= database.config.timeout
-                {
-                    return Err(Error::Timeout);
-                }
-                sleep(retries.after(&error).ok_or(error)?).await;
-                database.stats.lock().retries += 1;
-            }
-        };
-        if class == Class::Bulk {
-            attempts.await
-        } else {
-            timeout(database.config.timeout, attempts).await.map_err(|_| Error::Timeout)?
-        }
     }
 }
 

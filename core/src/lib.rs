@@ -5,7 +5,7 @@
 //!
 //! ```no_run
 //! use holdup_core::mysql_async::{Conn, TxOpts, prelude::Queryable};
-//! use holdup_core::{Cart, ClaimOutcome, Config, Inventory, ReservationId, ShopId, Ttl};
+//! use holdup_core::{Cart, ClaimOutcome, Config, Inventory, ReservationId, ReserveOutcome, ShopId, Ttl};
 //!
 //! # async fn checkout() -> Result<(), Box<dyn std::error::Error>> {
 //! let config = Config::from_url("mysql://app:secret@127.0.0.1:3306/shop")?;
@@ -13,8 +13,11 @@
 //!
 //! let id = ReservationId::new("checkout-1042")?;
 //! let cart = Cart::new([("hat".parse()?, 2)])?;
-//! if shop.reserve(&id, &cart, Ttl::default()).await?.is_refusal() {
-//!     return Ok(());
+//! match shop.reserve(&id, &cart, Ttl::default()).await? {
+//!     ReserveOutcome::Reserved { .. } => {}
+//!     ReserveOutcome::SoldOut { short } => return Ok(println!("only {} left", short[0].available)),
+//!     ReserveOutcome::AlreadyClaimed => return Ok(println!("this checkout has its order already")),
+//!     ReserveOutcome::Conflict => return Ok(println!("the cart has changed, so call `replace`")),
 //! }
 //!
 //! // Take the payment here, outside any transaction.
@@ -34,49 +37,42 @@
 //! Start with [`migrate`], [`Inventory`] and [`Shop`]. A refusal such as "sold out" is an outcome, not an [`Error`].
 //! Every write has an id, so after an error or a dropped future it is safe to repeat the call.
 
-mod audit;
-mod book;
-mod cart;
+// Each layer uses only those below it: the public API, `batch`, `ops`, `store` and `model`.
+mod batch;
 mod config;
-mod db;
 mod error;
-mod inventory;
-mod lanes;
-pub mod limits;
-mod metrics;
-mod names;
-mod ops;
-mod outcome;
 #[doc(hidden)]
-pub mod outside;
+pub mod external;
+mod inventory;
+mod metrics;
+mod model;
+mod ops;
 mod pods;
-mod reservation;
-mod schema;
 mod shop;
 mod stats;
-mod stock;
-mod time;
+mod store;
 
-pub use audit::{Audit, Problem};
-pub use cart::{Cart, Quantities};
 pub use config::Config;
-pub use error::{Error, Invalid, Result};
+pub use error::{Error, Result};
 pub use inventory::Inventory;
 pub use metrics::Metrics;
-pub use mysql_async;
-pub use names::{ChangeId, Item, Location, ReservationId, ShopId, TablePrefix};
-pub use ops::sweep::{SweepOptions, Swept};
-pub use outcome::{
+pub use model::audit::{Audit, Problem};
+pub use model::cart::{Cart, Quantities};
+pub use model::names::{ChangeId, Item, Location, ReservationId, ShopId, TablePrefix};
+pub use model::outcome::{
     ClaimOutcome, CountChange, ExtendOutcome, ImportOutcome, ImportReport, ReleaseOutcome, ReserveOutcome, Shortage,
     StaleCount, StockOutcome,
 };
-pub use pods::{MysqlPod, Pod, PodError, PodName, PodResult, PodSwept, Pods, ShopOperations, ShopRange};
-pub use reservation::{Line, Reservation, State};
-pub use schema::{Migrated, drop_tables, migrate};
-pub use shop::Shop;
-pub use stats::{Histogram, Operation, OperationStats, Stats};
-pub use stock::{
+pub use model::reservation::{Line, Reservation, State};
+pub use model::stock::{
     Amount, Basis, Cause, HistoryEntry, Import, ImportOptions, Movement, Progress, SimilarLocations, StockChange,
     StockCount, StockLevel,
 };
-pub use time::{Timestamp, Ttl};
+pub use model::time::{Timestamp, Ttl};
+pub use model::{Invalid, limits};
+pub use mysql_async;
+pub use ops::sweep::{SweepOptions, Swept};
+pub use pods::{MysqlPod, Pod, PodError, PodName, PodResult, PodSwept, Pods, ShopOperations, ShopRange};
+pub use shop::Shop;
+pub use stats::{Histogram, Operation, OperationStats, Stats};
+pub use store::schema::{Migrated, MigrationSql, drop_tables, migrate, migration_sql};

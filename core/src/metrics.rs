@@ -82,6 +82,7 @@ fn families(stats: &Stats, pod: Option<&str>) -> Vec<MetricFamily> {
         total("retries_total", "Transactions that failed and were run again.", stats.retries as f64),
         total("deadlocks_total", "Transactions rolled back to end a deadlock.", stats.deadlocks as f64),
         total("expiries_total", "Reservations marked as expired.", stats.expiries as f64),
+        total("settled_total", "Pending claims and restocks folded into ledger rows.", stats.settled as f64),
         total("slow_lane_total", "Requests moved aside to wait for a locked row.", stats.sent_to_slow_lane as f64),
         total("connection_seconds_total", "Time that connections were in use.", stats.connection_time.as_secs_f64()),
         family("queued_requests", "Requests queued or in flight now.", MetricType::GAUGE, [queued]),

@@ -4,20 +4,22 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use mysql_async::Transaction;
 
-use crate::db::{Class, Session, Tag};
-use crate::ops::change::change_stock;
+use crate::model::keys::{ItemKey, ReservationKey};
+use crate::model::outcome::Outcome;
+use crate::model::plan::ReserveRequest;
+use crate::ops::audit::audit;
+use crate::ops::change::Change;
 use crate::ops::claim::{self, Claim};
 use crate::ops::extend::Extend;
 use crate::ops::history::history;
-use crate::ops::import::{self, OnProgress};
-use crate::ops::read;
+use crate::ops::import::Importer;
 use crate::ops::release::Release;
-use crate::ops::reserve::Reserve;
-use crate::outcome::Outcome;
+use crate::ops::repair::repair;
+use crate::store::{Class, Session, Tag, read};
 use crate::{
     Audit, Cart, ClaimOutcome, ExtendOutcome, HistoryEntry, Import, ImportOptions, ImportOutcome, ImportReport,
     Invalid, Inventory, Item, Location, Movement, Operation, Progress, Quantities, ReleaseOutcome, Reservation,
-    ReservationId, ReserveOutcome, Result, ShopId, SimilarLocations, StockChange, StockLevel, StockOutcome, Ttl, audit,
+    ReservationId, ReserveOutcome, Result, ShopId, SimilarLocations, StockChange, StockLevel, StockOutcome, Ttl,
     limits,
 };
 
@@ -53,14 +55,14 @@ impl Shop {
     /// # }
     /// ```
     pub async fn reserve(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> Result<ReserveOutcome> {
-        let request = Reserve::new(id, cart, ttl, false);
-        self.counted(Operation::Reserve, self.inventory.0.reserves.submit(self.id, request)).await
+        let request = ReserveRequest { key: self.key(id), cart: cart.clone(), ttl, replaces: false }.into();
+        self.counted(Operation::Reserve, self.inventory.0.reserves.submit(request)).await
     }
 
     /// Like [`reserve`](Self::reserve), but swaps another cart that the id holds. If refused, the old hold stays.
     pub async fn replace(&self, id: &ReservationId, cart: &Cart, ttl: Ttl) -> Result<ReserveOutcome> {
-        let request = Reserve::new(id, cart, ttl, true);
-        self.counted(Operation::Reserve, self.inventory.0.reserves.submit(self.id, request)).await
+        let request = ReserveRequest { key: self.key(id), cart: cart.clone(), ttl, replaces: true }.into();
+        self.counted(Operation::Reserve, self.inventory.0.reserves.submit(request)).await
     }
 
     /// Deducts what is held from on-hand stock. After expiry it succeeds if the stock is still free.
@@ -79,14 +81,14 @@ impl Shop {
     /// # }
     /// ```
     pub async fn claim(&self, id: &ReservationId) -> Result<ClaimOutcome> {
-        let request = Claim::new(id, None);
-        self.counted(Operation::Claim, self.inventory.0.claims.submit(self.id, request)).await
+        let request = Claim { key: self.key(id), part: None };
+        self.counted(Operation::Claim, self.inventory.0.claims.submit(request)).await
     }
 
     /// Claims part of what is held, and frees the rest.
     pub async fn claim_part(&self, id: &ReservationId, part: &Quantities) -> Result<ClaimOutcome> {
-        let request = Claim::new(id, Some(part));
-        self.counted(Operation::Claim, self.inventory.0.claims.submit(self.id, request)).await
+        let request = Claim { key: self.key(id), part: Some(part.clone()) };
+        self.counted(Operation::Claim, self.inventory.0.claims.submit(request)).await
     }
 
     /// Claims in the caller's transaction, so that the deduction commits or rolls back with the caller's own rows.
@@ -95,10 +97,11 @@ impl Shop {
     /// [`Error::TransactionRolledBack`](crate::Error::TransactionRolledBack) or [`Error::Busy`](crate::Error::Busy),
     /// roll back and run the whole transaction again.
     ///
-    /// The items' ledger rows stay locked until the transaction ends, so claim last and commit at once. If this future
-    /// is dropped, drop the connection too. The [crate's front page](crate) has an example.
+    /// It calls the procedure `claim_reservation`, so the account needs `EXECUTE`. A live hold locks only its own rows,
+    /// and the open transaction delays no other buyer. If this future is dropped, drop the connection too. The
+    /// [crate's front page](crate) has an example.
     pub async fn claim_in(&self, transaction: &mut Transaction<'_>, id: &ReservationId) -> Result<ClaimOutcome> {
-        self.claim_in_callers(transaction, Claim::new(id, None)).await
+        self.claim_in_callers(transaction, Claim { key: self.key(id), part: None }).await
     }
 
     /// [`claim_part`](Self::claim_part) in the caller's transaction, as for [`claim_in`](Self::claim_in).
@@ -108,23 +111,24 @@ impl Shop {
         id: &ReservationId,
         part: &Quantities,
     ) -> Result<ClaimOutcome> {
-        self.claim_in_callers(transaction, Claim::new(id, Some(part))).await
+        self.claim_in_callers(transaction, Claim { key: self.key(id), part: Some(part.clone()) }).await
     }
 
     /// Frees what is held, and rules out a later claim.
     pub async fn release(&self, id: &ReservationId) -> Result<ReleaseOutcome> {
-        self.counted(Operation::Release, self.inventory.0.releases.submit(self.id, Release(id.clone()))).await
+        self.counted(Operation::Release, self.inventory.0.releases.submit(Release(self.key(id)))).await
     }
 
     /// Keeps a live hold for at least `ttl` from now. It never shortens one.
     pub async fn extend(&self, id: &ReservationId, ttl: Ttl) -> Result<ExtendOutcome> {
-        let request = Extend { id: id.clone(), ttl };
-        self.counted(Operation::Extend, self.inventory.0.extends.submit(self.id, request)).await
+        let request = Extend { key: self.key(id), ttl };
+        self.counted(Operation::Extend, self.inventory.0.extends.submit(request)).await
     }
 
     /// Looks up a reservation.
     pub async fn reservation(&self, id: &ReservationId) -> Result<Option<Reservation>> {
-        self.direct(Class::Direct, Tag::Read, id, |session, id| read::reservation(session, id).boxed()).await
+        self.direct(Class::Direct, Tag::Read, self.key(id), |session, key| read::reservation(session, key).boxed())
+            .await
     }
 }
 
@@ -157,9 +161,12 @@ impl Shop {
 
     /// [`change_stock`](Self::change_stock), which may create a location that looks like another.
     pub async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> Result<StockOutcome> {
-        let work = self.direct(Class::Direct, Tag::Stock, change, |session, change| {
-            change_stock(session, change, similar).boxed()
-        });
+        let work = self.direct(
+            Class::Change(self.id),
+            Tag::Stock,
+            Change::new(self.id, change, similar),
+            |session, change| change.run(session).boxed(),
+        );
         self.counted(Operation::ChangeStock, work).await
     }
 
@@ -197,11 +204,11 @@ impl Shop {
         change: &StockChange,
         similar: SimilarLocations,
     ) -> Result<StockOutcome> {
-        let work = async { change_stock(&mut self.callers(transaction)?, change, similar).await };
+        let work = async { Change::new(self.id, change, similar).run(&mut self.callers(transaction)?).await };
         self.counted(Operation::ChangeStock, work).await
     }
 
-    /// Sets many counts in one transaction. Claims on those items wait until it ends.
+    /// Sets many counts in one transaction. Reserves that need those items' ledger rows wait until it ends.
     ///
     /// Its locations are checked as those of [`change_stock`](Self::change_stock) are, and against each other.
     pub async fn import(&self, import: &Import, progress: impl FnMut(Progress) + Send) -> Result<ImportOutcome> {
@@ -236,16 +243,17 @@ impl Shop {
         options: ImportOptions,
         mut progress: impl FnMut(Progress) + Send,
     ) -> Result<ImportReport> {
-        let input: (_, OnProgress<'_>) = (import, &mut progress);
-        let work = self.direct(Class::Bulk, Tag::Import, input, |session, (counts, progress)| {
-            import::import(session, counts, options, *progress).boxed()
+        let importer = Importer::new(self.id, import, options, &mut progress);
+        let work = self.direct(Class::Bulk(Some(self.id)), Tag::Import, importer, |session, importer| {
+            importer.run(session).boxed()
         });
         if options.dry_run { work.await } else { self.counted(Operation::Import, work).await }
     }
 
     /// One item's stock, by location.
     pub async fn stock(&self, item: &Item) -> Result<Vec<StockLevel>> {
-        self.direct(Class::Direct, Tag::Read, item, |session, item| read::item_levels(session, item).boxed()).await
+        self.direct(Class::Direct, Tag::Read, item, |session, item| read::item_levels(session, self.id, item).boxed())
+            .await
     }
 
     /// The next rows of all stock, by item and location. Pass each page's last row until a page is empty.
@@ -264,7 +272,7 @@ impl Shop {
     pub async fn stock_page(&self, after: Option<&StockLevel>, limit: usize) -> Result<Vec<StockLevel>> {
         check_page(limit)?;
         self.direct(Class::Direct, Tag::Read, after, |session, after| {
-            read::page_of_levels(session, *after, limit).boxed()
+            read::page_of_levels(session, self.id, *after, limit).boxed()
         })
         .await
     }
@@ -292,7 +300,7 @@ impl Shop {
         limit: usize,
     ) -> Result<Vec<HistoryEntry>> {
         check_page(limit)?;
-        self.direct(Class::Direct, Tag::Read, (item, location), |session, (item, location)| {
+        self.direct(Class::Direct, Tag::Read, (ItemKey::new(self.id, item), location), |session, (item, location)| {
             history(session, item, *location, before, limit).boxed()
         })
         .await
@@ -300,35 +308,39 @@ impl Shop {
 
     /// Checks the shop's tables against each other, at one moment and without locks.
     pub async fn audit(&self) -> Result<Audit> {
-        self.direct(Class::Bulk, Tag::Audit, (), |session, ()| audit::audit(session).boxed()).await
+        self.direct(Class::Bulk(Some(self.id)), Tag::Audit, (), |session, ()| audit(session, self.id).boxed()).await
     }
 
     /// Rebuilds what can be derived from the ledger and the reservations, then audits again. Buyers can carry on.
     ///
     /// It never changes on-hand stock or a reservation.
     pub async fn repair(&self) -> Result<Audit> {
-        self.direct(Class::Bulk, Tag::Audit, (), |session, ()| audit::repair(session).boxed()).await
+        self.direct(Class::Bulk(Some(self.id)), Tag::Audit, (), |session, ()| repair(session, self.id).boxed()).await
     }
 }
 
 impl Shop {
     async fn claim_in_callers(&self, transaction: &mut Transaction<'_>, claim: Claim) -> Result<ClaimOutcome> {
-        let work = async { claim::in_callers_transaction(&mut self.callers(transaction)?, claim).await };
+        let work = async { claim::in_callers_transaction(&mut self.callers(transaction)?, &claim).await };
         self.counted(Operation::ClaimInTransaction, work).await
     }
 
+    fn key(&self, id: &ReservationId) -> ReservationKey {
+        ReservationKey::new(self.id, id)
+    }
+
     fn callers<'a>(&'a self, transaction: &'a mut Transaction<'_>) -> Result<Session<'a>> {
-        Session::callers(&self.inventory.0.database, transaction, self.id)
+        Session::callers(&self.inventory.0.database, transaction)
     }
 
     async fn direct<I: Send, T>(
         &self,
         class: Class,
         tag: Tag,
-        mut input: I,
+        input: I,
         work: impl for<'a> Fn(&'a mut Session<'_>, &'a mut I) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        self.inventory.direct(class, self.id, tag, &mut input, work).await
+        self.inventory.0.direct.run(class, tag, input, work).await
     }
 
     async fn counted<T: Outcome>(&self, operation: Operation, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::outcome::Outcome;
+use crate::model::outcome::Outcome;
 use crate::{ClaimOutcome, Error, ExtendOutcome, ImportOutcome, ReleaseOutcome, ReserveOutcome, Result, StockOutcome};
 
 const LATENCY_BOUNDS: &[f64] =
@@ -125,6 +125,8 @@ pub struct Stats {
     pub deadlocks: u64,
     /// Reservations marked as expired.
     pub expiries: u64,
+    /// Pending claims and restocks that this process folded into ledger rows.
+    pub settled: u64,
     /// Times that a request moved to the slow lane.
     pub sent_to_slow_lane: u64,
     /// Requests that are queued or in flight now.

@@ -5,86 +5,89 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::book::{Blocker, Book, Patience};
-use crate::db::{NOW, Script, Session, Tag, columns, unreadable};
-use crate::names::GroupId;
-use crate::{ReservationId, Result, State};
+use crate::model::keys::{ReservationKey, StockId};
+use crate::model::reservation::Record;
+use crate::store::stock::{LapsedLine, find_lapsed};
+use crate::store::{Blocker, LockWait, Session, Tag, UnitOfWork};
+use crate::{Result, State};
 
 /// A crowd follows the first buyer who needs lapsed stock, so a few more are expired than that buyer needs.
 const FEWEST: i64 = 100;
-pub(super) const MOST: i64 = 1_000;
+pub(super) const PER_TRANSACTION: i64 = 1_000;
 
-/// Expires the oldest lapsed holds on each stock, for about that many units.
+/// Expires the oldest lapsed holds on each stock, until that many units are free. It reads each hold once.
 ///
 /// Returns the stock on which none could be expired, with a row that is in the way.
 pub(super) async fn free_up(
     session: &mut Session<'_>,
-    units: &BTreeMap<GroupId, i64>,
-    patience: &Patience,
-) -> Result<HashMap<GroupId, Blocker>> {
-    let mut blocked = HashMap::new();
-    if units.is_empty() {
-        return Ok(blocked);
-    }
+    units: &BTreeMap<StockId, i64>,
+    lock_wait: &LockWait,
+) -> Result<HashMap<StockId, Blocker>> {
     session.retag(Tag::Expire);
-    let share = (MOST / units.len() as i64).max(1);
-    let limits = units.iter().map(|(group_id, units)| (*group_id, (*units).max(FEWEST).min(share)));
-    let lapsed = find_lapsed(session, limits.collect()).await?;
-    let Expiry { busy, .. } = expire(session, lapsed.values().flatten().collect(), patience).await?;
-    for (group_id, ids) in lapsed {
-        if ids.iter().all(|id| busy.contains_key(id)) {
-            blocked.extend(ids.first().map(|id| (group_id, busy[id].clone())));
-        }
+    let mut unfinished: Vec<(StockId, i64, Option<LapsedLine>)> =
+        units.iter().map(|(id, units)| (*id, *units, None)).collect();
+    let mut blocked = HashMap::new();
+    while !unfinished.is_empty() {
+        let share = (PER_TRANSACTION / unfinished.len() as i64).max(1);
+        let limit = |missing: i64| missing.max(FEWEST).min(share);
+        let wanted: Vec<_> =
+            unfinished.iter().map(|(id, missing, last)| (*id, limit(*missing), last.as_ref())).collect();
+        let mut lapsed = find_lapsed(session, &wanted).await?;
+        let Expiry { busy, .. } =
+            expire(session, lapsed.values().flatten().map(|line| &line.reservation).collect(), lock_wait).await?;
+        unfinished.retain_mut(|(id, missing, last)| {
+            let mut lines = lapsed.remove(&id.group_id).unwrap_or_default();
+            let may_have_more = lines.len() as i64 == limit(*missing);
+            for line in &lines {
+                match busy.get(&line.reservation) {
+                    Some(blocker) if *missing == units[id] => {
+                        blocked.entry(*id).or_insert_with(|| blocker.clone());
+                    }
+                    Some(_) => {}
+                    None => {
+                        *missing -= i64::from(line.quantity);
+                        blocked.remove(id);
+                    }
+                }
+            }
+            *last = lines.pop();
+            *missing > 0 && may_have_more
+        });
     }
     Ok(blocked)
-}
-
-/// Up to that many lapsed holds on each stock, oldest first.
-pub(super) async fn find_lapsed(
-    session: &mut Session<'_>,
-    limits: BTreeMap<GroupId, i64>,
-) -> Result<BTreeMap<GroupId, Vec<ReservationId>>> {
-    let (table, shop) = (&session.tables().quantities, session.shop);
-    // A locked line belongs to a claim or an extend that began before the deadline, and may be waiting for the caller.
-    let lock = if session.is_callers() { session.for_update_if_free() } else { "" };
-    let script = Script::union(limits.iter().map(|(group_id, limit)| {
-        format!(
-            "SELECT inventory_group_id, reservation_id FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} \
-             AND inventory_group_id = {group_id} AND expires_at_us <= {NOW} ORDER BY expires_at_us LIMIT {limit} {lock}"
-        )
-    }));
-    let mut lapsed = BTreeMap::<_, Vec<_>>::new();
-    for row in session.query(script).await? {
-        let (group_id, id): (u64, String) = columns(row)?;
-        lapsed.entry(GroupId(group_id)).or_default().push(id.parse().map_err(unreadable)?);
-    }
-    Ok(lapsed)
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Expiry {
     pub(super) expired: u64,
-    busy: HashMap<ReservationId, Blocker>,
+    busy: HashMap<ReservationKey, Blocker>,
 }
 
-/// Marks those of `ids` that are still past their deadline, in one transaction.
-pub(super) async fn expire(session: &mut Session<'_>, ids: Vec<&ReservationId>, patience: &Patience) -> Result<Expiry> {
-    session.begin();
-    let mut book = Book::new(patience);
-    book.lock_reservations(session, ids.clone()).await?;
-    let lapsed = book.records().filter(|(_, record)| record.is_lapsed(book.now));
-    let keys = lapsed.flat_map(|(_, record)| record.allotted_keys()).cloned().collect();
-    book.lock_ledger(session, &keys).await?;
-
+/// Marks those of the reservations that are still past their deadline, in one transaction.
+pub(super) async fn expire(
+    session: &mut Session<'_>,
+    keys: Vec<&ReservationKey>,
+    lock_wait: &LockWait,
+) -> Result<Expiry> {
     let mut expiry = Expiry::default();
-    for id in ids {
-        if let Some(blocker) = book.busy_hold(id) {
-            expiry.busy.insert(id.clone(), blocker);
-        } else if book.record(id).is_some_and(|record| record.is_lapsed(book.now)) {
-            book.end(id, State::Expired)?;
+    if keys.is_empty() {
+        return Ok(expiry);
+    }
+    session.begin();
+    let mut work = UnitOfWork::new(lock_wait);
+    work.lock_reservations(session, keys.clone()).await?;
+    let lapsed = work.records().filter(|record| record.is_lapsed(work.now));
+    let stock = lapsed.flat_map(Record::allotted_keys).cloned().collect();
+    work.lock_ledger(session, &stock).await?;
+
+    for key in keys {
+        if let Some(blocker) = work.busy_hold(key) {
+            expiry.busy.insert(key.clone(), blocker);
+        } else if work.record(key).is_some_and(|record| record.is_lapsed(work.now)) {
+            work.end(key, State::Expired)?;
             expiry.expired += 1;
         }
     }
-    book.commit(session).await?;
+    work.commit(session).await?;
     Ok(expiry)
 }

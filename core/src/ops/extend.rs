@@ -1,12 +1,12 @@
 use super::{Batched, Verdict};
-use crate::book::{Book, Patience};
-use crate::db::{Session, Tag};
-use crate::reservation::Record;
-use crate::{ExtendOutcome, Operation, ReservationId, Result, State, Ttl};
+use crate::model::keys::ReservationKey;
+use crate::model::lifecycle;
+use crate::store::{LockWait, Session, Tag, UnitOfWork};
+use crate::{ExtendOutcome, Operation, Result, Ttl};
 
 #[derive(Debug)]
 pub(crate) struct Extend {
-    pub(crate) id: ReservationId,
+    pub(crate) key: ReservationKey,
     pub(crate) ttl: Ttl,
 }
 
@@ -15,38 +15,34 @@ impl Batched for Extend {
     const OPERATION: Operation = Operation::Extend;
     const TAG: Tag = Tag::Extend;
 
-    fn id(&self) -> &ReservationId {
-        &self.id
+    fn key(&self) -> &ReservationKey {
+        &self.key
     }
 
     async fn run(
         session: &mut Session<'_>,
         batch: &mut [Self],
-        patience: &Patience,
+        lock_wait: &LockWait,
     ) -> Result<Vec<Verdict<ExtendOutcome>>> {
         session.begin();
-        let mut book = Book::new(patience);
-        book.lock_reservations(session, batch.iter().map(Self::id).collect()).await?;
+        let mut work = UnitOfWork::new(lock_wait);
+        work.lock_reservations(session, batch.iter().map(Self::key).collect()).await?;
 
-        let verdicts = batch.iter().map(|request| extend(&mut book, request)).collect();
-        book.commit(session).await?;
+        let verdicts = batch.iter().map(|request| extend(&mut work, request)).collect();
+        work.commit(session).await?;
         Ok(verdicts)
     }
 }
 
-fn extend(book: &mut Book, Extend { id, ttl }: &Extend) -> Verdict<ExtendOutcome> {
-    if let Some(blocker) = book.busy_reservation(id) {
+fn extend(work: &mut UnitOfWork, Extend { key, ttl }: &Extend) -> Verdict<ExtendOutcome> {
+    if let Some(blocker) = work.busy_reservation(key) {
         return Verdict::Blocked(blocker);
     }
-    let Some(record) = book.record(id) else { return Verdict::Done(ExtendOutcome::NotFound) };
-    Verdict::Done(match record.state_at(book.now) {
-        State::Claimed => ExtendOutcome::AlreadyClaimed,
-        State::Released => ExtendOutcome::AlreadyReleased,
-        State::Expired => ExtendOutcome::Expired,
-        State::Held => {
-            // A delayed retry of a short extend must not undo a longer one.
-            let expires_at = record.expires_at.max(book.now.after(ttl.duration()));
-            book.set_record(id, Some(Record { expires_at, ..record.clone() }));
+    Verdict::Done(match lifecycle::extend(work.record(key), *ttl, work.now) {
+        Err(refusal) => refusal,
+        Ok(record) => {
+            let expires_at = record.expires_at;
+            work.set_record(key, Some(record));
             ExtendOutcome::Extended { expires_at }
         }
     })

@@ -1,48 +1,54 @@
-//! An item's movements, newest first. It takes no locks, and works on a replica.
+//! An item's movements, newest first. It waits for no lock, and works on a replica.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use crate::db::{Script, Session, Text, columns, unreadable};
-use crate::{Cause, HistoryEntry, Invalid, Item, Location, Movement, Result, Timestamp};
+use crate::model::keys::{ItemKey, StockId, StockKey};
+use crate::model::ledger::LockedLedger;
+use crate::store::{LockWait, Session, UnitOfWork, history as store};
+use crate::{Error, HistoryEntry, Invalid, Location, Movement, Result};
 
 /// One location's movements, read a page at a time.
 struct Cursor {
     location: Location,
-    group_id: u64,
+    id: StockId,
     /// The numbers below this one are still to be read.
     end: u64,
     page: usize,
     unmerged: VecDeque<Movement>,
 }
 
+impl Cursor {
+    /// Starts with the pending changes, which follow the settled ones.
+    fn new(key: StockKey, LockedLedger { stored, row, movements, .. }: LockedLedger, before: u64, page: usize) -> Self {
+        let unmerged =
+            store::numbered(movements, row.movement_count, row.on_hand).filter(|movement| movement.number < before);
+        let end = stored.movement_count.saturating_add(1).min(before);
+        Self { location: key.location, id: row.id, end, page, unmerged: unmerged.collect() }
+    }
+}
+
 /// Within a location the numbers give the true order, which the clock may not. So locations are merged, not sorted.
 pub(crate) async fn history(
     session: &mut Session<'_>,
-    item: &Item,
+    item: &ItemKey,
     location: Option<&Location>,
     before: Option<u64>,
     limit: usize,
 ) -> Result<Vec<HistoryEntry>> {
-    let (ledger, shop) = (&session.tables().ledger, session.shop);
-    let only = location.map_or_else(String::new, |location| format!("AND location = {}", Text(location)));
-    let sql = format!(
-        "SELECT location, inventory_group_id, movement_count FROM {ledger} \
-         WHERE shop_id = {shop} AND item = {} {only} ORDER BY location",
-        Text(item)
-    );
-    let rows = session.query(sql).await?;
-    if before.is_some() && rows.len() > 1 {
-        let cause = format!("{item:?} has several locations, and each numbers its own movements");
+    let mut ledgers = store::ledgers(session, item, location).await?;
+    if before.is_some() && ledgers.len() > 1 {
+        let cause = format!("{:?} has several locations, and each numbers its own movements", item.item);
         return Err(Invalid(format!("{cause}; give a location with `before`")).into());
     }
-    let page = limit.div_ceil(rows.len().max(1));
-    let cursor = |row| {
-        let (location, group_id, count): (String, u64, u64) = columns(row)?;
-        let (location, end) = (location.parse().map_err(unreadable)?, count.saturating_add(1));
-        Ok(Cursor { location, group_id, end: end.min(before.unwrap_or(end)), page, unmerged: VecDeque::new() })
-    };
-    let mut cursors = rows.into_iter().map(cursor).collect::<Result<Vec<_>>>()?;
+    let unsettled: Vec<_> =
+        ledgers.iter().filter(|(_, ledger)| !ledger.settled.is_empty()).map(|(key, _)| key).collect();
+    if !unsettled.is_empty() && try_to_settle(session, &unsettled).await? {
+        ledgers = store::ledgers(session, item, location).await?;
+    }
+    let page = limit.div_ceil(ledgers.len().max(1));
+    let cursor = |(key, ledger)| Cursor::new(key, ledger, before.unwrap_or(u64::MAX), page);
+    let mut cursors: Vec<_> = ledgers.into_iter().map(cursor).collect();
     read_pages(session, &mut cursors).await?;
 
     let head = |index, cursor: &Cursor| Some((cursor.unmerged.front()?.at, Reverse(index)));
@@ -65,36 +71,32 @@ pub(crate) async fn history(
     Ok(entries)
 }
 
+/// An order that is still open could commit with an earlier time, and so take a number that a pending change was shown
+/// with. Settling makes the numbers final. A replica or an account that may only read shows them as they are.
+async fn try_to_settle(session: &mut Session<'_>, keys: &[&StockKey]) -> Result<bool> {
+    if !store::is_writable(session).await? {
+        return Ok(false);
+    }
+    session.begin_on_ledger();
+    let mut work = UnitOfWork::new(&LockWait::default());
+    let settled = async {
+        work.try_lock_ledger(session, keys).await?;
+        work.settle_all(session).await?;
+        work.commit(session).await
+    };
+    match settled.await {
+        Err(Error::Database { .. }) => session.rollback().await.map(|()| false),
+        result => result.map(|()| true),
+    }
+}
+
 async fn read_pages(session: &mut Session<'_>, cursors: &mut [Cursor]) -> Result<()> {
-    let (table, shop) = (&session.tables().movements, session.shop);
-    let wanted = |cursor: &Cursor| cursor.end.saturating_sub(cursor.page as u64)..cursor.end;
-    let mut script = Script::default();
-    for (index, cursor) in cursors.iter().enumerate() {
-        let select = format!(
-            "SELECT {index}, number, at_us, cause, on_hand, parts FROM {table} \
-             WHERE shop_id = {shop} AND inventory_group_id = {}",
-            cursor.group_id
-        );
-        // A row has the number of its last change, so the first row past the range may reach into it.
-        let (start, end) = (wanted(cursor).start, cursor.end);
-        script.append(format!("{select} AND number >= {end} ORDER BY number LIMIT 1"));
-        script.append(format!("{select} AND number >= {start} AND number < {end} ORDER BY number DESC"));
-    }
-    for row in session.query(script).await? {
-        let (index, last, at, cause, mut on_hand, parts): (usize, u64, u64, String, i64, Vec<u8>) = columns(row)?;
-        let cursor = cursors.get_mut(index).ok_or_else(|| unreadable("a movement's location"))?;
-        let cause = Cause::ALL.into_iter().find(|known| known.word() == cause).ok_or_else(|| unreadable("a cause"))?;
-        let parts: Vec<(String, i64)> = serde_json::from_slice(&parts).map_err(unreadable)?;
-        for (number, (reference, delta)) in (1..=last).rev().zip(parts.into_iter().rev()) {
-            if wanted(cursor).contains(&number) {
-                let at = Timestamp::from_micros(at);
-                cursor.unmerged.push_back(Movement { number, at, cause, reference, delta, on_hand });
-            }
-            on_hand = on_hand.saturating_sub(delta);
-        }
-    }
-    for cursor in cursors {
-        cursor.end = wanted(cursor).start;
+    let wanted: Vec<_> =
+        cursors.iter().map(|cursor| (cursor.id, cursor.end.saturating_sub(cursor.page as u64)..cursor.end)).collect();
+    let pages = store::movements(session, &wanted).await?;
+    for ((cursor, page), (_, numbers)) in cursors.iter_mut().zip(pages).zip(wanted) {
+        cursor.unmerged.extend(page);
+        cursor.end = numbers.start;
     }
     Ok(())
 }

@@ -1,26 +1,25 @@
-//! One file for each operation, read from top to bottom: what it locks, what it decides, and what it writes.
+//! One file for each operation, read from top to bottom: what it locks, what the model decides, and what it writes.
 
+pub(crate) mod audit;
 pub(crate) mod change;
 pub(crate) mod claim;
+mod cut;
 mod expire;
 pub(crate) mod extend;
+pub(crate) mod external;
+mod free_stock;
 pub(crate) mod history;
 pub(crate) mod import;
-mod late_claim;
 mod locations;
-mod plan;
-pub(crate) mod read;
-mod receipt;
 pub(crate) mod release;
+pub(crate) mod repair;
 pub(crate) mod reserve;
-pub(crate) mod shortcut;
-mod survey;
 pub(crate) mod sweep;
 
-use crate::book::{Blocker, Patience};
-use crate::db::{Database, Session, Tag};
-use crate::outcome::Outcome;
-use crate::{Operation, ReservationId, Result, ShopId};
+use crate::model::keys::ReservationKey;
+use crate::model::outcome::Outcome;
+use crate::store::{Blocker, LockWait, Session, Tag};
+use crate::{Operation, Result};
 
 /// What one transaction did for one request.
 #[derive(Debug)]
@@ -28,31 +27,27 @@ pub(crate) enum Verdict<T> {
     Done(T),
     /// Rows changed under it, or others in its batch took the stock. It must look again.
     Again,
+    /// It goes on in the slow lane of this row.
     Blocked(Blocker),
 }
 
-/// A request that can share a transaction with others of its kind and shop.
+/// A request that can share a transaction with others of its kind, from any shop.
 pub(crate) trait Batched: Send + Sync + Sized + 'static {
     type Outcome: Outcome;
     const OPERATION: Operation;
     const TAG: Tag;
 
-    fn id(&self) -> &ReservationId;
+    fn key(&self) -> &ReservationKey;
 
     /// Its share of a batch's work.
     fn lines(&self) -> usize {
         1
     }
 
-    /// Serves a request that has no company without a batch, if it can.
-    fn shortcut(&self, _database: &Database, _shop: ShopId) -> impl Future<Output = Option<Self::Outcome>> + Send {
-        std::future::ready(None)
-    }
-
     /// Commits, and then gives one verdict for each request.
     fn run(
         session: &mut Session<'_>,
         batch: &mut [Self],
-        patience: &Patience,
+        lock_wait: &LockWait,
     ) -> impl Future<Output = Result<Vec<Verdict<Self::Outcome>>>> + Send;
 }

@@ -1,64 +1,26 @@
 //! A pod that has no Redis. Its shops are the core's own.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
+use futures_util::FutureExt;
 use prometheus::core::Collector;
 
-use super::{Pod, PodError, PodName, PodResult, PodSwept, ShopOperations};
-use crate::outside::Books;
+use super::{Pod, PodName, PodResult, PodSwept, ShopOperations};
+use crate::store::{Class, Tag, read};
 use crate::{Config, Inventory, Metrics, Migrated, Result, ShopId, SweepOptions};
-
-const NO_ROLLOUT: &str = "mysql-only";
-/// A rollout's first step waits this long for every process to notice it.
-const STAGE_VALID_FOR: Duration = Duration::from_secs(1);
-/// From this age one request reads the stage again, so that the others need not wait for it.
-const STAGE_REFRESH_AFTER: Duration = Duration::from_millis(200);
 
 /// A [`Pod`] that is one MySQL. It refuses to serve during a rollout. Make one for each process and clone it.
 #[derive(Clone)]
 pub struct MysqlPod {
     name: PodName,
-    books: Books,
-    stage: Arc<StageCheck>,
-}
-
-#[derive(Default)]
-struct StageCheck {
-    no_rollout_at: Mutex<Option<Instant>>,
-    refreshing: tokio::sync::Mutex<()>,
+    inventory: Inventory,
 }
 
 impl MysqlPod {
     /// Connects to nothing yet, so a process can start while one of its pods is down.
     pub fn new(name: &str, config: Config) -> Result<Self> {
-        Ok(Self { name: PodName::new(name)?, books: Books::new(Inventory::new(config)?), stage: Arc::default() })
-    }
-
-    async fn refuse_during_rollout(&self) -> PodResult<()> {
-        let age = self.stage.no_rollout_at.lock().map_or(Duration::MAX, |seen| seen.elapsed());
-        if age < STAGE_REFRESH_AFTER {
-            return Ok(());
-        }
-        let refreshing = self.stage.refreshing.try_lock();
-        if refreshing.is_err() && age < STAGE_VALID_FOR { Ok(()) } else { self.read_stage().await }
-    }
-
-    async fn read_stage(&self) -> PodResult<()> {
-        let (asked, (row, _)) = (Instant::now(), self.books.control().await?);
-        let state: serde_json::Value = serde_json::from_str(&row.state).unwrap_or_default();
-        let stage = if row.state.is_empty() { NO_ROLLOUT } else { state["stage"].as_str().unwrap_or("unknown") };
-        *self.stage.no_rollout_at.lock() = (stage == NO_ROLLOUT).then_some(asked);
-        if stage == NO_ROLLOUT {
-            return Ok(());
-        }
-        let advice = "pass --redis, set HOLDUP_REDIS, or give the pod `redis` in the config";
-        Err(PodError::Rollout {
-            message: format!("the stage `{stage}` needs the pod's Redis: {advice}"),
-            is_retryable: false,
-        })
+        Ok(Self { name: PodName::new(name)?, inventory: Inventory::new(config)? })
     }
 }
 
@@ -69,11 +31,10 @@ impl Pod for MysqlPod {
     }
 
     fn inventory(&self) -> &Inventory {
-        self.books.inventory()
+        &self.inventory
     }
 
     async fn shop(&self, id: ShopId) -> PodResult<Box<dyn ShopOperations>> {
-        self.refuse_during_rollout().await?;
         Ok(Box::new(self.inventory().shop(id)))
     }
 
@@ -83,7 +44,8 @@ impl Pod for MysqlPod {
 
     async fn check(&self) -> PodResult<&'static str> {
         self.connect().await?;
-        self.read_stage().await.map(|()| NO_ROLLOUT)
+        self.inventory.0.direct.run(Class::Fast, Tag::Connect, (), |session, ()| read::check(session).boxed()).await?;
+        Ok("mysql-only")
     }
 
     async fn migrate(&self) -> PodResult<Migrated> {
@@ -91,7 +53,7 @@ impl Pod for MysqlPod {
     }
 
     async fn sweep(&self, options: &SweepOptions) -> PodResult<PodSwept> {
-        self.check().await?;
+        self.connect().await?;
         Ok(self.inventory().sweep(options).await?.into())
     }
 

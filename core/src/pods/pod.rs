@@ -8,7 +8,6 @@ use prometheus::core::Collector;
 use serde::Serialize;
 
 use super::ShopOperations;
-use crate::outside::Books;
 use crate::{Error, Invalid, Inventory, Migrated, ShopId, SweepOptions, Swept};
 
 /// A database that serves a set of shops. [`MysqlPod`](crate::MysqlPod) is the usual one, and `holdup_rollout::Pod`
@@ -26,7 +25,7 @@ pub trait Pod: Send + Sync {
 
     /// Every shop that has stock here.
     async fn shops(&self) -> PodResult<Vec<ShopId>> {
-        Ok(Books::new(self.inventory().clone()).shops().await?)
+        Ok(self.inventory().shops().await?)
     }
 
     /// Reaches MySQL now, and fails at once where a request would try for some seconds.
@@ -107,6 +106,8 @@ impl PodError {
 pub struct PodSwept {
     /// Reservations marked as expired.
     pub expired: u64,
+    /// Pending claims and restocks that were folded into their ledger rows.
+    pub settled: u64,
     /// Pools of unit rows that were refilled.
     pub pools_topped_up: u64,
     /// Released and expired reservations that were deleted.
@@ -116,8 +117,8 @@ pub struct PodSwept {
 }
 
 impl From<Swept> for PodSwept {
-    fn from(Swept { expired, pools_topped_up, pruned }: Swept) -> Self {
-        Self { expired, pools_topped_up, pruned, repaired: 0 }
+    fn from(Swept { expired, settled, pools_topped_up, pruned }: Swept) -> Self {
+        Self { expired, settled, pools_topped_up, pruned, repaired: 0 }
     }
 }
 
@@ -125,6 +126,7 @@ impl AddAssign for PodSwept {
     fn add_assign(&mut self, other: Self) {
         self.expired += other.expired;
         self.pools_topped_up += other.pools_topped_up;
+        self.settled += other.settled;
         self.pruned += other.pruned;
         self.repaired += other.repaired;
     }

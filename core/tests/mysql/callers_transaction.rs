@@ -92,17 +92,13 @@ async fn a_live_hold_follows_moved_stock_and_is_sold_out_only_without_any() {
     }
 }
 
-/// The first try must be `Busy`. `holding` runs `changes` while the second one waits, and commits.
-async fn claim_at_second_try(rig: &Rig, mut holding: Transaction<'_>, changes: &[StockChange]) -> &'static str {
+/// `holding` runs `changes` while the claim waits for one of its rows, and commits.
+async fn claim_after_a_wait(rig: &Rig, mut holding: Transaction<'_>, changes: &[StockChange]) -> &'static str {
     let (mut payer, moved) = (rig.connection().await, id("moved"));
     let waiting = format!(
-        "SELECT COUNT(*) FROM information_schema.processlist WHERE id = {} AND time >= 1 AND info LIKE '%FOR UPDATE'",
+        "SELECT COUNT(*) FROM information_schema.processlist WHERE id = {} AND time >= 1 AND command = 'Query'",
         payer.id()
     );
-    let mut transaction = begin(&mut payer, ReadCommitted).await;
-    assert_eq!(rig.shop.claim_in(&mut transaction, &moved).await, Err(Error::Busy));
-    transaction.rollback().await.unwrap();
-
     let mut transaction = begin(&mut payer, ReadCommitted).await;
     let meanwhile = async {
         until(async || rig.number(&waiting).await > 0).await;
@@ -118,14 +114,14 @@ async fn claim_at_second_try(rig: &Rig, mut holding: Transaction<'_>, changes: &
 }
 
 #[tokio::test]
-async fn moved_stock_that_is_locked_is_busy_at_first_and_then_waited_for_in_order() {
+async fn moved_stock_that_is_locked_is_waited_for_in_order() {
     let rig = after_a_transfer().await;
     let mut holder = rig.connection().await;
     let mut holding = begin(&mut holder, ReadCommitted).await;
-    let _ = rig.shop.claim_in(&mut holding, &id("other")).await.unwrap();
+    let _ = rig.shop.change_stock_in(&mut holding, &change("hat@east", Amount::Add(1))).await.unwrap();
     // This would deadlock if the waiter held the west, which comes later.
-    assert_eq!(claim_at_second_try(&rig, holding, &[change("hat@west", Amount::Set(0))]).await, "claimed");
-    assert_eq!(rig.counts("hat").await, "1/0/1 0/0/0");
+    assert_eq!(claim_after_a_wait(&rig, holding, &[change("hat@west", Amount::Add(0))]).await, "claimed");
+    assert_eq!(rig.counts("hat").await, "3/1/2 0/0/0");
 }
 
 #[tokio::test]
@@ -134,7 +130,7 @@ async fn moved_stock_whose_unit_rows_are_locked_is_not_sold_out() {
     let mut holder = rig.connection().await;
     let mut holding = begin(&mut holder, ReadCommitted).await;
     holding.query_drop("SELECT * FROM reservation_units FOR UPDATE").await.unwrap();
-    assert_eq!(claim_at_second_try(&rig, holding, &[]).await, "claimed");
+    assert_eq!(claim_after_a_wait(&rig, holding, &[]).await, "claimed");
 }
 
 #[tokio::test]
@@ -143,7 +139,7 @@ async fn stock_that_moves_to_a_new_location_during_the_wait_is_found() {
     let mut holder = rig.connection().await;
     let mut holding = begin(&mut holder, ReadCommitted).await;
     let _ = rig.shop.change_stock_in(&mut holding, &change("hat@east", Amount::Add(-3))).await.unwrap();
-    assert_eq!(claim_at_second_try(&rig, holding, &[change("hat@central", Amount::Add(3))]).await, "claimed");
+    assert_eq!(claim_after_a_wait(&rig, holding, &[change("hat@central", Amount::Add(3))]).await, "claimed");
     assert_eq!(rig.counts("hat").await, "1/0/1 1/1/0 0/0/0");
 }
 
@@ -155,7 +151,7 @@ async fn a_lock_wait_that_takes_the_transaction_with_it_is_not_passed_off_as_bus
         rig.set("hat", 5).await;
         rig.reserve("a", "hat=2").await;
         let (mut holder, mut payer) = (rig.connection().await, rig.connection().await);
-        holder.query_drop("START TRANSACTION; SELECT * FROM inventory_ledger FOR UPDATE").await.unwrap();
+        holder.query_drop("START TRANSACTION; SELECT * FROM reserved_quantities FOR UPDATE").await.unwrap();
         payer.query_drop("SET innodb_lock_wait_timeout = 1").await.unwrap();
         let mut transaction = begin(&mut payer, ReadCommitted).await;
         assert_eq!(rig.shop.claim_in(&mut transaction, &id("a")).await, Err(error));
@@ -171,7 +167,7 @@ async fn a_refusal_writes_nothing() {
     let _ = rig.shop.change_stock(&used).await.unwrap();
     let checksums = async || {
         let tables = "inventory_ledger, reservations, reserved_quantities, reservation_units, reservation_endings, \
-                      inventory_movements, inventory_changes";
+                      inventory_movements, inventory_changes, inventory_pending, inventory_guards";
         rig.sql::<(String, u64)>(&format!("CHECKSUM TABLE {tables}")).await
     };
     let before = checksums().await;
@@ -208,8 +204,7 @@ async fn a_deadlock_is_reported_and_the_dead_transaction_is_refused() {
     let rig = Rig::new().await;
     for name in ["hat", "cap"] {
         rig.set(name, 5).await;
-        rig.reserve(&format!("{name}-1"), &format!("{name}=1")).await;
-        rig.reserve(&format!("{name}-2"), &format!("{name}=1")).await;
+        rig.reserve(name, &format!("{name}=1")).await;
     }
     let both_hold_one = tokio::sync::Barrier::new(2);
     let cross = async |first, second| {
@@ -226,9 +221,9 @@ async fn a_deadlock_is_reported_and_the_dead_transaction_is_refused() {
         transaction.commit().await.unwrap();
         result.err()
     };
-    let errors = join_all([cross("hat-1", "cap-1"), cross("cap-2", "hat-2")]).await;
+    let errors = join_all([cross("hat", "cap"), cross("cap", "hat")]).await;
     assert_eq!(errors.into_iter().flatten().collect::<Vec<_>>(), [Error::TransactionRolledBack]);
-    assert_eq!([rig.counts("hat").await, rig.counts("cap").await], ["4/1/3"; 2]);
+    assert_eq!([rig.counts("hat").await, rig.counts("cap").await], ["4/0/4"; 2]);
     assert_eq!(rig.inventory.stats().deadlocks, 1);
     rig.assert_consistent().await;
 }

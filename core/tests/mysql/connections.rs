@@ -126,7 +126,7 @@ async fn a_frozen_process_loses_its_locks_and_its_places_in_the_queue() {
     let (mut holder, (freeze, signal)) = (rig.connection().await, oneshot::channel());
     holder.query_drop(LOCK_ROWS).await.unwrap();
 
-    // Were each of the eight granted the row in turn, the claim would time out.
+    // Were each of the four that wait for it granted the row in turn, the release would time out.
     let restock = async |shop: Shop| {
         let changes = [(); 8].map(|()| change("hat", Amount::Add(1)));
         for outcome in join_all(changes.iter().map(|change| shop.change_stock(change))).await {
@@ -134,17 +134,17 @@ async fn a_frozen_process_loses_its_locks_and_its_places_in_the_queue() {
         }
     };
     let buyer = async {
-        until(async || threads(&mut holder, "info LIKE '%inventory_ledger%'").await.len() == 8).await;
+        until(async || threads(&mut holder, "info LIKE '%inventory_ledger%' AND time >= 1").await.len() == 4).await;
         let (frozen, is_frozen) = oneshot::channel();
         freeze.send(frozen).unwrap();
         let _thaw = is_frozen.await.unwrap();
         holder.query_drop("ROLLBACK").await.unwrap();
-        assert_eq!(rig.claim("a").await, "claimed");
+        assert_eq!(rig.release("a").await, "released");
     };
     let mut config = config(&rig.database);
     config.timeout = 3 * PATIENCE;
     tokio::join!(freezing(config, restock, signal), buyer);
-    assert_eq!(rig.counts("hat").await, "12/0/12");
+    assert_eq!(rig.counts("hat").await, "13/0/13");
     rig.assert_consistent().await;
 }
 

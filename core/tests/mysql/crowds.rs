@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::{join_all, try_join_all};
-use holdup_core::mysql_async::IsolationLevel::{ReadCommitted, RepeatableRead};
+use holdup_core::mysql_async::IsolationLevel::ReadCommitted;
 use holdup_core::*;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::relay::Relay;
 use crate::rig::*;
 
 async fn rush(clients: &[Rig], buyers: usize, lines: &str) -> usize {
@@ -97,6 +96,41 @@ async fn a_reserve_reads_only_as_many_lapsed_holds_as_it_needs() {
 }
 
 #[tokio::test]
+async fn freeing_lapsed_holds_reads_rows_in_proportion_to_their_number() {
+    let server = holdup_servers::Mysql::start().unwrap();
+    let rig = Rig::on(server.database().clone()).await;
+    let mut rows_per_hold = Vec::new();
+    for holds in [1_200, 12_000] {
+        let name = format!("hat{holds}");
+        rig.set(&name, holds).await;
+        let (one, ids) =
+            (cart(&format!("{name}=1")), (0..holds).map(|n| id(&format!("{name}-{n}"))).collect::<Vec<_>>());
+        try_join_all(ids.iter().map(|id| rig.shop.reserve(id, &one, "2s".parse().unwrap()))).await.unwrap();
+        until(async || rig.counts(&name).await == format!("{holds}/0/{holds}")).await;
+        let before = rows_read(&rig).await;
+        assert_eq!(rig.reserve(&name, &format!("{name}={holds}")).await, "reserved");
+        rows_per_hold.push((rows_read(&rig).await - before) / holds);
+    }
+    assert!(rows_per_hold[1] <= rows_per_hold[0] + 3, "{rows_per_hold:?}");
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn an_empty_first_location_does_not_make_a_reserve_count_all_the_others() {
+    let server = holdup_servers::Mysql::start().unwrap();
+    let rig = Rig::on(server.database().clone()).await;
+    let mut reads = Vec::new();
+    for (name, first) in [("hat", 50), ("cap", 0)] {
+        let counts = (0..500).map(|n| count(&format!("{name}@{n:03}"), if n == 0 { first } else { 50 }, None));
+        let _ = rig.shop.import(&Import::new(ChangeId::random(), counts.collect()).unwrap(), |_| {}).await.unwrap();
+        let before = rows_read(&rig).await;
+        assert_eq!(rig.reserve(name, &format!("{name}=1")).await, "reserved");
+        reads.push(rows_read(&rig).await - before);
+    }
+    assert!(reads[1] < reads[0] + 50, "{reads:?}");
+}
+
+#[tokio::test]
 async fn retries_from_several_clients_hold_and_deduct_once() {
     let clients = Rig::several(4).await;
     let rig = &clients[0];
@@ -108,30 +142,6 @@ async fn retries_from_several_clients_hold_and_deduct_once() {
     assert_eq!(rig.counts("hat").await, "0/0/0");
     assert_eq!(clients.iter().map(|client| client.inventory.stats().deadlocks).sum::<u64>(), 0);
     rig.assert_consistent().await;
-}
-
-#[tokio::test]
-async fn small_batches_of_different_kinds_take_turns() {
-    let database = empty_database().await;
-    let relay = Relay::start(database.port()).await;
-    let rig = Rig::on(database.via(relay.port)).await;
-    // This leaves two connections open, so that no batch is held back by a login.
-    tokio::join!(rig.set("hat", 1_000_000), rig.set("cap", 1));
-    let mut names = (0..).map(|n: u32| n.to_string());
-    // Nobody waits for a turn that a stalled machine has drawn out, so the test may need another go.
-    until(async || {
-        let (paid, new): (Vec<_>, Vec<_>) = (names.by_ref().take(4).collect(), names.by_ref().take(4).collect());
-        join_all(paid.iter().map(|name| rig.reserve(name, "hat=1"))).await;
-        relay.queries.lock().unwrap().clear();
-        let reserves = join_all(new.iter().map(|name| rig.reserve(name, "hat=1")));
-        let claims = join_all(paid.iter().map(|name| rig.claim(name)));
-        assert_eq!(tokio::join!(reserves, claims), (vec!["reserved"; 4], vec!["claimed"; 4]));
-
-        let sent = relay.queries.lock().unwrap().clone();
-        let is_claim = |sql: &String| sql.contains("conn_tag:inventory_claim ");
-        sent.chunk_by(|a, b| is_claim(a) == is_claim(b)).all(|turn| turn.last().unwrap().ends_with("COMMIT"))
-    })
-    .await;
 }
 
 #[tokio::test]
@@ -180,17 +190,13 @@ async fn shop_around(rig: Rig, seed: u64) -> BTreeMap<Item, i64> {
         let outcome = match random.random_range(0..5) {
             0 => shop.release(&id).await.map(|_| ClaimOutcome::AlreadyReleased).unwrap(),
             1 if !is_brief => {
-                let mut level = RepeatableRead;
-                loop {
-                    let mut transaction = begin(&mut connection, level).await;
-                    let outcome = shop.claim_in(&mut transaction, &id).await;
+                let (mut tries, mut outcome) = (tries(), Err(Error::Busy));
+                while outcome == Err(Error::Busy) && tries.next().is_some() {
+                    let mut transaction = begin(&mut connection, ReadCommitted).await;
+                    outcome = shop.claim_in(&mut transaction, &id).await;
                     transaction.commit().await.unwrap();
-                    match outcome {
-                        // Its stock was cut, and the next try waits as a late claim does: safely only at this level.
-                        Err(Error::Busy) => level = ReadCommitted,
-                        outcome => break outcome.unwrap(),
-                    }
                 }
+                outcome.unwrap()
             }
             _ => shop.claim(&id).await.unwrap(),
         };

@@ -3,6 +3,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use holdup_core::mysql_async::Conn;
+use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::*;
 use holdup_servers::Mysql;
 
@@ -10,9 +12,7 @@ use crate::relay::{Fault, Relay};
 use crate::rig::*;
 
 /// Each kind of write, on 10 hats of which `live` holds 3 and `lapsed` once held 2: its outcome, and the counts after.
-const WRITES: [(&str, &str, &str); 14] = [
-    ("reserve alone", "reserved", "10/4/6"),
-    ("claim alone", "claimed", "7/0/7"),
+const WRITES: [(&str, &str, &str); 17] = [
     ("reserve in a batch", "reserved", "10/7/3"),
     ("claim in a batch", "claimed", "6/3/3"),
     ("reserve from the pool", "reserved", "10/4/6"),
@@ -25,6 +25,11 @@ const WRITES: [(&str, &str, &str); 14] = [
     ("add", "ok", "15/3/12"),
     ("cut", "ok", "4/3/1"),
     ("import", "ok", "6/3/3"),
+    ("cut below the holds", "ok", "2/3/0"),
+    ("claim a part", "claimed", "9/0/9"),
+    ("claim cut stock", "claimed", "0/0/0"),
+    ("reserve what was restocked", "reserved", "14/14/0"),
+    ("settle", "ok", "11/0/11"),
 ];
 
 const BATCH: [&str; 4] = ["a", "b", "c", "d"];
@@ -42,10 +47,14 @@ async fn write(rig: &Rig, kind: &str) -> &'static str {
     match kind {
         "reserve in a batch" => unanimous(join_all(BATCH.map(|name| rig.reserve(name, "hat=1"))).await),
         "claim in a batch" => unanimous(join_all(BATCH.map(|name| rig.claim(name))).await),
-        "reserve alone" | "reserve from the pool" => rig.reserve("new", "hat=1").await,
+        "reserve from the pool" => rig.reserve("new", "hat=1").await,
         "reserve the last units" => rig.reserve("new", "hat=7").await,
         "replace" => rig.replace("live", "hat=5").await,
-        "claim alone" | "claim" => rig.claim("live").await,
+        "cut below the holds" => stock(Amount::Set(2), None).await,
+        "claim a part" => shop.claim_part(&id("live"), cart("hat=1").quantities()).await.unwrap().word(),
+        "reserve what was restocked" => rig.reserve("new", "hat=11").await,
+        "settle" => rig.inventory.sweep(&SweepOptions::default()).await.map(|_| "ok").unwrap(),
+        "claim" | "claim cut stock" => rig.claim("live").await,
         "claim late" => rig.claim("lapsed").await,
         "release" => rig.release("live").await,
         "extend" => shop.extend(&id("live"), "2h".parse().unwrap()).await.unwrap().word(),
@@ -62,21 +71,19 @@ async fn at_every_step(fault: Fault) {
     let mut rig = Rig::on(other.database.via(relay.port)).await;
     let mut shops = (1..).map(ShopId);
     for (kind, outcome, counts) in WRITES {
-        let (mut step, mut fresh_starts) = (0, 0);
-        loop {
-            // A process that has made the holds itself, and has never guessed wrong, takes the shortcut.
-            let is_alone = kind.ends_with("alone");
-            if is_alone {
-                rig.inventory = Inventory::connect(config(&rig.database)).await.unwrap();
-            }
+        for step in 0.. {
+            assert!(step < 100, "{kind} never ends");
             let shop = shops.next().unwrap();
             (rig.shop, other.shop) = (rig.inventory.shop(shop), other.inventory.shop(shop));
-            let maker = if is_alone { &rig } else { &other };
-            maker.set("hat", 10).await;
-            maker.reserve("live", "hat=3").await;
-            maker.lapse("lapsed", &cart("hat=2")).await;
-            if kind == "claim in a batch" {
-                write(maker, "reserve in a batch").await;
+            other.set("hat", 10).await;
+            other.reserve("live", "hat=3").await;
+            other.lapse("lapsed", &cart("hat=2")).await;
+            match kind {
+                "claim in a batch" => drop(write(&other, "reserve in a batch").await),
+                "claim cut stock" => other.set("hat", 3).await,
+                "reserve what was restocked" => drop(other.restock("refund", "hat", 4).await),
+                "settle" => drop([other.order("live").await, other.restock("refund", "hat", 4).await]),
+                _ => {}
             }
 
             relay.arm(fault, step);
@@ -93,14 +100,9 @@ async fn at_every_step(fault: Fault) {
             assert_eq!(write(&rig, kind).await, outcome, "{kind} again, step {step}");
             assert_eq!(other.counts("hat").await, counts, "{kind}, step {step}");
             other.assert_consistent().await;
-            if has_happened {
-                step += 1;
-            } else if relay.faults_at_commit.swap(0, Ordering::SeqCst) > 0 {
+            if !has_happened {
+                assert!(relay.faults_at_commit.swap(0, Ordering::SeqCst) > 0, "{kind} was never cut at its commit");
                 break;
-            } else {
-                // A slow moment makes one step miss the shortcut, and the next, which takes it, then outruns the fault.
-                assert!(is_alone && fresh_starts < 3, "{kind} was never cut at its commit");
-                (step, fresh_starts) = (0, fresh_starts + 1);
             }
         }
     }
@@ -124,6 +126,64 @@ async fn a_cut_connection_delivers_its_statements_during_the_retry() {
 #[tokio::test]
 async fn the_callers_future_is_dropped_at_each_round_trip() {
     at_every_step(Fault::Announce).await;
+}
+
+/// The server runs a procedure to its end whatever becomes of the connection, so a trigger fails each write in turn.
+#[tokio::test]
+async fn a_procedure_that_fails_at_any_write_leaves_nothing_to_commit() {
+    let rig = Rig::new().await;
+    for name in ["cap", "hat"] {
+        rig.set(name, 4).await;
+    }
+    rig.reserve("a", "cap=2 hat=2").await;
+    rig.reserve("b", "hat=2").await;
+    rig.set("hat", 2).await;
+    for (write, procedures) in [
+        ("UPDATE ON reservations", "claim"),
+        ("DELETE ON reserved_quantities", "claim"),
+        ("INSERT ON inventory_pending", "claim cap"),
+        ("UPDATE ON inventory_ledger", "claim hat"),
+        ("INSERT ON inventory_movements", "claim hat"),
+        ("INSERT ON inventory_changes", "cap hat"),
+    ] {
+        let fail = "SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'fault'";
+        rig.sql::<u8>(&format!("CREATE TRIGGER fails AFTER {write} FOR EACH ROW {fail}")).await;
+        for name in procedures.split(' ') {
+            let answer = if name == "claim" { rig.order("a").await } else { rig.restock(name, name, 1).await };
+            assert_eq!(answer, "fault", "{write}");
+        }
+        rig.sql::<u8>("DROP TRIGGER fails").await;
+        assert_eq!([rig.counts("cap").await, rig.counts("hat").await], ["4/2/2", "2/4/0"], "{write}");
+        rig.assert_consistent().await;
+    }
+    assert_eq!(
+        [rig.order("a").await, rig.restock("cap", "cap", 1).await, rig.restock("hat", "hat", 1).await],
+        ["ok"; 3]
+    );
+    assert_eq!([rig.counts("cap").await, rig.counts("hat").await], ["3/0/3", "1/2/0"]);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn an_order_that_is_cut_at_any_statement_commits_with_its_claim_or_not_at_all() {
+    let rig = Rig::new().await;
+    let relay = Relay::start(rig.database.port()).await;
+    rig.sql::<u8>("CREATE TABLE orders (id INT PRIMARY KEY)").await;
+    rig.set("hat", 10).await;
+    for step in 0..4 {
+        rig.reserve(&step.to_string(), "hat=1").await;
+        let mut connection = Conn::new(rig.database.via(relay.port).opts()).await.unwrap();
+        relay.arm(Fault::CutAfter, step);
+        let order = format!(
+            "/* conn_tag:order */ BEGIN; INSERT INTO orders VALUES ({step}); CALL claim_reservation(1, '{step}'); COMMIT"
+        );
+        assert!(connection.query_drop(order).await.is_err() && relay.disarm());
+        let has_committed = step == 3;
+        assert_eq!(rig.order(&step.to_string()).await, if has_committed { "already_claimed" } else { "ok" });
+        assert_eq!(rig.number("SELECT COUNT(*) FROM orders").await, i64::from(has_committed));
+    }
+    assert_eq!(rig.counts("hat").await, "6/0/6");
+    rig.assert_consistent().await;
 }
 
 async fn persist<T>(mut call: impl AsyncFnMut() -> Result<T>) -> T {

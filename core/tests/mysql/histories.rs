@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use holdup_core::mysql_async::IsolationLevel;
+use holdup_core::mysql_async::{IsolationLevel, Params};
 use holdup_core::*;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -62,24 +62,32 @@ impl Player {
         let shop = self.rig.shop.clone();
         let id = self.ids.choose(&mut self.random).unwrap().clone();
         match self.random.random_range(0..100) {
-            0..45 => {
+            0..42 => {
                 let from = [&[][..], &[], &["west"], &["west", "east"]][self.random.random_range(0..4)];
                 let (from, no_split) = (from.iter().copied().map(location).collect(), self.random.random_bool(0.2));
-                let wish = Wish { totals: self.totals(), from, no_split };
+                let request = Request { totals: self.totals(), from, no_split };
                 let (is_brief, replaces) = (self.random.random_bool(0.4), self.random.random_bool(0.3));
-                let (cart, ttl) = (wish.to_cart(), if is_brief { brief() } else { long() });
+                let (cart, ttl) = (request.to_cart(), if is_brief { brief() } else { long() });
                 let outcome =
                     if replaces { shop.replace(&id, &cart, ttl).await } else { shop.reserve(&id, &cart, ttl).await };
-                Event::Reserve { id, wish, is_brief, replaces, outcome: outcome.unwrap() }
+                Event::Reserve { id, request, is_brief, replaces, outcome: outcome.unwrap() }
             }
-            45..65 => {
+            42..50 => Event::Order { answer: self.procedure(CLAIM, (1, id.as_str()).into()).await, id },
+            50..53 => {
+                let (change, units) =
+                    (change(&self.place(), Amount::Add(0)), self.random.random_range(1..=2 * self.scale));
+                let parameters = (1, change.id.as_str(), change.item.as_str(), change.location.as_str(), units);
+                assert_eq!(self.procedure(RESTOCK, parameters.into()).await, "ok");
+                Event::Restock { place: (change.item, change.location), units }
+            }
+            53..66 => {
                 let part = self.random.random_bool(0.25).then(|| self.totals());
                 let lines = part.iter().flatten().map(|(item, units)| (item.clone(), *units as u32));
                 let is_callers = !self.random.random_bool(0.6);
                 let outcome = self.claim(&id, Quantities::new(lines).ok(), is_callers).await;
                 Event::Claim { id, part, outcome }
             }
-            65..75 => Event::Release { outcome: shop.release(&id).await.unwrap(), id },
+            66..75 => Event::Release { outcome: shop.release(&id).await.unwrap(), id },
             75..81 => Event::Extend { outcome: shop.extend(&id, long()).await.unwrap(), id },
             81..94 => {
                 let units = self.random.random_range(-1..=7 * self.scale);
@@ -106,7 +114,7 @@ impl Player {
                 .unwrap();
         }
         let mut connection = self.rig.connection().await;
-        loop {
+        for () in tries() {
             let mut transaction = begin(&mut connection, self.level).await;
             let result = match &part {
                 Some(part) => shop.claim_part_in(&mut transaction, id, part).await,
@@ -117,6 +125,21 @@ impl Player {
                 return result.unwrap();
             }
         }
+        unreachable!()
+    }
+
+    async fn procedure(&mut self, sql: &str, parameters: Params) -> String {
+        let mut connection = self.rig.connection().await;
+        for () in tries() {
+            let mut transaction = begin(&mut connection, self.level).await;
+            let result = call(&mut transaction, sql, parameters.clone()).await;
+            transaction.commit().await.unwrap();
+            let is_deadlock = matches!(&result, Err(mysql_async::Error::Server(error)) if error.code == 1213);
+            if !is_deadlock || self.level == IsolationLevel::ReadCommitted {
+                return result.unwrap();
+            }
+        }
+        unreachable!()
     }
 
     async fn change(&mut self, change: &StockChange) -> StockOutcome {
@@ -124,14 +147,15 @@ impl Player {
             return self.rig.shop.change_stock(change).await.unwrap();
         }
         let mut connection = self.rig.connection().await;
-        loop {
+        for () in tries() {
             let mut transaction = begin(&mut connection, self.level).await;
             let result = self.rig.shop.change_stock_in(&mut transaction, change).await;
             transaction.commit().await.unwrap();
-            if result != Err(Error::TransactionRolledBack) {
+            if !matches!(result, Err(Error::Busy | Error::TransactionRolledBack)) {
                 return result.unwrap();
             }
         }
+        unreachable!()
     }
 }
 
@@ -171,10 +195,10 @@ impl Observed {
 /// Every state that an order of `calls` can end in. Orders that reach the same point are followed as one.
 fn explain(starts: Vec<Model>, calls: &[Call], observed: &Observed) -> Vec<Model> {
     let everything: Vec<_> = (0..calls.len()).collect();
-    let mut pending: Vec<_> = starts.into_iter().map(|model| (model, everything.clone())).collect();
+    let mut pending: Vec<_> = starts.into_iter().map(|model| (model, everything.clone(), BTreeSet::new())).collect();
     let (mut seen, mut ends) = (HashSet::new(), HashSet::new());
-    while let Some((mut model, left)) = pending.pop() {
-        if !seen.insert((model.clone(), left.clone())) {
+    while let Some((mut model, left, begun)) = pending.pop() {
+        if !seen.insert((model.clone(), left.clone(), begun.clone())) {
             continue;
         }
         if left.is_empty() {
@@ -185,13 +209,22 @@ fn explain(starts: Vec<Model>, calls: &[Call], observed: &Observed) -> Vec<Model
         for (id, _) in model.holds.iter().filter(|(_, hold)| hold.may_lapse) {
             let mut next = model.clone();
             next.lapse(id);
-            pending.push((next, left.clone()));
+            pending.push((next, left.clone(), begun.clone()));
         }
         for &call in left.iter().filter(|&&call| left.iter().all(|&other| calls[other].ended >= calls[call].started)) {
-            let mut next = model.clone();
-            if next.accepts(&calls[call].event) {
-                pending.push((next, left.iter().copied().filter(|&other| other != call).collect()));
+            let (mut next, mut begun, event) = (model.clone(), begun.clone(), &calls[call].event);
+            if begun.remove(&call) {
+                next.finish(event);
+            } else if !next.accepts(event) {
+                continue;
+            } else if !event.changed_places().is_empty() {
+                begun.insert(call);
             }
+            pending.push((
+                next,
+                left.iter().copied().filter(|other| *other != call || begun.contains(other)).collect(),
+                begun,
+            ));
         }
     }
     ends.into_iter().filter(|end| observed.matches(end)).collect()
@@ -209,7 +242,7 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
 
     let mut random = SmallRng::seed_from_u64(seed);
     let mut ids: Vec<_> = (0..6).map(|n| id(&format!("first-{n}"))).collect();
-    let mut models = vec![first];
+    let (mut models, mut orders) = (vec![first], BTreeSet::new());
     for round in 0..ROUNDS {
         let players = (0..CALLS_PER_ROUND).map(|n| {
             let random = SmallRng::seed_from_u64(random.random());
@@ -223,6 +256,9 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
         let ends = explain(models.clone(), &calls, &observed);
         assert!(!ends.is_empty(), "seed {seed}, round {round}\nbefore {models:?}\n{calls:?}\nafter {observed:?}");
         models = ends;
+        orders.extend(calls.iter().filter_map(|call| {
+            if let Event::Order { answer, .. } = &call.event { Some(answer.clone()) } else { None }
+        }));
         for claimed in observed.reservations.iter().filter(|found| found.state == State::Claimed) {
             if random.random() {
                 *ids.iter_mut().find(|id| **id == claimed.id).unwrap() = id(&format!("{}", random.random::<u32>()));
@@ -242,6 +278,7 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
     for word in ["reserved", "sold_out", "conflict", "claimed", "released", "extended", "stale", "already_claimed"] {
         assert!(seen.contains_key(word), "the history never reached {word}: {seen:?}");
     }
+    assert!(orders.contains("ok") && stats.iter().any(|stats| stats.settled > 0), "orders ended only as {orders:?}");
     let deadlocks = stats.iter().map(|stats| stats.deadlocks).sum();
     println!("seed {seed}: {deadlocks} deadlocks in {seen:?}");
     deadlocks
@@ -271,10 +308,10 @@ async fn callers_under_repeatable_read_are_exact() {
 
 #[test]
 fn the_model_rejects_an_oversell_and_a_false_sold_out() {
-    let hats = |units| Wish { totals: [(item("hat"), units)].into(), from: Vec::new(), no_split: false };
+    let hats = |units| Request { totals: [(item("hat"), units)].into(), from: Vec::new(), no_split: false };
     let accepts = |units, outcome| {
         let mut model = Model { on_hand: [((item("hat"), Location::default()), 2)].into(), ..Model::default() };
-        model.accepts(&Event::Reserve { id: id("a"), wish: hats(units), is_brief: false, replaces: false, outcome })
+        model.accepts(&Event::Reserve { id: id("a"), request: hats(units), is_brief: false, replaces: false, outcome })
     };
     let reserved = |quantity| ReserveOutcome::Reserved {
         lines: vec![Line { item: item("hat"), location: Location::default(), quantity }],

@@ -32,10 +32,12 @@ async fn a_refusal_lists_every_short_line_and_leaves_no_record() {
     let rig = Rig::new().await;
     rig.set("hat", 5).await;
     rig.set("cap", 1).await;
-    let short = |name, wanted, available| Shortage { item: item(name), wanted, available };
+    let short = |name, wanted, available| Shortage::new(&item(name), wanted, available);
     assert_eq!(
         rig.shop.reserve(&id("a"), &cart("hat=2 cap=2 unknown=1"), long()).await.unwrap(),
-        ReserveOutcome::SoldOut { short: vec![short("cap", 2, 1), short("unknown", 1, 0)] }
+        ReserveOutcome::SoldOut {
+            short: vec![short("cap", 2, 1), Shortage { unknown_item: true, ..short("unknown", 1, 0) }]
+        }
     );
     assert_eq!((rig.state("a").await, rig.counts("hat").await.as_str()), (None, "5/0/5"));
 }
@@ -278,7 +280,7 @@ async fn names_are_bytes_and_shops_share_nothing() {
 }
 
 #[tokio::test]
-async fn a_sweep_expires_tops_up_and_prunes() {
+async fn a_sweep_expires_settles_tops_up_and_prunes() {
     let rig = Rig::new().await;
     rig.set("hat", 100).await;
     for name in ["held", "claimed", "released", "reused"] {
@@ -294,7 +296,7 @@ async fn a_sweep_expires_tops_up_and_prunes() {
     assert_eq!(units().await, 0);
 
     let swept = rig.inventory.sweep(&SweepOptions::default()).await.unwrap();
-    assert_eq!(swept, Swept { expired: 1, pools_topped_up: 1, pruned: 0 });
+    assert_eq!(swept, Swept { expired: 1, settled: 1, pools_topped_up: 1, pruned: 0 });
     assert!(units().await > 0);
 
     let options = SweepOptions { keep_ended: Duration::ZERO, interval: Duration::from_millis(1) };

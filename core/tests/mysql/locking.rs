@@ -14,14 +14,6 @@ use crate::rig::*;
 
 const HATS: &str = "inventory_item_id = CRC32('hat') AND inventory_group_id = 1";
 
-/// A connection whose open transaction has run `sql`.
-async fn holding(rig: &Rig, sql: &str) -> Conn {
-    let mut connection = rig.connection().await;
-    let script = format!("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION; {sql}");
-    connection.query_drop(script).await.unwrap();
-    connection
-}
-
 fn ledger_row(item: &str) -> String {
     format!("SELECT * FROM inventory_ledger WHERE shop_id = 1 AND item = '{item}' AND location = 'default' FOR UPDATE")
 }
@@ -179,13 +171,14 @@ async fn a_row_held_for_long_stalls_only_those_who_need_it() {
     }
     rig.reserve("both", "cap=1 hat=1").await;
     let holder = holding(&rig, &ledger_row("hat")).await;
-    let stalled = join_all(["hat", "both"].map(|name| rig.claim(name)));
+    let stalled = join_all(["hat", "both"].map(|name| rig.release(name)));
     let others = async || {
-        assert_eq!(join_all(["cap", "sock"].map(|name| rig.claim(name))).await, ["claimed"; 2]);
+        assert_eq!(join_all(["cap", "sock"].map(|name| rig.release(name))).await, ["released"; 2]);
+        assert_eq!([rig.reserve("paid", "hat=1").await, rig.claim("paid").await], ["reserved", "claimed"]);
         assert_eq!([rig.reserve("few", "hat=2").await, rig.reserve("many", "hat=200").await], ["reserved"; 2]);
         rig.set("cap", 7).await;
     };
-    assert_eq!(waits_for(&rig, (holder, "COMMIT"), stalled, others).await, ["claimed"; 2]);
+    assert_eq!(waits_for(&rig, (holder, "COMMIT"), stalled, others).await, ["released"; 2]);
 
     let holder = holding(&rig, "SELECT * FROM reservations WHERE shop_id = 1 AND id = 'few' FOR UPDATE").await;
     let others = async || assert_eq!([rig.release("many").await, rig.release("none").await], ["released", "not_found"]);
@@ -223,7 +216,7 @@ async fn an_id_that_another_transaction_is_inserting_stalls_only_itself() {
 }
 
 #[tokio::test]
-async fn a_stalled_reserve_does_not_keep_claims_from_their_turn() {
+async fn a_stalled_reserve_does_not_keep_claims_at_the_gate() {
     let rig = Rig::new().await;
     rig.set("hat", 9).await;
     rig.reserve("paid", "hat=1").await;

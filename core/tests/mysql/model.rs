@@ -9,7 +9,7 @@ pub(crate) type Lines = BTreeMap<Place, i64>;
 pub(crate) type Totals = BTreeMap<Item, i64>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Wish {
+pub(crate) struct Request {
     pub(crate) totals: Totals,
     pub(crate) from: Vec<Location>,
     pub(crate) no_split: bool,
@@ -18,19 +18,50 @@ pub(crate) struct Wish {
 /// A call with its answer.
 #[derive(Debug, Clone)]
 pub(crate) enum Event {
-    Reserve { id: ReservationId, wish: Wish, is_brief: bool, replaces: bool, outcome: ReserveOutcome },
-    Claim { id: ReservationId, part: Option<Totals>, outcome: ClaimOutcome },
-    Release { id: ReservationId, outcome: ReleaseOutcome },
-    Extend { id: ReservationId, outcome: ExtendOutcome },
-    Change { change: StockChange, outcome: StockOutcome },
-    Import { counts: Vec<StockCount>, outcome: ImportOutcome },
+    Reserve {
+        id: ReservationId,
+        request: Request,
+        is_brief: bool,
+        replaces: bool,
+        outcome: ReserveOutcome,
+    },
+    Claim {
+        id: ReservationId,
+        part: Option<Totals>,
+        outcome: ClaimOutcome,
+    },
+    /// `CALL claim_reservation`, with `ok` or the first word of its refusal.
+    Order {
+        id: ReservationId,
+        answer: String,
+    },
+    Restock {
+        place: Place,
+        units: i64,
+    },
+    Release {
+        id: ReservationId,
+        outcome: ReleaseOutcome,
+    },
+    Extend {
+        id: ReservationId,
+        outcome: ExtendOutcome,
+    },
+    Change {
+        change: StockChange,
+        outcome: StockOutcome,
+    },
+    Import {
+        counts: Vec<StockCount>,
+        outcome: ImportOutcome,
+    },
     Sweep,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Hold {
     pub(crate) state: State,
-    wish: Wish,
+    request: Request,
     pub(crate) lines: Lines,
     claimed: Lines,
     /// Its deadline is so near that it may pass at any moment.
@@ -43,6 +74,9 @@ pub(crate) struct Hold {
 pub(crate) struct Model {
     pub(crate) on_hand: Lines,
     pub(crate) holds: BTreeMap<ReservationId, Hold>,
+    /// The differences of stock changes that have read their ledger rows and not yet committed. They keep other changes
+    /// out, but not claims and restocks, which then count as later.
+    pub(crate) unapplied: Lines,
 }
 
 pub(crate) fn to_lines(lines: &[Line]) -> Lines {
@@ -67,16 +101,16 @@ impl Model {
         (self.on_hand.get(place).unwrap_or(&0) - self.held(place, Some(id))).max(0)
     }
 
-    fn has(&self, free: impl Fn(&Place) -> i64, wish: &Wish, item: &Item, wanted: i64) -> bool {
-        let places = self.on_hand.keys().filter(|(other, at)| other == item && wish.allows(at));
+    fn has(&self, free: impl Fn(&Place) -> i64, request: &Request, item: &Item, wanted: i64) -> bool {
+        let places = self.on_hand.keys().filter(|(other, at)| other == item && request.allows(at));
         let free = places.map(free);
-        wanted <= if wish.no_split { free.max().unwrap_or(0) } else { free.sum() }
+        wanted <= if request.no_split { free.max().unwrap_or(0) } else { free.sum() }
     }
 
-    fn may_take(free: impl Fn(&Place) -> i64, wish: &Wish, wanted: &Totals, lines: &Lines) -> bool {
+    fn may_take(free: impl Fn(&Place) -> i64, request: &Request, wanted: &Totals, lines: &Lines) -> bool {
         totals(lines) == *wanted
-            && (!wish.no_split || lines.len() == wanted.len())
-            && lines.iter().all(|(place, units)| wish.allows(&place.1) && *units <= free(place))
+            && (!request.no_split || lines.len() == wanted.len())
+            && lines.iter().all(|(place, units)| request.allows(&place.1) && *units <= free(place))
     }
 
     pub(crate) fn lapse(&mut self, id: &ReservationId) {
@@ -93,13 +127,25 @@ impl Model {
         }
     }
 
-    /// Applies an event, and says whether its answer was right.
+    /// Commits a change that [`Self::accepts`] has begun.
+    pub(crate) fn finish(&mut self, event: &Event) {
+        for place in event.changed_places() {
+            *self.on_hand.get_mut(&place).unwrap() += self.unapplied.remove(&place).unwrap();
+        }
+    }
+
+    /// Applies an event or begins a change, and says whether its answer was right.
     pub(crate) fn accepts(&mut self, event: &Event) -> bool {
         match event {
-            Event::Reserve { id, wish, is_brief, replaces, outcome } => {
-                self.reserve(id, wish, *is_brief, *replaces, outcome)
+            Event::Reserve { id, request, is_brief, replaces, outcome } => {
+                self.reserve(id, request, *is_brief, *replaces, outcome)
             }
             Event::Claim { id, part, outcome } => self.claim(id, part.as_ref(), outcome),
+            Event::Order { id, answer } => self.order(id, answer),
+            Event::Restock { place, units } => {
+                *self.on_hand.get_mut(place).unwrap() += units;
+                true
+            }
             Event::Release { id, outcome } => {
                 *outcome
                     == match self.holds.get_mut(id) {
@@ -124,23 +170,27 @@ impl Model {
                     })
             }
             Event::Change { change, outcome } => {
-                let on_hand = self.on_hand.entry((change.item.clone(), change.location.clone())).or_default();
-                if change.expect.is_some_and(|expected| expected != *on_hand) {
-                    return *outcome == StockOutcome::Stale { on_hand: *on_hand };
+                let place = (change.item.clone(), change.location.clone());
+                let before = self.on_hand[&place];
+                if change.expect.is_some_and(|expected| expected != before) {
+                    return *outcome == StockOutcome::Stale { on_hand: before };
                 }
-                *on_hand = match change.amount {
+                let after = match change.amount {
                     Amount::Set(count) => count,
-                    Amount::Add(delta) => *on_hand + delta,
+                    Amount::Add(delta) => before + delta,
                 };
-                *outcome == StockOutcome::Changed { on_hand: *on_hand }
+                self.unapplied.insert(place, after - before).is_none()
+                    && *outcome == StockOutcome::Changed { on_hand: after }
             }
             Event::Import { counts, outcome } => {
-                let place = |count: &StockCount| (count.item.clone(), count.location.clone());
-                let is_stale = counts.iter().any(|row| row.expect.is_some_and(|n| n != self.on_hand[&place(row)]));
-                if !is_stale {
-                    self.on_hand.extend(counts.iter().map(|count| (place(count), count.on_hand)));
+                let is_stale = counts.iter().any(|row| row.expect.is_some_and(|n| n != self.on_hand[&place_of(row)]));
+                let mut begin =
+                    |row| self.unapplied.insert(place_of(row), row.on_hand - self.on_hand[&place_of(row)]).is_none();
+                if is_stale {
+                    outcome.word() == "stale"
+                } else {
+                    outcome.word() == "ok" && counts.iter().all(&mut begin)
                 }
-                outcome.word() == if is_stale { "stale" } else { "ok" }
             }
             Event::Sweep => true,
         }
@@ -149,7 +199,7 @@ impl Model {
     fn reserve(
         &mut self,
         id: &ReservationId,
-        wish: &Wish,
+        request: &Request,
         is_brief: bool,
         replaces: bool,
         outcome: &ReserveOutcome,
@@ -158,29 +208,63 @@ impl Model {
             let is_live = hold.state == State::Held && !(hold.was_saved && outcome.word() == "sold_out");
             if hold.state == State::Claimed {
                 return *outcome == ReserveOutcome::AlreadyClaimed;
-            } else if is_live && hold.wish == *wish {
+            } else if is_live && hold.request == *request && !self.should_move(hold) {
                 return matches!(outcome, ReserveOutcome::Reserved { lines, .. } if to_lines(lines) == hold.lines);
-            } else if is_live && !replaces {
+            } else if is_live && hold.request != *request && !replaces {
                 return *outcome == ReserveOutcome::Conflict;
             }
         }
         let free = |place: &Place| self.free(place, id);
         match outcome {
-            ReserveOutcome::Reserved { lines, .. } if Self::may_take(free, wish, &wish.totals, &to_lines(lines)) => {
-                let (wish, lines, claimed) = (wish.clone(), to_lines(lines), Lines::new());
-                let hold = Hold { state: State::Held, wish, lines, claimed, may_lapse: is_brief, was_saved: false };
+            ReserveOutcome::Reserved { lines, .. }
+                if Self::may_take(free, request, &request.totals, &to_lines(lines)) =>
+            {
+                let (request, lines, claimed) = (request.clone(), to_lines(lines), Lines::new());
+                let hold = Hold { state: State::Held, request, lines, claimed, may_lapse: is_brief, was_saved: false };
                 self.holds.insert(id.clone(), hold);
                 true
             }
-            ReserveOutcome::SoldOut { .. } => wish.totals.iter().any(|(item, n)| !self.has(free, wish, item, *n)),
+            ReserveOutcome::SoldOut { .. } => request.totals.iter().any(|(item, n)| !self.has(free, request, item, *n)),
+            _ => false,
+        }
+    }
+
+    /// Every item is in both locations here, so a hold may move unless its cart lists just one.
+    fn should_move(&self, hold: &Hold) -> bool {
+        hold.request.from.len() != 1 && hold.lines.iter().any(|(place, units)| self.on_hand[place] < *units)
+    }
+
+    fn order(&mut self, id: &ReservationId, answer: &str) -> bool {
+        let Some(hold) = self.holds.get(id) else { return answer == "not_found" };
+        let gone = hold.lines.iter().filter(|(place, units)| self.on_hand[place] < **units);
+        let gone: Vec<_> = gone.map(|(place, _)| place).collect();
+        let is_elsewhere = |gone: &Place| {
+            self.on_hand
+                .iter()
+                .any(|(place, units)| place.0 == gone.0 && place != gone && hold.request.allows(&place.1) && *units > 0)
+        };
+        match (hold.state, answer) {
+            (State::Claimed, _) => answer == "already_claimed",
+            (State::Released, _) => answer == "already_released",
+            (State::Expired, "expired") => true,
+            (State::Held, "expired") => gone.into_iter().any(is_elsewhere),
+            (State::Held, "sold_out") => !gone.into_iter().all(is_elsewhere),
+            (_, "ok") => {
+                let line = |((item, location), units): (&Place, &i64)| Line {
+                    item: item.clone(),
+                    location: location.clone(),
+                    quantity: *units as u32,
+                };
+                self.claim(id, None, &ClaimOutcome::Claimed { lines: hold.lines.iter().map(line).collect() })
+            }
             _ => false,
         }
     }
 
     fn claim(&mut self, id: &ReservationId, part: Option<&Totals>, outcome: &ClaimOutcome) -> bool {
         let Some(hold) = self.holds.get(id) else { return *outcome == ClaimOutcome::NotFound };
-        let wanted = part.unwrap_or(&hold.wish.totals);
-        let exceeds = wanted.iter().any(|(item, units)| units > hold.wish.totals.get(item).unwrap_or(&0));
+        let wanted = part.unwrap_or(&hold.request.totals);
+        let exceeds = wanted.iter().any(|(item, units)| units > hold.request.totals.get(item).unwrap_or(&0));
         let within_hold = |place: &Place| (*hold.lines.get(place).unwrap_or(&0)).min(self.on_hand[place]).max(0);
         let is_live = hold.state == State::Held;
         let reach =
@@ -193,7 +277,7 @@ impl Model {
             (State::Claimed, _) => return *outcome == ClaimOutcome::Conflict && totals(&hold.claimed) != *wanted,
             _ if exceeds => return *outcome == ClaimOutcome::Conflict,
             (_, ClaimOutcome::SoldOut { .. }) => {
-                return wanted.iter().any(|(item, units)| !self.has(reach, &hold.wish, item, *units));
+                return wanted.iter().any(|(item, units)| !self.has(reach, &hold.request, item, *units));
             }
             (_, ClaimOutcome::Claimed { lines }) => to_lines(lines),
             _ => return false,
@@ -201,7 +285,7 @@ impl Model {
         // A live hold moves an item only if too little of it is left where it is held.
         let left = totals(&hold.lines.keys().map(|place| (place.clone(), within_hold(place))).collect());
         let may_move = |item: &Item| !is_live || left.get(item) < wanted.get(item);
-        let is_right = Self::may_take(reach, &hold.wish, wanted, &lines)
+        let is_right = Self::may_take(reach, &hold.request, wanted, &lines)
             && lines.iter().all(|(place, units)| *units <= within_hold(place) || may_move(&place.0));
         for (place, units) in &lines {
             *self.on_hand.get_mut(place).unwrap() -= units;
@@ -212,7 +296,7 @@ impl Model {
     }
 }
 
-impl Wish {
+impl Request {
     fn allows(&self, location: &Location) -> bool {
         self.from.is_empty() || self.from.contains(location)
     }
@@ -222,4 +306,21 @@ impl Wish {
         let cart = cart.ship_from(self.from.clone()).unwrap();
         if self.no_split { cart.no_split() } else { cart }
     }
+}
+
+impl Event {
+    /// The ledger rows of a stock change that was applied.
+    pub(crate) fn changed_places(&self) -> Vec<Place> {
+        match self {
+            Self::Change { change, outcome } if !outcome.is_refusal() => {
+                vec![(change.item.clone(), change.location.clone())]
+            }
+            Self::Import { counts, outcome } if !outcome.is_refusal() => counts.iter().map(place_of).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn place_of(count: &StockCount) -> Place {
+    (count.item.clone(), count.location.clone())
 }

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use holdup_core::mysql_async::prelude::{FromRow, Queryable};
-use holdup_core::mysql_async::{Conn, IsolationLevel, Transaction, TxOpts};
+use holdup_core::mysql_async::{Conn, IsolationLevel, Params, Row, Transaction, TxOpts};
 use holdup_core::*;
 use holdup_servers::{Database, Mysql};
 
@@ -79,6 +79,28 @@ impl Rig {
         self.shop.claim(&id(name)).await.unwrap().word()
     }
 
+    /// Claims by the procedure, in a transaction that commits whatever the answer.
+    pub(crate) async fn order(&self, name: &str) -> String {
+        self.in_transaction(CLAIM, (self.shop.id().0, name)).await
+    }
+
+    pub(crate) async fn restock(&self, id: &str, place: &str, units: i64) -> String {
+        let (name, at) = place.split_once('@').unwrap_or((place, "default"));
+        self.in_transaction(RESTOCK, (self.shop.id().0, id, name, at, units)).await
+    }
+
+    async fn in_transaction(&self, sql: &str, parameters: impl Into<Params> + Send) -> String {
+        let mut connection = self.connection().await;
+        let mut transaction = begin(&mut connection, IsolationLevel::RepeatableRead).await;
+        let answer = call(&mut transaction, sql, parameters).await.unwrap();
+        transaction.commit().await.unwrap();
+        answer
+    }
+
+    pub(crate) async fn sweep(&self) -> Swept {
+        self.inventory.sweep(&SweepOptions::default()).await.unwrap()
+    }
+
     pub(crate) async fn release(&self, name: &str) -> &'static str {
         self.shop.release(&id(name)).await.unwrap().word()
     }
@@ -103,6 +125,38 @@ pub(crate) async fn begin(connection: &mut Conn, level: IsolationLevel) -> Trans
     let mut options = TxOpts::default();
     options.with_isolation_level(level);
     connection.start_transaction(options).await.unwrap()
+}
+
+/// A connection whose open transaction has run `sql`.
+pub(crate) async fn holding(rig: &Rig, sql: &str) -> Conn {
+    let mut connection = rig.connection().await;
+    let script = format!("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION; {sql}");
+    connection.query_drop(script).await.unwrap();
+    connection
+}
+
+/// Calls a procedure as an application would, and gives `ok` or the first word of its refusal.
+pub(crate) async fn call(
+    connection: &mut impl Queryable,
+    sql: &str,
+    parameters: impl Into<Params> + Send,
+) -> mysql_async::Result<String> {
+    match connection.exec::<Row, _, _>(sql, parameters).await {
+        Ok(rows) => Ok(if rows.is_empty() { "ok" } else { "a result set" }.to_owned()),
+        Err(mysql_async::Error::Server(error)) if error.state == "45000" => {
+            Ok(error.message.split(':').next().unwrap().to_owned())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+pub(crate) const CLAIM: &str = "CALL claim_reservation(?, ?)";
+pub(crate) const RESTOCK: &str = "CALL restock(?, ?, ?, ?, ?)";
+
+/// Bounds a loop that runs a transaction again after a deadlock or a busy row, as applications are told to.
+pub(crate) fn tries() -> impl Iterator<Item = ()> {
+    let deadline = Instant::now() + PATIENCE;
+    std::iter::repeat_with(move || assert!(Instant::now() < deadline, "the transaction never got through"))
 }
 
 pub(crate) async fn until(mut condition: impl AsyncFnMut() -> bool) {
@@ -156,4 +210,10 @@ pub(crate) fn change(place: &str, amount: Amount) -> StockChange {
 pub(crate) fn count(place: &str, on_hand: i64, expect: Option<i64>) -> StockCount {
     let StockChange { item, location, .. } = change(place, Amount::Set(on_hand));
     StockCount { item, location, on_hand, basis: Basis::OnHand, expect }
+}
+
+/// The server counts the reads of all its sessions together, so a test that asks needs a server of its own.
+pub(crate) async fn rows_read(rig: &Rig) -> i64 {
+    let counters = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Handler_read_key', 'Handler_read_next')";
+    rig.sql::<(String, i64)>(counters).await.into_iter().map(|(_, count)| count).sum()
 }

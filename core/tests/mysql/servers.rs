@@ -35,14 +35,14 @@ async fn migrations_are_safe_twice_at_once_and_after_an_interruption() {
     assert_eq!(Inventory::connect(config.clone()).await.unwrap_err(), Error::NotMigrated);
     let runs = try_join_all((0..4).map(|_| migrate(&config))).await.unwrap();
     assert_eq!(runs.iter().filter(|run| run.from == 0).count(), 1);
-    assert!(runs.iter().all(|run| run.to == 1));
+    assert!(runs.iter().all(|run| run.to == 2));
 
     run(&database, "DELETE FROM inventory_migrations; DROP TABLE inventory_changes").await;
     assert_eq!(Inventory::connect(config.clone()).await.unwrap_err(), Error::NotMigrated);
     Rig::on(database.clone()).await.set("hat", 1).await;
 
-    run(&database, "INSERT INTO inventory_migrations VALUES (2, 0)").await;
-    let too_new = Error::SchemaTooNew { found: 2, supported: 1 };
+    run(&database, "INSERT INTO inventory_migrations VALUES (3, 0)").await;
+    let too_new = Error::SchemaTooNew { found: 3, supported: 2 };
     assert_eq!(migrate(&config).await.unwrap_err(), too_new);
     assert_eq!(Inventory::connect(config).await.unwrap_err(), too_new);
 }
@@ -62,6 +62,8 @@ async fn only_its_own_tables_are_touched() {
     run(&database, "DROP TABLE trial_reservations; CREATE TABLE trial_reservations (guest TEXT)").await;
     drop_tables(&config).await.unwrap();
     assert_eq!(run(&database, "SHOW TABLES").await, ["reservations", "trial_notes", "trial_reservations"]);
+    let procedures = "SELECT routine_name FROM information_schema.routines WHERE routine_schema = DATABASE()";
+    assert_eq!(run(&database, procedures).await, [""; 0]);
     assert!("a`; DROP".parse::<TablePrefix>().is_err());
 }
 
@@ -83,8 +85,8 @@ async fn odd_server_defaults_are_overridden_and_unsafe_ones_refused() {
                GLOBAL sql_safe_updates = 1; SET GLOBAL TRANSACTION ISOLATION LEVEL SERIALIZABLE";
     admin.query_drop(odd).await.unwrap();
     let time_limit = match server.flavor() {
-        Flavor::Mysql => "max_execution_time = 1",
-        Flavor::Mariadb => "max_statement_time = 0.05, GLOBAL idle_write_transaction_timeout = 1",
+        Flavor::Mysql => "max_execution_time = 500",
+        Flavor::Mariadb => "max_statement_time = 0.5, GLOBAL idle_write_transaction_timeout = 1",
     };
     admin.query_drop(format!("SET GLOBAL max_join_size = 1, GLOBAL {time_limit}")).await.unwrap();
     let rig = Rig::on(database.clone()).await;
@@ -96,7 +98,13 @@ async fn odd_server_defaults_are_overridden_and_unsafe_ones_refused() {
     let mut pause = Some(Duration::from_millis(1_500));
     let progress = |_| std::thread::sleep(pause.take().unwrap_or_default());
     assert!(!rig.shop.import(&Import::new(ChangeId::random(), counts).unwrap(), progress).await.unwrap().is_refusal());
-    rig.assert_consistent().await;
+    // The audit's first read outlasts the time limit.
+    admin.query_drop("LOCK TABLES inventory_movements WRITE").await.unwrap();
+    let unlock = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        admin.query_drop("UNLOCK TABLES").await.unwrap();
+    };
+    tokio::join!(rig.assert_consistent(), unlock);
     assert_eq!(rig.inventory.stats().retries, 0);
 
     admin.query_drop("SET GLOBAL binlog_format = 'STATEMENT'").await.unwrap();

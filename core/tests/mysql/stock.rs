@@ -229,7 +229,7 @@ async fn the_audit_finds_damage_and_repair_rebuilds_what_is_derived() {
         ("DELETE FROM reserved_quantities", "Lines"),
         ("UPDATE reserved_quantities SET quantity = 9", "Lines"),
         ("INSERT INTO reserved_quantities SELECT 1, inventory_group_id, 5, 'ghost', 3 FROM inventory_ledger", "Lines"),
-        ("UPDATE inventory_ledger SET on_hand = 40", "History"),
+        ("UPDATE inventory_ledger SET settled_on_hand = 40", "History"),
     ]
     .into_iter()
     .enumerate()

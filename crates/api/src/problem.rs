@@ -50,6 +50,14 @@ pub(crate) struct Shortage {
     item: Item,
     wanted: u32,
     available: u32,
+    /// Present if the shop has no count of this item anywhere, as when its name is misspelt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    unknown_item: bool,
+    /// Up to 20 of the locations in `ship_from` that have no count of this item.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>, required = false)]
+    unknown_locations: Vec<Location>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -97,11 +105,15 @@ impl Problem {
     }
 
     pub(crate) fn sold_out(short: Vec<holdup_core::Shortage>) -> Self {
-        let short = short.into_iter().map(|holdup_core::Shortage { item, wanted, available }| Shortage {
-            item,
-            wanted,
-            available,
-        });
+        let short = short.into_iter().map(
+            |holdup_core::Shortage { item, wanted, available, unknown_item, unknown_locations }| Shortage {
+                item,
+                wanted,
+                available,
+                unknown_item,
+                unknown_locations,
+            },
+        );
         Self::refusal("sold_out").with(Facts { short: short.collect(), ..Facts::default() })
     }
 

@@ -1,9 +1,10 @@
 //! The pods that the options and the config describe.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use holdup_core::{Config, MysqlPod, Pod, PodResult, Pods, ShopRange};
+use holdup_core::{Config, MysqlPod, Pod, Pods, ShopRange};
 use holdup_rollout::Redis;
 use serde::Deserialize;
 
@@ -106,31 +107,34 @@ fn secret(key: &str, written: &Option<String>, name: &Option<String>) -> Result<
 }
 
 /// What goes before a line about one pod: nothing, if it is the only one.
-pub(crate) fn label(pod_count: usize, pod: &dyn Pod) -> String {
+pub(crate) fn label(pod_count: usize, pod: &(impl Pod + ?Sized)) -> String {
     if pod_count == 1 { String::new() } else { format!("pod {}: ", pod.name()) }
 }
 
 /// Runs `work` in every pod at once, and to its end, whatever becomes of the others.
-pub(crate) async fn in_each<T>(pods: &Pods, work: impl AsyncFn(&dyn Pod) -> PodResult<T>) -> Result<Vec<T>, Failure> {
+pub(crate) async fn in_each<'a, P: Pod + ?Sized + 'a, T, E: Display>(
+    pods: impl IntoIterator<Item = &'a P>,
+    work: impl AsyncFn(&P) -> Result<T, E>,
+) -> Result<Vec<T>, Failure> {
     let (done, failure) = try_each(pods, work).await;
     failure.map_or(Ok(done), Err)
 }
 
 /// The same, but keeps the results of some pods beside the failure of the others.
-pub(crate) async fn try_each<T>(
-    pods: &Pods,
-    work: impl AsyncFn(&dyn Pod) -> PodResult<T>,
+pub(crate) async fn try_each<'a, P: Pod + ?Sized + 'a, T, E: Display>(
+    pods: impl IntoIterator<Item = &'a P>,
+    work: impl AsyncFn(&P) -> Result<T, E>,
 ) -> (Vec<T>, Option<Failure>) {
-    let (mut done, mut failures) = (Vec::new(), Vec::new());
-    for (pod, result) in pods.all().iter().zip(join_all(pods.all().iter().map(|pod| work(&**pod))).await) {
+    let (pods, mut done, mut failures) = (Vec::from_iter(pods), Vec::new(), Vec::new());
+    for (pod, result) in pods.iter().zip(join_all(pods.iter().map(|pod| work(pod))).await) {
         match result {
             Ok(value) => done.push(value),
-            Err(error) => failures.push(format!("{}{error}", label(pods.all().len(), &**pod))),
+            Err(error) => failures.push(format!("{}{error}", label(pods.len(), *pod))),
         }
     }
     let message = match done.len() {
         0 => failures.join("; "),
-        count => format!("{} (done in {count} of {} pods)", failures.join("; "), pods.all().len()),
+        count => format!("{} (done in {count} of {} pods)", failures.join("; "), pods.len()),
     };
     (done, (!failures.is_empty()).then(|| Failure::failed(message)))
 }

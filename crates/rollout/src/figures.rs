@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdup_core::outside::{Books, Figure};
+use holdup_core::external::{Figure, Tables};
 use parking_lot::Mutex;
 
 use crate::metrics::Series;
@@ -67,7 +67,7 @@ enum Name {
 }
 
 pub(crate) struct Figures {
-    books: Books,
+    tables: Tables,
     pub(crate) series: Series,
     /// By the first epoch of their stage.
     unsaved: Mutex<BTreeMap<(u64, Name), (u64, String)>>,
@@ -76,9 +76,9 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
-    pub(crate) fn new(pod: &str, books: Books) -> Result<Arc<Self>> {
+    pub(crate) fn new(pod: &str, tables: Tables) -> Result<Arc<Self>> {
         let series = Series::new(pod).map_err(|error| Error::Config(error.to_string()))?;
-        Ok(Arc::new(Self { books, series, unsaved: Mutex::default(), saving: tokio::sync::Mutex::default() }))
+        Ok(Arc::new(Self { tables, series, unsaved: Mutex::default(), saving: tokio::sync::Mutex::default() }))
     }
 
     pub(crate) fn count(self: &Arc<Self>, term: Term, event: Event, times: usize) {
@@ -129,7 +129,7 @@ impl Figures {
         }
         for (epoch, mut figures) in epochs {
             figures.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-            if let Err(error) = self.books.add_figures(epoch, &figures).await {
+            if let Err(error) = self.tables.add_figures(epoch, &figures).await {
                 tracing::warn!("cannot save the rollout's figures: {error}");
             }
         }
@@ -137,7 +137,7 @@ impl Figures {
 
     pub(crate) async fn report(&self, term: Term) -> Result<Report> {
         self.flush().await;
-        let saved = self.books.figures(term.first_epoch_of_stage).await?;
+        let saved = self.tables.figures(term.first_epoch_of_stage).await?;
         let saved: BTreeMap<_, _> = saved.iter().map(|figure| (figure.name.as_str(), figure)).collect();
         let find = |name: Name| saved.get(format!("{name:?}").as_str()).copied();
         let count = |name| find(name).map_or(0, |figure| figure.count);

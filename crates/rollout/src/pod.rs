@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use holdup_core::outside::Books;
+use holdup_core::external::Tables;
 use holdup_core::{Config, Inventory, Migrated, PodName, ShopId};
 use tokio::time::{sleep, timeout};
 
@@ -27,9 +27,9 @@ pub(crate) struct Inner {
     config: Config,
     pub(crate) timeout: Duration,
     /// The core, and its reservation tables.
-    pub(crate) tables: Books,
+    pub(crate) tables: Tables,
     /// The ledger and the stage. In a rollout they have connections that a locked reservation table cannot use up.
-    pub(crate) ledger: Books,
+    pub(crate) ledger: Tables,
     pub(crate) watch: Arc<Watch>,
     pub(crate) figures: Arc<Figures>,
     pub(crate) schedule: Schedule,
@@ -48,11 +48,10 @@ impl Pod {
     /// Connects to nothing yet, so a process can start while one of its pods is down.
     ///
     /// Give every process the counters before the pod leaves [`Stage::MysqlOnly`]. Each claim then writes one more row.
-    pub fn new(name: &str, mut config: Config, counters: Option<Arc<dyn Counters>>) -> Result<Self> {
+    pub fn new(name: &str, config: Config, counters: Option<Arc<dyn Counters>>) -> Result<Self> {
         let name = PodName::new(name)?;
-        config.shares_claims = counters.is_some();
-        let open = || Inventory::new(config.clone()).map(Books::new);
-        let tables = open()?;
+        let open = || Tables::open(config.clone());
+        let tables = if counters.is_some() { open()? } else { Tables::new(Inventory::new(config.clone())?) };
         let (ledger, rollout) = match counters {
             None => (tables.clone(), None),
             Some(counters) => (
@@ -90,7 +89,7 @@ impl Pod {
 
     /// Every shop that has stock here.
     pub async fn shops(&self) -> Result<Vec<ShopId>> {
-        Ok(self.0.ledger.shops().await?)
+        Ok(self.0.ledger.inventory().shops().await?)
     }
 
     /// The core underneath. Reserve and claim through it only at [`Stage::MysqlOnly`].
@@ -100,8 +99,8 @@ impl Pod {
 
     /// That inventory and, with a Redis, those of the ledger and the shadow. Each has its own connections.
     pub fn inventories(&self) -> impl Iterator<Item = &Inventory> {
-        let more = self.0.rollout.iter().flat_map(|rollout| [&self.0.ledger, &rollout.shadow.books]);
-        [&self.0.tables].into_iter().chain(more).map(Books::inventory)
+        let more = self.0.rollout.iter().flat_map(|rollout| [&self.0.ledger, &rollout.shadow.tables]);
+        [&self.0.tables].into_iter().chain(more).map(Tables::inventory)
     }
 
     /// Creates the tables or brings them up to date, with the shadow's during a rollout.
@@ -111,6 +110,15 @@ impl Pod {
             Shadow::new(&self.0.config)?.create().await?;
         }
         Ok(migrated)
+    }
+
+    /// What [`migrate`](Self::migrate) would run now, as a script for the mysql shell.
+    pub async fn migration_sql(&self) -> Result<String> {
+        let own = holdup_core::migration_sql(&self.0.config).await?;
+        // The stage cannot be read from tables that are out of date, so the shadow's are looked for instead.
+        let Ok(shadow) = Shadow::new(&self.0.config) else { return Ok(own.script) };
+        let shadow = shadow.migration_sql().await?;
+        Ok(own.script + if shadow.from > 0 { &shadow.script } else { "" })
     }
 
     /// Reaches MySQL now, and fails at once where a request would try for some seconds.

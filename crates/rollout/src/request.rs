@@ -1,8 +1,6 @@
 //! The four writes to a reservation, in a form that either store can serve.
 
-use std::collections::BTreeMap;
-
-use holdup_core::outside::Hold;
+use holdup_core::external::ExternalRecord;
 use holdup_core::{
     Cart, ClaimOutcome, ExtendOutcome, Line, Quantities, ReleaseOutcome, ReservationId, ReserveOutcome, Shop, State,
     Ttl,
@@ -28,7 +26,7 @@ pub(crate) trait Request: Send + Sync + 'static {
     }
 
     /// The hold that a successful reserve has promised.
-    fn acknowledged_hold(&self, _: &Self::Outcome) -> Option<Hold> {
+    fn acknowledged_hold(&self, _: &Self::Outcome) -> Option<ExternalRecord> {
         None
     }
 }
@@ -82,13 +80,9 @@ impl Request for Reserve {
         Some(self)
     }
 
-    fn acknowledged_hold(&self, outcome: &ReserveOutcome) -> Option<Hold> {
+    fn acknowledged_hold(&self, outcome: &ReserveOutcome) -> Option<ExternalRecord> {
         let ReserveOutcome::Reserved { lines, expires_at } = outcome else { return None };
-        let mut held = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for line in lines {
-            held.entry(&line.item).or_default().insert(line.location.clone(), line.quantity.into());
-        }
-        Hold::of(&self.cart, *expires_at, |item| held.get(item).cloned().unwrap_or_default()).ok()
+        Some(ExternalRecord::held(&self.cart, lines.clone(), *expires_at))
     }
 
     fn comparable(outcome: &ReserveOutcome) -> ComparableOutcome {

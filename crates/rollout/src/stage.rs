@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use holdup_core::outside::Control;
+use holdup_core::external::Control;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};

@@ -1,6 +1,6 @@
 //! Stock. The ledger is in MySQL at every stage, and the other stores are told of each change.
 
-use holdup_core::outside::Count;
+use holdup_core::external::Count;
 use holdup_core::{
     Audit, Basis, HistoryEntry, Import, ImportOptions, ImportOutcome, ImportReport, Item, Location, Movement, Progress,
     SimilarLocations, StockChange, StockLevel, StockOutcome, limits,

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use holdup_core::outside::{Count, Hold};
+use holdup_core::external::placement::{Level, Stock};
+use holdup_core::external::{Count, ExternalRecord};
 use holdup_core::{Item, Line, Location, ReservationId, ShopId, State, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,7 @@ pub(crate) struct Stores {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    pub(crate) hold: Hold,
+    pub(crate) hold: ExternalRecord,
     /// The epoch in which Redis decided this, or 0 for a copy from MySQL.
     pub(crate) decided_in: u64,
     /// A claim has begun. Its units stay taken until a process reads its outcome from the ledger.
@@ -42,7 +43,7 @@ impl Intent {
 }
 
 impl Entry {
-    pub(crate) fn copy_of(hold: Hold) -> Self {
+    pub(crate) fn copy_of(hold: ExternalRecord) -> Self {
         Self { hold, decided_in: 0, claiming: None }
     }
 
@@ -75,7 +76,7 @@ impl View {
         self.entries.get(id).map(|(_, entry)| entry)
     }
 
-    pub(crate) fn hold(&self, id: &ReservationId) -> Option<&Hold> {
+    pub(crate) fn hold(&self, id: &ReservationId) -> Option<&ExternalRecord> {
         self.entry(id).map(|entry| &entry.hold)
     }
 
@@ -91,13 +92,18 @@ impl View {
         self.counters.get(item)?.get(location)
     }
 
-    pub(crate) fn free(&self, item: &Item) -> BTreeMap<Location, i64> {
-        let counters = self.counters.get(item).into_iter().flatten();
-        counters.map(|(location, (count, held))| (location.clone(), count.on_hand - held)).collect()
-    }
-
     pub(crate) fn filled(self) -> Result<Self> {
         if self.is_filled { Ok(self) } else { Err(Error::CountersLost) }
+    }
+}
+
+impl Stock for View {
+    fn locations(&self, item: &Item) -> impl Iterator<Item = &Location> {
+        self.counters.get(item).into_iter().flat_map(BTreeMap::keys)
+    }
+
+    fn level(&self, item: &Item, location: &Location) -> Option<Level> {
+        self.counter(item, location).map(|(count, held)| Level { on_hand: count.on_hand, free: count.on_hand - held })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use holdup_core::outside::Books;
+use holdup_core::external::Tables;
 use parking_lot::Mutex;
 
 use crate::stage::{Phase, Term};
@@ -32,7 +32,7 @@ impl Observation {
 type PendingRead = Shared<BoxFuture<'static, Result<Observation>>>;
 
 pub(crate) struct Watch {
-    books: Books,
+    tables: Tables,
     state: Mutex<State>,
 }
 
@@ -43,8 +43,8 @@ struct State {
 }
 
 impl Watch {
-    pub(crate) fn new(books: Books) -> Arc<Self> {
-        Arc::new(Self { books, state: Mutex::default() })
+    pub(crate) fn new(tables: Tables) -> Arc<Self> {
+        Arc::new(Self { tables, state: Mutex::default() })
     }
 
     pub(crate) fn last_seen(&self) -> Option<Term> {
@@ -75,7 +75,7 @@ impl Watch {
     pub(crate) async fn change(self: &Arc<Self>, old: Term, new: Term) -> Result<Term> {
         let now = Some(self.current().await?.database_time);
         let new = Term { stage_began: new.stage_began.or(now), phase_began: now, ..new };
-        if !self.books.swap_control(&old.to_control()?, &new.to_control()?).await? {
+        if !self.tables.swap_control(&old.to_control()?, &new.to_control()?).await? {
             return Err(Error::StageChanged);
         }
         self.current().await?;
@@ -103,7 +103,7 @@ impl Watch {
 
     async fn read(self: Arc<Self>) -> Result<Observation> {
         let asked = Instant::now();
-        let seen = self.books.control().await.map_err(Error::from).and_then(|(control, now)| {
+        let seen = self.tables.control().await.map_err(Error::from).and_then(|(control, now)| {
             Ok(Observation { term: Term::from_control(&control)?, database_time: now.into(), asked })
         });
         let mut state = self.state.lock();

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use holdup_core::{Audit, Pod, ShopId};
 use serde::Serialize;
 
@@ -37,7 +39,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
             Ok((vec![(shop, audit(pod, shop).await?)], None))
         })?,
         None => context.with_pods(async |pods| {
-            let by_pod = pods::try_each(pods, async |pod| {
+            let by_pod = pods::try_each(pods.all().iter().map(Arc::as_ref), async |pod| -> holdup_core::PodResult<_> {
                 pod.connect().await?;
                 let mut audits = Vec::new();
                 for shop in pod.shops().await? {

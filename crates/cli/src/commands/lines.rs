@@ -25,5 +25,14 @@ pub(super) fn sold_out(short: &[Shortage]) -> String {
     for shortage in short {
         table.row(&[&shortage.item, &shortage.wanted, &shortage.available]);
     }
-    format!("sold out\n{table}")
+    let mut text = format!("sold out\n{table}");
+    for Shortage { item, unknown_item, unknown_locations, .. } in short {
+        let locations: Vec<_> = unknown_locations.iter().map(|location| format!("{location:?}")).collect();
+        if *unknown_item {
+            text += &format!("\nThe shop has no item {item:?}.");
+        } else if !locations.is_empty() {
+            text += &format!("\n{item:?} is not kept in {}.", locations.join(", "));
+        }
+    }
+    text
 }

@@ -40,7 +40,7 @@ pub(crate) enum Command {
     /// Read a server's settings and load, and say what will cap it
     Doctor(doctor::Args),
     /// Create or update the reservation tables
-    Migrate,
+    Migrate(migrate::Args),
     /// Set, adjust, list, import and export stock
     #[command(subcommand)]
     Stock(stock::Command),
@@ -83,7 +83,7 @@ impl Command {
             Self::Top(args) => top::run(args, context),
             Self::Report(args) => report::run(args, context),
             Self::Doctor(args) => doctor::run(args, context),
-            Self::Migrate => migrate::run(context),
+            Self::Migrate(args) => migrate::run(args, context),
             Self::Stock(command) => command.run(context),
             Self::Reserve(args) => reserve::run(args, context),
             Self::Claim(args) => claim::run(args, context),

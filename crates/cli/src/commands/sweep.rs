@@ -1,4 +1,5 @@
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -29,9 +30,10 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 fn describe(swept: &PodSwept) -> String {
-    let PodSwept { expired, pools_topped_up, pruned, repaired } = swept;
+    let PodSwept { expired, settled, pools_topped_up, pruned, repaired } = swept;
     let repaired = if *repaired > 0 { format!(", {repaired} repaired") } else { String::new() };
-    format!("{expired} expired, {pools_topped_up} pools topped up, {pruned} pruned{repaired}")
+    let settled = if *settled > 0 { format!(", {settled} settled") } else { String::new() };
+    format!("{expired} expired, {pools_topped_up} pools topped up, {pruned} pruned{settled}{repaired}")
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
@@ -41,7 +43,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
             return daemon(pods, &options).await;
         }
         let mut totals = PodSwept::default();
-        for swept in pods::in_each(pods, async |pod| pod.sweep(&options).await).await? {
+        for swept in pods::in_each(pods.all().iter().map(Arc::as_ref), async |pod| pod.sweep(&options).await).await? {
             totals += swept;
         }
         Ok(totals)
@@ -64,10 +66,12 @@ async fn daemon(pods: &Pods, options: &SweepOptions) -> Result<PodSwept, Failure
         let label = pods::label(pods.all().len(), &**pod);
         loop {
             match pod.sweep(options).await {
-                Ok(swept) if swept == PodSwept::default() => {}
                 Ok(swept) => {
                     *totals.borrow_mut() += swept;
-                    output::note(format_args!("{label}{}", describe(&swept)));
+                    // A shop that sells has something to settle in every pass.
+                    if (PodSwept { settled: 0, ..swept }) != PodSwept::default() {
+                        output::note(format_args!("{label}{}", describe(&swept)));
+                    }
                 }
                 Err(error) => output::note(format_args!("holdup: {label}{}", Failure::from(error))),
             }

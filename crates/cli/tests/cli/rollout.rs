@@ -152,7 +152,7 @@ fn one_database_takes_its_redis_from_the_environment_and_says_why_it_is_not_read
     run("--json rollout set shadow").json();
     rig.run("reserve a hat=1").assert_error(1, "HOLDUP_REDIS");
 
-    rig.sql::<u8>("UPDATE shadow_inventory_ledger SET on_hand = 0");
+    rig.sql::<u8>("UPDATE shadow_inventory_ledger SET settled_on_hand = 0");
     eventually(|| {
         assert_eq!(run("reserve a\x1b[2J hat=1").status, Some(0));
         let has_example = run("rollout status").stdout.contains(r"reserve a\u{1b}[2J: Redis said reserved");

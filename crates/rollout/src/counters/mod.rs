@@ -8,7 +8,7 @@ pub(crate) mod redis;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use holdup_core::outside::Count;
+use holdup_core::external::Count;
 use holdup_core::{Item, Line, ReservationId, ShopId, Timestamp};
 
 use crate::Result;

@@ -1,14 +1,13 @@
-//! The Redis model: the core's operations, decided on counters.
+//! The core's operations, decided on Redis counters by the rules of the core's model.
 //!
 //! Each reads, decides, and writes on condition that the reservation is unchanged and its units are still free. If not,
 //! somebody else has got ahead, and it looks again.
 
 mod claim;
 
-use std::time::SystemTime;
-
-use holdup_core::outside::Hold;
-use holdup_core::{Cart, ExtendOutcome, Item, ReleaseOutcome, ReservationId, ReserveOutcome, State, Timestamp, Ttl};
+use holdup_core::external::placement::place_cart;
+use holdup_core::external::{ExternalRecord, lifecycle};
+use holdup_core::{Cart, ExtendOutcome, Item, ReleaseOutcome, ReservationId, ReserveOutcome, State, Ttl};
 
 use crate::Result;
 use crate::counters::Change;
@@ -24,29 +23,18 @@ impl Stores {
         ttl: Ttl,
         replaces: bool,
     ) -> Result<ReserveOutcome> {
-        let reserved =
-            |hold: &Hold| ReserveOutcome::Reserved { lines: hold.lines.clone(), expires_at: hold.expires_at };
         let items = distinct(cart.quantities().iter().map(|(item, _)| item));
         loop {
             let view = self.settled(id, &items).await?;
-            let own = match view.hold(id) {
-                Some(hold) if hold.state == State::Claimed => return Ok(ReserveOutcome::AlreadyClaimed),
-                Some(hold) if hold.state == State::Held && hold.is_for(cart) => return Ok(reserved(hold)),
-                Some(hold) if hold.state == State::Held && !replaces => return Ok(ReserveOutcome::Conflict),
-                Some(hold) if hold.state == State::Held => &hold.lines[..],
-                _ => &[],
+            let placed = lifecycle::reserve(view.hold(id), cart, replaces, view.now, &view).and_then(|replaced| {
+                place_cart(cart, replaced, &view).map_err(|short| ReserveOutcome::SoldOut { short })
+            });
+            let hold = match placed {
+                Ok(lines) => ExternalRecord::held(cart, lines, ttl.deadline(view.now)),
+                Err(outcome) => return Ok(outcome),
             };
-            let free = |item: &Item| {
-                let mut free = view.free(item);
-                for line in own.iter().filter(|line| line.item == *item) {
-                    *free.entry(line.location.clone()).or_default() += i64::from(line.quantity);
-                }
-                free
-            };
-            match Hold::of(cart, after(view.now, ttl), free) {
-                Err(short) => return Ok(ReserveOutcome::SoldOut { short }),
-                Ok(hold) if self.decide(id, &view, &self.entry(hold.clone())).await? => return Ok(reserved(&hold)),
-                Ok(_) => {}
+            if self.decide(id, &view, &self.entry(hold.clone())).await? {
+                return Ok(lifecycle::reserved(&hold));
             }
         }
     }
@@ -54,10 +42,10 @@ impl Stores {
     pub(crate) async fn release(&self, id: &ReservationId) -> Result<ReleaseOutcome> {
         loop {
             let view = self.find(id).await?;
-            let Some(mut hold) = view.hold(id).cloned() else { return Ok(ReleaseOutcome::NotFound) };
-            if hold.state == State::Claimed {
-                return Ok(ReleaseOutcome::AlreadyClaimed);
-            }
+            let mut hold = match lifecycle::release(view.hold(id)) {
+                Ok(hold) => hold.clone(),
+                Err(refusal) => return Ok(refusal),
+            };
             hold.state = State::Released;
             if self.decide(id, &view, &self.entry(hold)).await? {
                 return Ok(ReleaseOutcome::Released);
@@ -68,14 +56,11 @@ impl Stores {
     pub(crate) async fn extend(&self, id: &ReservationId, ttl: Ttl) -> Result<ExtendOutcome> {
         loop {
             let view = self.find(id).await?;
-            let Some(mut hold) = view.hold(id).cloned() else { return Ok(ExtendOutcome::NotFound) };
-            let expires_at = match hold.state {
-                State::Claimed => return Ok(ExtendOutcome::AlreadyClaimed),
-                State::Released => return Ok(ExtendOutcome::AlreadyReleased),
-                State::Expired => return Ok(ExtendOutcome::Expired),
-                State::Held => hold.expires_at.max(after(view.now, ttl)),
+            let hold = match lifecycle::extend(view.hold(id), ttl, view.now) {
+                Ok(hold) => hold,
+                Err(refusal) => return Ok(refusal),
             };
-            hold.expires_at = expires_at;
+            let expires_at = hold.expires_at;
             if self.decide(id, &view, &self.entry(hold)).await? {
                 return Ok(ExtendOutcome::Extended { expires_at });
             }
@@ -92,7 +77,7 @@ impl Stores {
         let ids = std::slice::from_ref(id);
         let mut found = self.pod.0.ledger.claims(self.shop, ids).await?;
         if found.is_empty() && view.entry(id).is_none() {
-            found = self.in_source(Some(SOURCE_READ_LIMIT), |books| books.holds(self.shop, ids)).await?;
+            found = self.in_source(Some(SOURCE_READ_LIMIT), |tables| tables.holds(self.shop, ids)).await?;
         }
         self.adopt(&found).await?;
         self.settled(id, &[]).await
@@ -110,7 +95,7 @@ impl Stores {
         }
     }
 
-    fn entry(&self, hold: Hold) -> Entry {
+    fn entry(&self, hold: ExternalRecord) -> Entry {
         Entry { hold, decided_in: self.term.epoch, claiming: None }
     }
 
@@ -119,8 +104,4 @@ impl Stores {
         let change = Change { is_guarded: true, ..entry.change(id, Some(view.revision(id)))? };
         Ok(self.write(&[], &[change]).await? == [true])
     }
-}
-
-fn after(now: Timestamp, ttl: Ttl) -> Timestamp {
-    (SystemTime::from(now) + ttl.duration()).into()
 }

@@ -3,11 +3,12 @@
 //! An empty Redis is refilled from these tables. So they must get every hold that Redis acknowledged, even if Redis is
 //! gone by then, and none that it refused.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use holdup_core::outside::Hold;
+use holdup_core::StockLevel;
+use holdup_core::external::ExternalRecord;
+use holdup_core::external::placement::{Level, Levels, place_cart};
 use holdup_core::{ReservationId, State};
 use tokio::time::sleep;
 
@@ -81,23 +82,24 @@ async fn ask_shadow<R: Request>(
         }
         (Err(Refusal::Stock), Some(reserve)) => preview_reserve(stores, id, reserve).await,
         // This includes a sold-out claim. Only the real ledger's claims count in a refill.
-        _ => Ok(R::comparable(&request.in_mysql(&stores.shadow()?.books.inventory().shop(stores.shop), id).await?)),
+        _ => Ok(R::comparable(&request.in_mysql(&stores.shadow()?.tables.inventory().shop(stores.shop), id).await?)),
     }
 }
 
 async fn preview_reserve(stores: &Stores, id: &ReservationId, reserve: &Reserve) -> Result<ComparableOutcome> {
     let shadow = stores.shadow()?;
     let reads = reserve.cart.quantities().iter().map(|(item, _)| shadow.stock(stores.shop, item));
-    let mut free = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for level in try_join_all(reads).await?.into_iter().flatten() {
-        free.entry(level.item).or_default().insert(level.location, level.on_hand.saturating_sub_unsigned(level.held));
+    let mut levels = Levels::new();
+    for StockLevel { item, location, on_hand, held, .. } in try_join_all(reads).await?.into_iter().flatten() {
+        levels
+            .entry(item)
+            .or_default()
+            .insert(location, Level { on_hand, free: on_hand.saturating_sub_unsigned(held) });
     }
     let replaced = if reserve.replaces { stores.hold_in_shadow(id).await? } else { None };
-    for line in replaced.filter(|hold| hold.state == State::Held).into_iter().flat_map(|hold| hold.lines) {
-        *free.entry(line.item).or_default().entry(line.location).or_default() += i64::from(line.quantity);
-    }
-    Ok(match Hold::of(&reserve.cart, SystemTime::now().into(), |item| free.get(item).cloned().unwrap_or_default()) {
-        Ok(hold) => ComparableOutcome::new("reserved", &hold.lines, Ok(State::Held)),
+    let replaced = replaced.filter(|hold| hold.state == State::Held).map_or_else(Vec::new, |hold| hold.lines);
+    Ok(match place_cart(&reserve.cart, &replaced, &levels) {
+        Ok(lines) => ComparableOutcome::new("reserved", &lines, Ok(State::Held)),
         Err(_) => ComparableOutcome::new("sold_out", &[], Err(Refusal::Stock)),
     })
 }
@@ -107,7 +109,7 @@ fn count_mismatch<R: Request>(
     id: &ReservationId,
     decided: &ComparableOutcome,
     found: &ComparableOutcome,
-    in_redis: Option<&Hold>,
+    in_redis: Option<&ExternalRecord>,
 ) {
     let kind = match (decided.word, found.word) {
         (redis, mysql) if redis == mysql => Mismatch::Placement,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use holdup_core::outside::{Books, Count, Hold};
+use holdup_core::external::{Count, ExternalRecord, Tables};
 use holdup_core::{Config, Inventory, Item, ReservationId, ShopId, StockLevel};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -32,7 +32,7 @@ type StockReads = HashMap<(ShopId, Item), Shared<BoxFuture<'static, holdup_core:
 
 pub(crate) struct Shadow {
     config: Config,
-    pub(crate) books: Books,
+    pub(crate) tables: Tables,
     /// How many requests of each epoch are waiting.
     waiting: Mutex<BTreeMap<u64, usize>>,
     last_in_line: Mutex<LastInLine>,
@@ -44,11 +44,10 @@ impl Shadow {
         let mut config = real.clone();
         let too_long = |_| Error::Config("with Redis, a table prefix is at most 25 characters long".into());
         config.table_prefix = format!("{}shadow_", real.table_prefix).parse().map_err(too_long)?;
-        config.shares_claims = false;
-        let books = Books::new(Inventory::new(config.clone())?);
+        let tables = Tables::new(Inventory::new(config.clone())?);
         Ok(Self {
             config,
-            books,
+            tables,
             waiting: Mutex::default(),
             last_in_line: Mutex::default(),
             stock_reads: Arc::default(),
@@ -59,12 +58,16 @@ impl Shadow {
         Ok(holdup_core::migrate(&self.config).await.map(drop)?)
     }
 
+    pub(crate) async fn migration_sql(&self) -> Result<holdup_core::MigrationSql> {
+        Ok(holdup_core::migration_sql(&self.config).await?)
+    }
+
     pub(crate) async fn remove(&self) -> Result<()> {
         Ok(holdup_core::drop_tables(&self.config).await?)
     }
 
     pub(crate) async fn remove_if_broken(&self) -> Result<()> {
-        match probe_tables(self.books.inventory()).await {
+        match probe_tables(self.tables.inventory()).await {
             Err(error) if !error.is_retryable() => self.remove().await,
             _ => Ok(()),
         }
@@ -81,7 +84,7 @@ impl Shadow {
     /// Callers share the read in flight, since a sell-out refuses many buyers of one item.
     fn stock(&self, shop: ShopId, item: &Item) -> impl Future<Output = holdup_core::Result<Vec<StockLevel>>> + use<> {
         let start = |key: &(ShopId, Item)| {
-            let (shop, key, reads) = (self.books.inventory().shop(shop), key.clone(), Arc::clone(&self.stock_reads));
+            let (shop, key, reads) = (self.tables.inventory().shop(shop), key.clone(), Arc::clone(&self.stock_reads));
             let task = tokio::spawn(async move {
                 let levels = shop.stock(&key.1).await;
                 reads.lock().remove(&key);
@@ -124,7 +127,7 @@ async fn restore_after_loss(stores: &Stores, id: &ReservationId) -> Result<()> {
         let stores = stores
             .pod
             .stores(Term { phase: Phase::CatchingUp(Source::Shadow), loads_on_use: true, ..term }, stores.shop);
-        stores.adopt(&stores.shadow()?.books.holds(stores.shop, std::slice::from_ref(id)).await?).await?;
+        stores.adopt(&stores.shadow()?.tables.holds(stores.shop, std::slice::from_ref(id)).await?).await?;
     }
     Ok(())
 }
@@ -163,7 +166,7 @@ impl Stores {
         Ok(&self.pod.rollout(self.term.stage)?.shadow)
     }
 
-    async fn hold_in_shadow(&self, id: &ReservationId) -> Result<Option<Hold>> {
-        Ok(self.shadow()?.books.holds(self.shop, std::slice::from_ref(id)).await?.remove(id))
+    async fn hold_in_shadow(&self, id: &ReservationId) -> Result<Option<ExternalRecord>> {
+        Ok(self.shadow()?.tables.holds(self.shop, std::slice::from_ref(id)).await?.remove(id))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use holdup_core::outside::Puts;
+use holdup_core::external::Puts;
 use holdup_core::{ShopId, State};
 
 use super::to_shadow::Differences;

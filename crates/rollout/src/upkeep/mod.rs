@@ -64,7 +64,7 @@ impl Pod {
             swept.pruned += self.stores(term, shop).prune(options.keep_ended).await?;
         }
         if term.stage == Stage::Shadow {
-            self.rollout(term.stage)?.shadow.books.inventory().sweep(options).await?;
+            self.rollout(term.stage)?.shadow.tables.inventory().sweep(options).await?;
         }
         Ok(swept)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use holdup_core::ReservationId;
-use holdup_core::outside::Count;
+use holdup_core::external::Count;
 use tokio::time::sleep;
 
 use crate::counters::{PAGE, Select};
@@ -115,7 +115,7 @@ impl Stores {
 
     async fn repair_shadow(&self) -> Result<usize> {
         let mut suspects = Vec::new();
-        for ids in self.live_ids(&self.shadow()?.books).await?.chunks(PAGE) {
+        for ids in self.live_ids(&self.shadow()?.tables).await?.chunks(PAGE) {
             let view = self.read(Select::Ids(ids), &[]).await?.filled()?;
             suspects.extend(
                 self.holds_differing_in_shadow(&view, ids).await?.into_keys().map(|id| (view.revision(&id), id)),

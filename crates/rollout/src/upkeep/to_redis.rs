@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use holdup_core::outside::{Books, Count, Hold, Holds};
+use holdup_core::external::{Count, ExternalRecord, Records, Tables, totals};
 use holdup_core::{ReservationId, State, Timestamp};
 
 use super::to_shadow::SHADOW_DEADLINE_SLACK;
@@ -35,7 +35,7 @@ impl Stores {
     }
 
     /// Redis is read first, and each change is conditional on that. So an older copy never replaces a newer.
-    pub(super) async fn differences(&self, ids: &[ReservationId]) -> Result<(Holds, Vec<Change>)> {
+    pub(super) async fn differences(&self, ids: &[ReservationId]) -> Result<(Records, Vec<Change>)> {
         let view = self.read(Select::Ids(ids), &[]).await?;
         let mut holds = self.pod.0.tables.holds(self.shop, ids).await?;
         let deleted = ids.iter().filter(|id| !holds.contains_key(*id) && view.entry(id).is_some());
@@ -48,7 +48,7 @@ impl Stores {
     }
 
     /// While Redis decides: takes in the reservations that it has not seen or decided on. Returns how many.
-    pub(crate) async fn adopt(&self, holds: &Holds) -> Result<usize> {
+    pub(crate) async fn adopt(&self, holds: &Records) -> Result<usize> {
         if holds.is_empty() {
             return Ok(0);
         }
@@ -89,7 +89,7 @@ impl Stores {
     }
 
     /// The shadow may have missed a claim, or have made one that Redis refused. Only the ledger's list counts.
-    async fn with_ledger_claims(&self, holds: &Holds, now: Timestamp) -> Result<Holds> {
+    async fn with_ledger_claims(&self, holds: &Records, now: Timestamp) -> Result<Records> {
         let mut holds = holds.clone();
         if self.term.phase == Phase::CatchingUp(Source::Shadow) {
             for hold in holds.values_mut().filter(|hold| hold.state == State::Claimed) {
@@ -112,9 +112,9 @@ impl Stores {
     /// Adopts the source's live holds. Redis's own are compared first, since some may have ended and free stock.
     pub(super) async fn adopt_live(&self, limit: Option<Duration>) -> Result<usize> {
         let mut adopted = 0;
-        for ids in [self.ids_taking_stock().await?, self.in_source(limit, |books| books.held_ids(self.shop)).await?] {
+        for ids in [self.ids_taking_stock().await?, self.in_source(limit, |tables| tables.held_ids(self.shop)).await?] {
             for ids in Vec::from_iter(ids).chunks(PAGE) {
-                adopted += self.adopt(&self.in_source(limit, |books| books.holds(self.shop, ids)).await?).await?;
+                adopted += self.adopt(&self.in_source(limit, |tables| tables.holds(self.shop, ids)).await?).await?;
             }
         }
         Ok(adopted)
@@ -124,25 +124,25 @@ impl Stores {
     pub(crate) async fn in_source<'a, T: Default, F>(
         &'a self,
         limit: Option<Duration>,
-        read: impl FnOnce(&'a Books) -> F,
+        read: impl FnOnce(&'a Tables) -> F,
     ) -> Result<T>
     where
         F: Future<Output = holdup_core::Result<T>>,
     {
-        let read = |books| tokio::time::timeout(limit.unwrap_or(Duration::MAX), read(books));
+        let read = |tables| tokio::time::timeout(limit.unwrap_or(Duration::MAX), read(tables));
         match self.term.phase {
             Phase::CatchingUp(Source::Tables) => Ok(read(&self.pod.0.tables).await??),
             Phase::CatchingUp(Source::Shadow) => {
-                skip_if_broken(read(&self.shadow()?.books).await?.map_err(Error::from))
+                skip_if_broken(read(&self.shadow()?.tables).await?.map_err(Error::from))
             }
             Phase::CatchingUp(Source::Claims) | Phase::Steady | Phase::Moving => Ok(T::default()),
         }
     }
 
-    /// The reservations that hold stock in Redis or in `books`.
-    pub(super) async fn live_ids(&self, books: &Books) -> Result<Vec<ReservationId>> {
+    /// The reservations that hold stock in Redis or in `tables`.
+    pub(super) async fn live_ids(&self, tables: &Tables) -> Result<Vec<ReservationId>> {
         let mut ids = self.ids_taking_stock().await?;
-        ids.extend(books.held_ids(self.shop).await?);
+        ids.extend(tables.held_ids(self.shop).await?);
         Ok(ids.into_iter().collect())
     }
 
@@ -191,20 +191,20 @@ impl Stores {
     }
 
     /// A claim frees its units in the same write that lowers their count.
-    async fn counts_of_claims(&self, holds: &Holds) -> Result<Vec<Count>> {
+    async fn counts_of_claims(&self, holds: &Records) -> Result<Vec<Count>> {
         let items = distinct(holds.values().flat_map(|hold| &hold.claimed).map(|line| &line.item));
         if items.is_empty() { Ok(Vec::new()) } else { Ok(self.pod.0.ledger.counts(self.shop, &items).await?) }
     }
 }
 
 /// Whether the shadow has seen a change that a restored Redis has lost. A later change rarely has an earlier deadline.
-fn is_later(in_shadow: &Hold, in_redis: &Hold) -> bool {
+fn is_later(in_shadow: &ExternalRecord, in_redis: &ExternalRecord) -> bool {
     let Ok(apart) = SystemTime::from(in_shadow.expires_at).duration_since(in_redis.expires_at.into()) else {
         return false;
     };
     match in_shadow.state {
         State::Released => in_redis.state != State::Released,
-        State::Held => apart > SHADOW_DEADLINE_SLACK || Hold::totals(&in_shadow.lines) != Hold::totals(&in_redis.lines),
+        State::Held => apart > SHADOW_DEADLINE_SLACK || totals(&in_shadow.lines) != totals(&in_redis.lines),
         State::Claimed | State::Expired => false,
     }
 }

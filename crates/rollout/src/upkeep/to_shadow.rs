@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use holdup_core::outside::{Books, Count, Hold};
+use holdup_core::external::{Count, ExternalRecord, Tables};
 use holdup_core::{Basis, ChangeId, Import, ImportOptions, ReservationId, SimilarLocations, State, StockCount};
 
 use crate::Result;
@@ -16,7 +16,7 @@ pub(super) const SHADOW_DEADLINE_SLACK: Duration = Duration::from_secs(2);
 const SHADOW_EPOCH: u64 = 0;
 
 /// What reservations must become, to be as Redis has them. `None` is one that Redis lacks.
-pub(super) type Differences = BTreeMap<ReservationId, Option<Hold>>;
+pub(super) type Differences = BTreeMap<ReservationId, Option<ExternalRecord>>;
 
 impl Stores {
     /// Copies the real ledger's counts and Redis's reservations to the shadow.
@@ -44,19 +44,20 @@ impl Stores {
         self.put_in_shadow(puts).await.map(|()| count)
     }
 
-    pub(crate) async fn put_in_shadow(&self, holds: BTreeMap<ReservationId, Option<Hold>>) -> Result<()> {
-        Ok(self.shadow()?.books.put(&[(self.shop, holds)].into(), SHADOW_EPOCH).await.map(drop)?)
+    pub(crate) async fn put_in_shadow(&self, holds: BTreeMap<ReservationId, Option<ExternalRecord>>) -> Result<()> {
+        Ok(self.shadow()?.tables.put(&[(self.shop, holds)].into(), SHADOW_EPOCH).await.map(drop)?)
     }
 
     pub(super) async fn holds_differing_in_shadow(&self, view: &View, ids: &[ReservationId]) -> Result<Differences> {
-        self.differing_holds(&self.shadow()?.books, view, ids, SHADOW_DEADLINE_SLACK).await
+        self.differing_holds(&self.shadow()?.tables, view, ids, SHADOW_DEADLINE_SLACK).await
     }
 
     /// Those of `counts` that the shadow's ledger does not have.
     pub(super) async fn counts_differing_in_shadow(&self, counts: &[Count]) -> Result<Vec<Count>> {
         let mut unlike = Vec::new();
         for counts in counts.chunks(PAGE) {
-            let own = self.shadow()?.books.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
+            let own =
+                self.shadow()?.tables.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
             let key = |count: &Count| (count.item.clone(), count.location.clone(), count.on_hand);
             let own: std::collections::HashSet<_> = own.iter().map(key).collect();
             unlike.extend(counts.iter().filter(|count| !own.contains(&key(count))).cloned());
@@ -65,7 +66,7 @@ impl Stores {
     }
 
     pub(crate) async fn set_shadow_counts(&self, counts: &[Count]) -> Result<()> {
-        let shop = self.shadow()?.books.inventory().shop(self.shop);
+        let shop = self.shadow()?.tables.inventory().shop(self.shop);
         for counts in counts.chunks(10 * PAGE) {
             let rows = counts.iter().cloned().map(|Count { item, location, on_hand, .. }| StockCount {
                 item,
@@ -84,12 +85,12 @@ impl Stores {
 
     pub(super) async fn differing_holds(
         &self,
-        books: &Books,
+        tables: &Tables,
         view: &View,
         ids: &[ReservationId],
         slack: Duration,
     ) -> Result<Differences> {
-        let theirs = books.holds(self.shop, ids).await?;
+        let theirs = tables.holds(self.shop, ids).await?;
         let differs = |id: &&ReservationId| match (view.hold(id), theirs.get(*id)) {
             (_, Some(their)) if their.state == State::Claimed => false,
             (Some(own), Some(their)) => {

@@ -72,7 +72,7 @@ async fn a_redis_that_restarts_during_a_sell_out_keeps_what_it_acknowledged_and_
 async fn the_shadow_ends_up_with_redis_answers_though_redis_is_gone_before_it_gets_them() {
     let (redis, rig) = shadowed_hats(1).await;
     // Here the shadow would refuse `served`, and serve `refused`.
-    rig.sql("UPDATE shadow_inventory_ledger SET on_hand = 0").await;
+    rig.sql("UPDATE shadow_inventory_ledger SET settled_on_hand = 0").await;
     let locked = rig.lock_reservation_tables("shadow_").await;
     assert_eq!(reserve(&rig.shop, "served", 1).await, "reserved");
     redis.kill().unwrap();
@@ -81,7 +81,7 @@ async fn the_shadow_ends_up_with_redis_answers_though_redis_is_gone_before_it_ge
     redis.restart().unwrap();
     assert_eq!(rig.hats().await, (1, 1));
 
-    rig.sql("UPDATE shadow_inventory_ledger SET on_hand = 9").await;
+    rig.sql("UPDATE shadow_inventory_ledger SET settled_on_hand = 9").await;
     assert_eq!(reserve(&rig.shop, "refused", 1).await, "sold_out");
     redis.restart().unwrap();
     rig.pod.close(PATIENCE).await;

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use holdup_core::external::Count;
 use holdup_core::mysql_async::Conn;
 use holdup_core::mysql_async::prelude::Queryable;
-use holdup_core::outside::Count;
 use holdup_core::{Amount, Cart, ChangeId, Config, Item, Location, ReservationId, ShopId, StockChange, Ttl};
 use holdup_rollout::counters::{Change, ChangedShops, Counters, Revision, Scope, Select, Server, Snapshot};
 use holdup_rollout::{Error, Pod, Redis, Report, Result, Shop, Stage, Step};

@@ -33,10 +33,10 @@ async fn a_disagreeing_shadow_changes_no_answer_and_is_reported_and_repaired() {
     let rig = Rig::at(Stage::Shadow).await;
     rig.set("hat", 2).await;
     rig.pod.close(PATIENCE).await;
-    rig.sql("UPDATE shadow_inventory_ledger SET on_hand = 0").await;
+    rig.sql("UPDATE shadow_inventory_ledger SET settled_on_hand = 0").await;
     assert_eq!(reserve(&rig.shop, "a", 2).await, "reserved");
     rig.pod.close(PATIENCE).await;
-    rig.sql("UPDATE shadow_inventory_ledger SET on_hand = 9").await;
+    rig.sql("UPDATE shadow_inventory_ledger SET settled_on_hand = 9").await;
     assert_eq!(reserve(&rig.shop, "b", 1).await, "sold_out");
 
     let report = rig.report().await;

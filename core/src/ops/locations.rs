@@ -1,0 +1,159 @@
+//! Keeps an omitted or misspelt location from becoming a further one, in which the same units would be sold again.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::model::keys::{ItemKey, StockKey};
+use crate::store::{Script, Session, locations};
+use crate::{Error, Import, Invalid, Item, Location, Result, ShopId, SimilarLocations};
+
+/// How many of an item's locations a message names.
+const MOST_NAMED: usize = 5;
+
+/// A count's place in its request, with its item and location.
+type Place<'a> = (usize, &'a Item, &'a Location);
+
+/// The locations of one request, which have passed the checks.
+pub(super) struct LocationCheck<'a> {
+    shop: ShopId,
+    import: Option<&'a Import>,
+    similar: SimilarLocations,
+    /// Those that are not in the registry, in the order given.
+    unregistered: Vec<Unregistered>,
+}
+
+struct Unregistered {
+    location: Location,
+    /// The first count that names it.
+    index: usize,
+    /// The shop has no stock there either.
+    is_new: bool,
+}
+
+impl<'a> LocationCheck<'a> {
+    /// `new_row` is the ledger row that the change would create. A change to any other needs no check.
+    pub(super) async fn of_change(
+        session: &mut Session<'_>,
+        shop: ShopId,
+        new_row: Option<&StockKey>,
+        similar: SimilarLocations,
+    ) -> Result<Self> {
+        let places = Vec::from_iter(new_row.map(|key| (0, &key.item, &key.location)));
+        Self { shop, import: None, similar, unregistered: Vec::new() }.run(session, &places).await
+    }
+
+    pub(super) async fn of_import(
+        session: &mut Session<'_>,
+        shop: ShopId,
+        import: &'a Import,
+        similar: SimilarLocations,
+    ) -> Result<Self> {
+        let places: Vec<_> =
+            import.counts.iter().map(|(index, count)| (*index, &count.item, &count.location)).collect();
+        Self { shop, import: Some(import), similar, unregistered: Vec::new() }.run(session, &places).await
+    }
+
+    async fn run(mut self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<Self> {
+        self.check_omitted(session, places).await?;
+        self.check_spelling(session, places).await?;
+        Ok(self)
+    }
+
+    pub(super) fn new_locations(&self) -> Vec<Location> {
+        self.unregistered.iter().filter(|entry| entry.is_new).map(|entry| entry.location.clone()).collect()
+    }
+
+    /// A location that is added meanwhile needs no lock: it could as well have been added just afterwards.
+    async fn check_omitted(&self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<()> {
+        const ITEMS_PER_READ: usize = 1_500;
+        let mut omitted: Vec<_> = places.iter().filter(|(_, _, location)| location.is_omitted()).collect();
+        omitted.sort_unstable_by_key(|(index, ..)| index);
+        for places in omitted.chunks(ITEMS_PER_READ) {
+            let items = places.iter().map(|(_, item, _)| ItemKey::new(self.shop, item)).collect();
+            let kept = locations::of_items(session, items).await?;
+            for &&(index, item, location) in places {
+                if let Some(others) = kept.get(item).filter(|kept| !kept.contains(location)) {
+                    let named: Vec<_> = others.iter().take(MOST_NAMED).map(|other| format!("{other:?}")).collect();
+                    let more = if others.len() > MOST_NAMED { " and more" } else { "" };
+                    let cause = format!("no location is given, and {item:?} is kept in {}{more}", named.join(", "));
+                    return Err(self.refusal(index, &format!("{cause}; name the location")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_spelling(&mut self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<()> {
+        let mut first_counts = BTreeMap::new();
+        for &(index, _, location) in places {
+            let first = first_counts.entry(location.clone()).or_insert(index);
+            *first = index.min(*first);
+        }
+        for location in locations::registered(session, self.shop, first_counts.keys().cloned().collect()).await? {
+            first_counts.remove(&location);
+        }
+        if first_counts.is_empty() {
+            return Ok(());
+        }
+
+        let stocked = locations::of_shop(session, self.shop).await?;
+        let entry = |(location, index)| Unregistered { is_new: !stocked.contains(&location), location, index };
+        self.unregistered = first_counts.into_iter().map(entry).collect();
+        self.unregistered.sort_unstable_by_key(|entry| entry.index);
+        let mut spellings: HashMap<_, _> =
+            stocked.iter().map(|location| (location.folded(), (location, None))).collect();
+        for entry in self.guarded() {
+            if let Some((other, index)) =
+                spellings.insert(entry.location.folded(), (&entry.location, Some(entry.index)))
+            {
+                return Err(self.misspelt(entry, other, index));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a request's last writes, and registers its locations.
+    ///
+    /// That comes last so that its locks are short. It fails if a rival has created a similar location since the check.
+    pub(super) async fn write_and_register(&self, session: &mut Session<'_>, writes: Script) -> Result<()> {
+        if self.unregistered.is_empty() {
+            return session.write(writes).await;
+        }
+        session.set_savepoint().await?;
+        let result = async {
+            session.write(writes).await?;
+            let new = self.unregistered.iter().map(|entry| entry.location.clone()).collect();
+            let first_spellings = locations::register(session, self.shop, new).await?;
+            for entry in self.guarded() {
+                if let Some(first) =
+                    first_spellings.get(&entry.location.folded()).filter(|first| **first != entry.location)
+                {
+                    return Err(self.misspelt(entry, first, None));
+                }
+            }
+            Ok(())
+        }
+        .await;
+        session.undo_on_error(result).await
+    }
+
+    /// The locations that must not look like another.
+    fn guarded(&self) -> impl Iterator<Item = &Unregistered> {
+        self.unregistered.iter().filter(|entry| entry.is_new && self.similar == SimilarLocations::Refuse)
+    }
+
+    /// `other_index` is the count that names `other`, unless the shop has it.
+    fn misspelt(&self, entry: &Unregistered, other: &Location, other_index: Option<usize>) -> Error {
+        let source = self
+            .import
+            .zip(other_index)
+            .map_or_else(|| "the shop".to_owned(), |(import, index)| import.row_name(index));
+        let cause = format!("the location {:?} is {other:?} in {source}", entry.location);
+        let remedy = "spell them alike, or allow both with --similar-locations (over HTTP, similar_locations)";
+        self.refusal(entry.index, &format!("{cause}; {remedy}"))
+    }
+
+    fn refusal(&self, index: usize, message: &str) -> Error {
+        let row = self.import.map_or_else(String::new, |import| format!("{}: ", import.row_name(index)));
+        Invalid(format!("{row}{message}")).into()
+    }
+}

@@ -1,0 +1,20 @@
+//! Connections, and round trips over them.
+
+mod checkout;
+mod connection;
+mod idle;
+mod pool;
+mod probe;
+mod retry;
+mod server;
+mod session;
+mod shop_limit;
+mod tag;
+mod wire;
+
+pub(crate) use pool::{Class, Database};
+pub(crate) use retry::Retries;
+pub(super) use server::Flavor;
+pub(super) use session::Check;
+pub(crate) use session::Session;
+pub(crate) use tag::Tag;

@@ -1,0 +1,110 @@
+//! The procedures and the view through which applications use holdup from plain SQL.
+//!
+//! What the procedures share is written into both, since a procedure that called a third would need a grant for that too.
+
+use sha2::{Digest, Sha256};
+
+use super::{MARK, Table, Tables};
+use crate::store::hooks::ROLLOUT_UNDER_WAY;
+use crate::store::read::level_columns;
+use crate::store::sql::NOW;
+use crate::{Cause, TablePrefix, limits};
+
+/// Outside a transaction there are no savepoints, so the rollback fails. A procedure's own writes are not undone by an
+/// error, so the handler does that.
+const ALL_OR_NOTHING: &str = "DECLARE EXIT HANDLER FOR 1305
+        SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no_transaction: call this inside the transaction that writes the order or the refund';
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION
+    BEGIN
+        BEGIN
+            -- A deadlock has taken the savepoint with the transaction.
+            DECLARE CONTINUE HANDLER FOR 1305 BEGIN END;
+            ROLLBACK TO SAVEPOINT holdup_call;
+        END;
+        RESIGNAL;
+    END;
+    SAVEPOINT holdup_call;
+    ROLLBACK TO SAVEPOINT holdup_call;";
+
+const LOCK_GUARD: &str = "SELECT inventory_group_id, is_cut, {rollout_under_way} INTO v_group, v_is_cut, v_in_rollout
+        FROM {prefix}inventory_rollout STRAIGHT_JOIN {prefix}inventory_guards
+        WHERE id = 1 AND shop_id = shop AND item = v_item AND location = v_location LOCK IN SHARE MODE;";
+
+const REFUSE_IN_ROLLOUT: &str = "SELECT {rollout_under_way} INTO v_in_rollout FROM {prefix}inventory_rollout WHERE id = 1 LOCK IN SHARE MODE;
+        IF v_in_rollout THEN
+            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'rollout: holds may be in Redis, so use the HTTP API until the stage is mysql-only';
+        END IF;";
+
+/// Writes one change to a ledger row that is locked and has nothing pending.
+fn change_ledger(cause: Cause) -> String {
+    let stock = "WHERE shop_id = shop AND item = v_item AND location = v_location";
+    format!(
+        "UPDATE {{prefix}}inventory_ledger SET settled_on_hand = settled_on_hand + v_delta,
+                allotted = allotted + LEAST(v_delta, 0), movement_count = movement_count + 1
+            {stock};
+            INSERT INTO {{prefix}}inventory_movements (shop_id, inventory_group_id, number, at_us, cause, delta, on_hand, parts)
+            SELECT shop, v_group, movement_count, v_now, '{}', v_delta, settled_on_hand,
+                CONCAT('[[', {{json:v_reference}}, ',', v_delta, ']]')
+            FROM {{prefix}}inventory_ledger {stock};",
+        cause.word()
+    )
+}
+
+fn json_string(variable: &str) -> String {
+    format!("JSON_QUOTE(CONVERT({variable} USING utf8mb4))")
+}
+
+/// A stored procedure as this release defines it.
+pub(super) struct Procedure<'a> {
+    pub(super) name: &'a Table,
+    /// Has a digest of the text, by which `migrate` knows a procedure that is out of date.
+    pub(super) comment: String,
+    pub(super) sql: String,
+}
+
+pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix) -> [Procedure<'a>; 2] {
+    let sources = [
+        (&tables.claim_reservation, include_str!("claim_reservation.sql")),
+        (&tables.restock, include_str!("restock.sql")),
+    ];
+    let [on_hand, _] = level_columns(&tables.pending.bare, &tables.quantities.bare);
+    // Earlier parts have placeholders of later ones.
+    let parts = [
+        ("{all_or_nothing}", ALL_OR_NOTHING.to_owned()),
+        ("{lock_guard}", LOCK_GUARD.to_owned()),
+        ("{refuse_in_rollout}", REFUSE_IN_ROLLOUT.to_owned()),
+        ("{change_ledger:claim}", change_ledger(Cause::Claim)),
+        ("{change_ledger:add}", change_ledger(Cause::Add)),
+        ("{json:v_reference}", json_string("v_reference")),
+        ("{json:v_item}", json_string("v_item")),
+        ("{json:v_location}", json_string("v_location")),
+        ("{rollout_under_way}", ROLLOUT_UNDER_WAY.to_owned()),
+        ("{on_hand}", on_hand),
+        ("{now}", NOW.to_owned()),
+        ("{quantity_limit}", limits::QUANTITY.to_string()),
+        ("{on_hand_limit}", limits::ON_HAND.to_string()),
+        ("{prefix}", prefix.to_string()),
+    ];
+    sources.map(|(name, source)| {
+        let sql =
+            parts.iter().fold(source.trim_end().to_owned(), |sql, (placeholder, part)| sql.replace(placeholder, part));
+        let comment = format!("{MARK} {:.16x}", Sha256::digest(&sql));
+        Procedure { name, sql: sql.replace("{mark}", &comment), comment }
+    })
+}
+
+/// Without `MERGE`, MySQL would compute every row before it applied the reader's condition. During a rollout the holds
+/// may be in Redis, so what depends on them is NULL.
+pub(super) fn stock_levels(tables: &Tables) -> String {
+    let [on_hand, held] = level_columns(&tables.pending.bare, &tables.quantities.bare);
+    let held = format!("IF((SELECT {ROLLOUT_UNDER_WAY} FROM {} WHERE id = 1), NULL, {held})", tables.rollout.bare);
+    format!(
+        "CREATE ALGORITHM = MERGE SQL SECURITY INVOKER VIEW {} AS
+SELECT shop_id, item, location,
+    CAST({on_hand} AS SIGNED) AS on_hand,
+    CAST({held} AS SIGNED) AS held,
+    CAST(GREATEST({on_hand} - {held}, 0) AS SIGNED) AS available
+FROM {} AS ledger",
+        tables.stock_levels.bare, tables.ledger.bare
+    )
+}

@@ -1,0 +1,31 @@
+-- The new tables. `steps.rs` has the changes to those of version 1.
+
+-- Claims and restocks that have committed, and are not yet folded into their ledger rows. A row is what one
+-- transaction did to one stock: `delta` is its change to on-hand stock, and `freed` the units that became free by it.
+-- Where it has several changes, `parts` lists them as in `inventory_movements`. `movements` counts those with a delta.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_pending (
+    shop_id            BIGINT UNSIGNED NOT NULL,
+    inventory_group_id BIGINT UNSIGNED NOT NULL,
+    at_us              BIGINT UNSIGNED NOT NULL,
+    reference          VARBINARY(255)  NOT NULL,
+    cause              ENUM('add', 'claim') NOT NULL,
+    delta              BIGINT          NOT NULL,
+    freed              BIGINT          NOT NULL,
+    movements          INT UNSIGNED    NOT NULL DEFAULT 1,
+    parts              MEDIUMBLOB      NULL,
+    PRIMARY KEY (shop_id, inventory_group_id, at_us, reference)
+) {options};
+
+-- One row for each ledger row, which claims and restocks lock in share mode. `is_cut` is set while on-hand stock may
+-- not cover every hold. They then lock the ledger row, and leave nothing pending.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_guards (
+    shop_id            BIGINT UNSIGNED NOT NULL,
+    item               VARBINARY(255)  NOT NULL,
+    location           VARBINARY(255)  NOT NULL,
+    inventory_group_id BIGINT UNSIGNED NOT NULL,
+    is_cut             BOOLEAN         NOT NULL,
+    PRIMARY KEY (shop_id, item, location)
+) {options};
+
+-- Claims lock this row in share mode, so that a rollout cannot begin under them. It stands for no rollout.
+INSERT INTO {prefix}inventory_rollout VALUES (1, 0, FALSE, '') ON DUPLICATE KEY UPDATE id = id;
