@@ -20,12 +20,18 @@ const STRATEGIES: &[&str] =
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// One item for everybody, or carts of 1 to 5 out of 10,000 items
-    #[arg(long, default_value = "flash-sale", value_parser = named::<Workload>(&["flash-sale", "catalog"]))]
+    /// One item for everybody; carts of 1 to 5 out of 10,000 items; or carts of 2 equally popular items
+    #[arg(long, default_value = "flash-sale", value_parser = named::<Workload>(&["flash-sale", "catalog", "pairs"]))]
     workload: Workload,
     /// A reserve; a reserve and its claim; or the claim in the buyer's own transaction, with an order's insert
     #[arg(long, default_value = "checkout", value_parser = named::<Phase>(&["reserve", "checkout", "order"]))]
     phase: Phase,
+    /// Keep each order's transaction open for this long after its claim, such as 2ms
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    before_commit: Duration,
+    /// Deal the items of --workload pairs to this many shops
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=Scenario::MOST_SHOPS.into()))]
+    shops: u16,
     /// Buyers at once, over all processes. A baseline opens a connection for each
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u16).range(1..=10_000))]
     buyers: u16,
@@ -61,6 +67,13 @@ where
 impl Args {
     fn scenario(&self) -> Result<Scenario, Failure> {
         let &Self { workload, phase, buyers, processes, seconds: duration, sold_out, old_snapshot, .. } = self;
+        let &Self { before_commit, shops, .. } = self;
+        if !before_commit.is_zero() && (phase != Phase::Order || before_commit > Duration::from_secs(1)) {
+            return Err(Failure::usage("--before-commit is for --phase order, and at most 1s"));
+        }
+        if shops > 1 && workload != Workload::Pairs {
+            return Err(Failure::usage("--shops is for --workload pairs"));
+        }
         if processes > buyers {
             return Err(Failure::usage("--processes is more than --buyers"));
         }
@@ -75,7 +88,7 @@ impl Args {
         if duration > Scenario::LONGEST {
             return Err(Failure::usage(format!("--seconds is at most {}", Scenario::LONGEST.as_secs())));
         }
-        Ok(Scenario { workload, phase, buyers, processes, duration, sold_out, old_snapshot })
+        Ok(Scenario { workload, phase, before_commit, shops, buyers, processes, duration, sold_out, old_snapshot })
     }
 }
 

@@ -48,8 +48,8 @@ impl Crowd {
             let (cumulative, stock) = (Arc::clone(&cumulative), Arc::clone(&stock));
             Ok(Buyer {
                 client: store.client().await?,
-                orders: Orders::new(id),
-                phase: scenario.phase,
+                orders: Orders::new(*scenario, id),
+                scenario: *scenario,
                 cumulative,
                 stock,
             })
@@ -87,7 +87,7 @@ impl Crowd {
 struct Buyer {
     client: Client,
     orders: Orders,
-    phase: Phase,
+    scenario: Scenario,
     cumulative: Arc<[f64]>,
     stock: Arc<[u64]>,
 }
@@ -126,7 +126,7 @@ impl Buyer {
         let started = Instant::now();
         let mut answer = self.persist(Step::Reserve, order, tally).await?;
         if answer == Answer::Done {
-            match self.phase {
+            match self.scenario.phase {
                 Phase::Reserve => {}
                 Phase::Checkout => answer = self.persist(Step::Claim, order, tally).await?,
                 Phase::Order => answer = self.persist(Step::ClaimWithOrder, order, tally).await?,
@@ -150,7 +150,9 @@ impl Buyer {
             let result = match step {
                 Step::Reserve => self.client.reserve(order).await,
                 Step::Claim => self.client.claim(order).await.map(|()| Answer::Done),
-                Step::ClaimWithOrder => self.client.claim_with_order(order).await.map(|()| Answer::Done),
+                Step::ClaimWithOrder => {
+                    self.client.claim_with_order(order, self.scenario.before_commit).await.map(|()| Answer::Done)
+                }
             };
             match result {
                 Err(error) if error.is_retryable() && attempts < MOST_ATTEMPTS => {

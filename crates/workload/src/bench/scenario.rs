@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use holdup_core::ShopId;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ pub enum Workload {
     FlashSale,
     /// Carts of 1 to 5 out of 10,000 items, where the item of rank `r` is wanted in proportion to `1/r`.
     Catalog,
+    /// Carts of 2 out of 10,000 items that are equally popular. They can be spread over shops.
+    Pairs,
 }
 
 /// How far each buyer goes.
@@ -35,6 +38,10 @@ pub struct Scenario {
     pub workload: Workload,
     /// How far each buyer goes.
     pub phase: Phase,
+    /// How long an order's transaction stays open after its claim, as for the application's own work.
+    pub before_commit: Duration,
+    /// The shops that the items of [`Workload::Pairs`] are dealt to, at most [`Self::MOST_SHOPS`].
+    pub shops: u16,
     /// Buyers in all, each of whom starts again as soon as they are answered.
     pub buyers: u16,
     /// Processes that the buyers are spread over.
@@ -61,6 +68,13 @@ impl Scenario {
     /// The longest `duration`, well within the life of a hold.
     pub const LONGEST: Duration = Duration::from_secs(3600);
 
+    /// With more, a shop would have too few items for a cart.
+    pub const MOST_SHOPS: u16 = CATALOG_ITEMS as u16 / 2;
+
+    pub(super) fn shop_of(&self, item: Rank) -> ShopId {
+        ShopId(1 + u64::from(item % Rank::from(self.shops)))
+    }
+
     pub(super) fn warm_up(&self) -> Duration {
         (self.duration / 4).min(Duration::from_secs(2))
     }
@@ -69,13 +83,14 @@ impl Scenario {
     pub(super) fn scarce_item(&self) -> Rank {
         match self.workload {
             Workload::FlashSale => 1,
-            Workload::Catalog => CATALOG_ITEMS,
+            Workload::Catalog | Workload::Pairs => CATALOG_ITEMS,
         }
     }
 
     /// Each item's share of the demand, by rank, without the scarce item.
     pub(super) fn shares(&self) -> Vec<f64> {
-        let weights = (1..=self.scarce_item()).map(|rank| 1.0 / f64::from(rank));
+        let weight = |rank| if self.workload == Workload::Pairs { 1.0 } else { 1.0 / f64::from(rank) };
+        let weights = (1..=self.scarce_item()).map(weight);
         let total: f64 = weights.clone().sum();
         weights.map(|weight| weight / total).collect()
     }
@@ -93,29 +108,37 @@ impl Scenario {
 #[derive(Debug)]
 pub(super) struct Order {
     pub(super) id: u64,
+    pub(super) shop: ShopId,
     pub(super) items: Vec<Rank>,
 }
 
 /// One buyer's orders: the same sequence under every strategy.
 pub(super) struct Orders {
+    scenario: Scenario,
     buyer: u16,
     placed: u64,
     random: SmallRng,
 }
 
 impl Orders {
-    pub(super) fn new(buyer: u16) -> Self {
-        Self { buyer, placed: 0, random: SmallRng::seed_from_u64(buyer.into()) }
+    pub(super) fn new(scenario: Scenario, buyer: u16) -> Self {
+        Self { scenario, buyer, placed: 0, random: SmallRng::seed_from_u64(buyer.into()) }
     }
 
     /// `cumulative` is the running sum of [`Scenario::shares`].
     pub(super) fn draw(&mut self, cumulative: &[f64]) -> Order {
-        let lines = self.random.random_range(1..=MOST_LINES.min(cumulative.len()));
-        let mut items = Vec::with_capacity(lines);
+        let lines = match self.scenario.workload {
+            Workload::Pairs => 2,
+            _ => self.random.random_range(1..=MOST_LINES.min(cumulative.len())),
+        };
+        let shops = Rank::from(self.scenario.shops);
+        let mut items: Vec<Rank> = Vec::with_capacity(lines);
         while items.len() < lines {
             let point: f64 = self.random.random();
             let rank = cumulative.partition_point(|&sum| sum < point).min(cumulative.len() - 1) as Rank;
-            if !items.contains(&rank) {
+            // A further line takes the nearest item of the cart's shop.
+            let rank = items.first().map_or(rank, |first| rank - rank % shops + first % shops);
+            if rank < self.scenario.scarce_item() && !items.contains(&rank) {
                 items.push(rank);
             }
         }
@@ -125,6 +148,6 @@ impl Orders {
 
     pub(super) fn of(&mut self, items: Vec<Rank>) -> Order {
         self.placed += 1;
-        Order { id: self.placed << u16::BITS | u64::from(self.buyer), items }
+        Order { id: self.placed << u16::BITS | u64::from(self.buyer), shop: self.scenario.shop_of(items[0]), items }
     }
 }

@@ -9,6 +9,8 @@ use crate::{database, query, tables};
 const BRIEF: Scenario = Scenario {
     workload: Workload::FlashSale,
     phase: Phase::Checkout,
+    before_commit: Duration::ZERO,
+    shops: 1,
     buyers: 12,
     processes: 1,
     duration: Duration::from_millis(200),
@@ -42,6 +44,14 @@ async fn reserves_beside_an_old_snapshot() {
 #[tokio::test]
 async fn claims_in_the_buyers_own_transactions() {
     assert_every_strategy_is_exact(Scenario { phase: Phase::Order, ..BRIEF }).await;
+}
+
+#[tokio::test]
+async fn orders_stay_open_for_the_time_before_the_commit() {
+    let scenario = Scenario { phase: Phase::Order, before_commit: Duration::from_millis(30), buyers: 2, ..BRIEF };
+    let scenario = Scenario { workload: Workload::Pairs, shops: 7, ..scenario };
+    let run = run(&database().await, scenario, Strategy::Holdup).await;
+    assert!(run.p50_ms >= 29.0 && (run.oversold, run.undersold) == (0, 0), "{run:?}");
 }
 
 #[tokio::test]

@@ -97,30 +97,28 @@ impl Session {
         self.run(format!("/* conn_tag:bench_claim */ START TRANSACTION; {}; COMMIT", self.deduct(order))).await
     }
 
-    pub(super) async fn claim_with_order(&mut self, order: &Order) -> Result<()> {
-        let (insert, deduct) = (insert_order(&self.names.orders, order), self.deduct(order));
-        self.run(format!("/* conn_tag:bench_order */ START TRANSACTION; {insert}; {deduct}; COMMIT")).await
+    /// Inserts the order and runs `claim` in one transaction. Every strategy's order has these same round trips.
+    pub(super) async fn order(&mut self, order: &Order, claim: &str, before_commit: Duration) -> Result<()> {
+        let insert = insert_order(&self.names.orders, order);
+        let statements = format!("/* conn_tag:bench_order */ START TRANSACTION; {insert}; {claim}");
+        if before_commit.is_zero() {
+            return self.run(format!("{statements}; COMMIT")).await;
+        }
+        self.run(statements).await?;
+        let started = Instant::now();
+        // The runtime's timer would add up to a millisecond, which costs most where claims queue.
+        tokio::task::spawn_blocking(move || std::thread::sleep(before_commit)).await?;
+        self.connection_time += started.elapsed();
+        self.run("COMMIT".to_owned()).await
     }
 
-    /// For a design whose holds are not in MySQL.
-    pub(super) async fn deduct_alone(&mut self, order: &Order, with_order: bool) -> Result<()> {
-        let Names { ledger, orders, .. } = &*self.names;
-        let deduct = format!("UPDATE {ledger} SET on_hand = on_hand - 1 WHERE item IN ({})", join(&order.items, ", "));
-        self.run(if with_order {
-            format!("/* conn_tag:bench_order */ START TRANSACTION; {}; {deduct}; COMMIT", insert_order(orders, order))
-        } else {
-            format!("/* conn_tag:bench_claim */ {deduct}")
-        })
-        .await
+    /// All that a claim does in MySQL, for a design whose holds are elsewhere.
+    pub(super) fn update_ledger(&self, order: &Order) -> String {
+        format!("UPDATE {} SET on_hand = on_hand - 1 WHERE item IN ({})", self.names.ledger, join(&order.items, ", "))
     }
 
-    fn deduct(&self, order: &Order) -> String {
-        let Names { holds, ledger, .. } = &*self.names;
-        format!(
-            "DELETE FROM {holds} WHERE reservation = {}; UPDATE {ledger} SET on_hand = on_hand - 1 WHERE item IN ({})",
-            order.id,
-            join(&order.items, ", "),
-        )
+    pub(super) fn deduct(&self, order: &Order) -> String {
+        format!("DELETE FROM {} WHERE reservation = {}; {}", self.names.holds, order.id, self.update_ledger(order))
     }
 
     pub(super) async fn close(self) -> Result<()> {

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use holdup_core::{Cart, ClaimOutcome, Config, Inventory, Item, ReservationId, ReserveOutcome, Shop, Ttl, limits};
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, TxOpts};
+use holdup_core::{Cart, ClaimOutcome, Config, Inventory, Item, ReservationId, ReserveOutcome, ShopId, Ttl, limits};
 
-use super::{Answer, ORDERS, SharedCosts, insert_order};
+use super::baseline::Session;
+use super::{Answer, SharedCosts};
 use crate::bench::scenario::{Order, Phase, Rank, Scenario};
-use crate::scratch::{SHOP, put_on_shelves};
+use crate::scratch::put_on_shelves;
 use crate::{Error, Result};
 
 /// Longer than any run: a hold that expired would be counted as both promised and for sale.
@@ -22,28 +21,35 @@ pub(super) fn items(scenario: &Scenario) -> Result<Vec<Item>> {
 
 pub(super) async fn stock(config: &Config, scenario: &Scenario) -> Result<()> {
     let inventory = Inventory::connect(config.clone()).await?;
-    put_on_shelves(&inventory.shop(SHOP), items(scenario)?.into_iter().zip(scenario.stock())).await?;
+    let mut shops = BTreeMap::<ShopId, Vec<_>>::new();
+    for (rank, count) in (0..).zip(items(scenario)?.into_iter().zip(scenario.stock())) {
+        shops.entry(scenario.shop_of(rank)).or_default().push(count);
+    }
+    for (id, counts) in shops {
+        put_on_shelves(&inventory.shop(id), counts).await?;
+    }
     inventory.close().await;
     Ok(())
 }
 
 pub(super) async fn unsold(config: &Config) -> Result<BTreeMap<Rank, u64>> {
     let inventory = Inventory::connect(config.clone()).await?;
-    let shop = inventory.shop(SHOP);
-    let mut levels = Vec::new();
-    loop {
-        let page = shop.stock_page(levels.last(), limits::PAGE_ROWS).await?;
-        if page.is_empty() {
-            break;
+    let (mut levels, mut is_consistent) = (Vec::new(), true);
+    for id in inventory.shops().await? {
+        let (shop, first) = (inventory.shop(id), levels.len());
+        while let page = shop.stock_page(levels[first..].last(), limits::PAGE_ROWS).await?
+            && !page.is_empty()
+        {
+            levels.extend(page);
         }
-        levels.extend(page);
+        is_consistent &= shop.audit().await?.is_consistent();
     }
-    let is_consistent = shop.audit().await?.is_consistent();
     inventory.close().await;
     if !is_consistent {
         return Err(Error::WrongAnswer { request: "the audit after the run", answer: "inconsistent" });
     }
     // The names sort as the ranks do.
+    levels.sort_by(|a, b| a.item.cmp(&b.item));
     Ok((0..).zip(levels.iter().map(|level| level.available)).collect())
 }
 
@@ -61,21 +67,12 @@ impl Store {
     }
 
     pub(super) async fn client(&self) -> Result<Client> {
-        let own_connection = match self.phase {
-            Phase::Reserve | Phase::Checkout => None,
-            Phase::Order => {
-                let mut connection = Conn::new(self.config.opts()).await?;
-                connection.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
-                Some(connection)
-            }
-        };
         Ok(Client {
-            shop: self.inventory.shop(SHOP),
+            inventory: self.inventory.clone(),
             items: Arc::clone(&self.items),
             ttl: Ttl::new(TTL)?,
-            orders: ORDERS.within(&self.config),
-            own_connection,
-            connection_time: Duration::ZERO,
+            procedure: format!("{}claim_reservation", self.config.table_prefix),
+            session: if self.phase == Phase::Order { Some(Session::open(&self.config).await?) } else { None },
         })
     }
 
@@ -90,18 +87,18 @@ impl Store {
 }
 
 pub(in crate::bench) struct Client {
-    shop: Shop,
+    inventory: Inventory,
     items: Arc<[Item]>,
     ttl: Ttl,
-    orders: String,
-    own_connection: Option<Conn>,
-    pub(super) connection_time: Duration,
+    procedure: String,
+    /// The buyer's own connection, for orders.
+    pub(super) session: Option<Session>,
 }
 
 impl Client {
     pub(super) async fn reserve(&mut self, order: &Order) -> Result<Answer> {
         let cart = Cart::new(order.items.iter().map(|&rank| (self.items[rank as usize].clone(), 1)))?;
-        match self.shop.reserve(&reservation_id(order)?, &cart, self.ttl).await? {
+        match self.inventory.shop(order.shop).reserve(&reservation_id(order)?, &cart, self.ttl).await? {
             ReserveOutcome::Reserved { .. } => Ok(Answer::Done),
             ReserveOutcome::SoldOut { .. } => Ok(Answer::SoldOut),
             other => Err(Error::WrongAnswer { request: "a reserve with a new id", answer: other.word() }),
@@ -109,28 +106,14 @@ impl Client {
     }
 
     pub(super) async fn claim(&mut self, order: &Order) -> Result<()> {
-        expect_claimed(&self.shop.claim(&reservation_id(order)?).await?)
+        expect_claimed(&self.inventory.shop(order.shop).claim(&reservation_id(order)?).await?)
     }
 
-    pub(super) async fn claim_with_order(&mut self, order: &Order) -> Result<()> {
-        let connection = self.own_connection.as_mut().expect("a client of the order phase has a connection");
-        let started = Instant::now();
-        let result = async {
-            let mut transaction = connection.start_transaction(TxOpts::default()).await?;
-            transaction.query_drop(format!("/* conn_tag:bench_order */ {}", insert_order(&self.orders, order))).await?;
-            expect_claimed(&self.shop.claim_in(&mut transaction, &reservation_id(order)?).await?)?;
-            Ok(transaction.commit().await?)
-        }
-        .await;
-        self.connection_time += started.elapsed();
-        result
-    }
-
-    pub(super) async fn close(self) -> Result<()> {
-        if let Some(connection) = self.own_connection {
-            connection.disconnect().await?;
-        }
-        Ok(())
+    /// By plain SQL, as an application in any language does.
+    pub(super) async fn claim_with_order(&mut self, order: &Order, before_commit: Duration) -> Result<()> {
+        let session = self.session.as_mut().expect("a client of the order phase has a connection");
+        let claim = format!("CALL {}({}, '{}')", self.procedure, order.shop, reservation_id(order)?);
+        session.order(order, &claim, before_commit).await
     }
 }
 

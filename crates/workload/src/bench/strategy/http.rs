@@ -16,7 +16,6 @@ use tokio_util::sync::DropGuard;
 use super::holdup::{TTL, items, reservation_id};
 use super::{Answer, SharedCosts};
 use crate::bench::scenario::{Order, Scenario};
-use crate::scratch::SHOP;
 use crate::{CancellationToken, Error, Result};
 
 pub(in crate::bench) struct Store {
@@ -79,7 +78,7 @@ impl Client {
         struct Reply<'a> {
             outcome: &'a str,
         }
-        let path = format!("/v1/shops/{SHOP}/reservations/{}{action}", reservation_id(order)?);
+        let path = format!("/v1/shops/{}/reservations/{}{action}", order.shop, reservation_id(order)?);
         let request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
         let request = request.header(header::CONTENT_TYPE, "application/json").body(body).map_err(broken)?;
         let sender = match &mut self.sender {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use holdup_core::Config;
 use redis::aio::MultiplexedConnection;
@@ -58,9 +59,18 @@ impl Counters {
         Ok(if call.invoke_async(&mut self.connection).await? { Answer::Done } else { Answer::SoldOut })
     }
 
-    /// The two writes that no transaction spans.
-    pub(super) async fn claim(&mut self, ledger: &mut Session, order: &Order, with_order: bool) -> Result<()> {
-        ledger.deduct_alone(order, with_order).await?;
+    /// The two writes that no transaction spans. With `before_commit`, the first is an order's transaction.
+    pub(super) async fn claim(
+        &mut self,
+        ledger: &mut Session,
+        order: &Order,
+        before_commit: Option<Duration>,
+    ) -> Result<()> {
+        let deduct = ledger.update_ledger(order);
+        match before_commit {
+            Some(before_commit) => ledger.order(order, &deduct, before_commit).await?,
+            None => ledger.run(format!("/* conn_tag:bench_claim */ {deduct}")).await?,
+        }
         Ok(self.connection.hdel(&*self.holds, order.id).await?)
     }
 }

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdup_core::{Cart, Config, Item, ReserveOutcome, Ttl};
-use holdup_rollout::{Pod, Redis, Shop, Stage, Step};
+use holdup_rollout::{Pod, Redis, Stage, Step};
 
 use super::holdup::{TTL, expect_claimed, items, reservation_id};
 use super::{Answer, SharedCosts};
 use crate::bench::scenario::{Order, Scenario};
-use crate::scratch::SHOP;
 use crate::{Error, Result};
 
 const MIRROR_TIME: Duration = Duration::from_secs(30);
@@ -33,19 +32,18 @@ pub(super) async fn go_to(stage: Stage, redis: &str, config: &Config) -> Result<
 #[derive(Clone)]
 pub(in crate::bench) struct Client {
     pod: Pod,
-    shop: Shop,
     items: Arc<[Item]>,
 }
 
 impl Client {
     pub(super) fn open(redis: &str, config: &Config, scenario: &Scenario) -> Result<Self> {
         let pod = pod(redis, config)?;
-        Ok(Self { shop: pod.shop(SHOP), pod, items: items(scenario)?.into() })
+        Ok(Self { pod, items: items(scenario)?.into() })
     }
 
     pub(super) async fn reserve(&self, order: &Order) -> Result<Answer> {
         let cart = Cart::new(order.items.iter().map(|&rank| (self.items[rank as usize].clone(), 1)))?;
-        match self.shop.reserve(&reservation_id(order)?, &cart, Ttl::new(TTL)?).await? {
+        match self.pod.shop(order.shop).reserve(&reservation_id(order)?, &cart, Ttl::new(TTL)?).await? {
             ReserveOutcome::Reserved { .. } => Ok(Answer::Done),
             ReserveOutcome::SoldOut { .. } => Ok(Answer::SoldOut),
             other => Err(Error::WrongAnswer { request: "a reserve with a new id", answer: other.word() }),
@@ -53,7 +51,7 @@ impl Client {
     }
 
     pub(super) async fn claim(&self, order: &Order) -> Result<()> {
-        expect_claimed(&self.shop.claim(&reservation_id(order)?).await?)
+        expect_claimed(&self.pod.shop(order.shop).claim(&reservation_id(order)?).await?)
     }
 
     pub(super) fn shared_costs(&self) -> SharedCosts {

@@ -110,18 +110,20 @@ impl Client {
     pub(in crate::bench) async fn claim(&mut self, order: &Order) -> Result<()> {
         match self {
             Self::QuantityRow(session) | Self::UnitRows(session, _) => session.claim(order).await,
-            Self::Redis(ledger, counters) => counters.claim(ledger, order, false).await,
+            Self::Redis(ledger, counters) => counters.claim(ledger, order, None).await,
             Self::Holdup(client) => client.claim(order).await,
             Self::Http(client) => client.claim(order).await,
             Self::Stage(client) => client.claim(order).await,
         }
     }
 
-    pub(in crate::bench) async fn claim_with_order(&mut self, order: &Order) -> Result<()> {
+    pub(in crate::bench) async fn claim_with_order(&mut self, order: &Order, before_commit: Duration) -> Result<()> {
         match self {
-            Self::QuantityRow(session) | Self::UnitRows(session, _) => session.claim_with_order(order).await,
-            Self::Redis(ledger, counters) => counters.claim(ledger, order, true).await,
-            Self::Holdup(client) => client.claim_with_order(order).await,
+            Self::QuantityRow(session) | Self::UnitRows(session, _) => {
+                session.order(order, &session.deduct(order), before_commit).await
+            }
+            Self::Redis(ledger, counters) => counters.claim(ledger, order, Some(before_commit)).await,
+            Self::Holdup(client) => client.claim_with_order(order, before_commit).await,
             Self::Http(_) | Self::Stage(_) => {
                 Err(Error::Buyers("this strategy has no claim in the buyer's own transaction".into()))
             }
@@ -134,16 +136,16 @@ impl Client {
             Self::QuantityRow(session) | Self::UnitRows(session, _) | Self::Redis(session, _) => {
                 &mut session.connection_time
             }
-            Self::Http(_) | Self::Stage(_) => return Duration::ZERO,
-            Self::Holdup(client) => &mut client.connection_time,
+            Self::Holdup(holdup::Client { session: Some(session), .. }) => &mut session.connection_time,
+            Self::Holdup(_) | Self::Http(_) | Self::Stage(_) => return Duration::ZERO,
         })
     }
 
     pub(in crate::bench) async fn close(self) -> Result<()> {
         match self {
             Self::QuantityRow(session) | Self::UnitRows(session, _) | Self::Redis(session, _) => session.close().await,
-            Self::Http(_) | Self::Stage(_) => Ok(()),
-            Self::Holdup(client) => client.close().await,
+            Self::Holdup(holdup::Client { session: Some(session), .. }) => session.close().await,
+            Self::Holdup(_) | Self::Http(_) | Self::Stage(_) => Ok(()),
         }
     }
 }
