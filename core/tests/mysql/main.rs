@@ -20,3 +20,4 @@ mod servers;
 mod settlement;
 mod shops;
 mod stock;
+mod upgrade;

@@ -54,7 +54,7 @@ pub(crate) struct Shortage {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     unknown_item: bool,
-    /// Up to 20 of the locations in `ship_from` that have no count of this item.
+    /// Up to 20 of the locations in `from` that have no count of this item.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>, required = false)]
     unknown_locations: Vec<Location>,

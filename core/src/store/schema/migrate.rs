@@ -91,10 +91,10 @@ pub async fn drop_tables(config: &Config) -> Result<()> {
 async fn apply(session: &mut Session<'_>, config: &Config) -> Result<Migrated> {
     lock_schema(session, config).await?;
     let Steps { from, statements, creates_view } = Steps::find(session, &config.table_prefix).await?;
+    session.query(format!("SET SESSION lock_wait_timeout = {TABLE_WAIT_SECONDS}")).await?;
     if from == 1 && creates_view {
         check_may_create_view(session).await?;
     }
-    session.query(format!("SET SESSION lock_wait_timeout = {TABLE_WAIT_SECONDS}")).await?;
     for statement in &statements {
         let deadline = Instant::now() + config.timeout;
         while let Err(error) = run(session, statement).await {
@@ -108,9 +108,9 @@ async fn apply(session: &mut Session<'_>, config: &Config) -> Result<Migrated> {
 }
 
 /// The view can be made only after the step that stops processes of version 1, which is too late to lack a privilege.
-/// The server checks that before it finds that this name is taken.
+/// The server checks that before it finds that this name is taken, by a table that no buyer locks.
 async fn check_may_create_view(session: &mut Session<'_>) -> Result<()> {
-    match run(session, &format!("CREATE VIEW {} AS SELECT 1", session.tables().ledger)).await {
+    match run(session, &format!("CREATE VIEW {} AS SELECT 1", session.tables().migrations)).await {
         Ok(()) | Err(Error::Database { .. }) => Ok(()),
         Err(error) => Err(error),
     }

@@ -36,6 +36,10 @@ async fn a_reservation_goes_through_its_life() {
         (&json!("claimed"), &json!([{ "item": "hat", "location": "default", "quantity": 1 }]))
     );
     assert_eq!(rig.reserve("b", 9).await.json["short"], json!([{ "item": "hat", "wanted": 9, "available": 4 }]));
+    let misspelt =
+        json!({ "lines": [{ "item": "Hat", "quantity": 1 }, { "item": "hat", "quantity": 1 }], "from": ["x"] });
+    let short = rig.call("PUT /v1/shops/1/reservations/b", misspelt).await.json["short"].take();
+    assert_eq!((&short[0]["unknown_item"], &short[1]["unknown_locations"]), (&json!(true), &json!(["x"])));
 
     assert_eq!(rig.reserve("a%2Fb%20%3F%F0%9F%99%82+", 1).await.summary(), (200, "reserved"));
     assert_eq!(rig.call("GET /v1/shops/1/reservations/a%2Fb%20%3F%F0%9F%99%82+", Null).await.json["id"], "a/b ?🙂+");

@@ -20,6 +20,7 @@ mod soak;
 mod stock;
 mod tls;
 mod top;
+mod upgrade;
 mod upkeep;
 mod usage;
 mod watched;

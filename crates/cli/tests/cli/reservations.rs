@@ -55,8 +55,10 @@ fn locations_ship_in_the_order_given_and_every_short_line_is_listed() {
     }
     rig.expect("reserve a pen=3 --no-split", "sold_out");
     let refusal = rig.expect("reserve a pen=5 ink=1 --from west --from north", "sold_out");
-    let short = json!([{ "item": "ink", "wanted": 1, "available": 0 }, { "item": "pen", "wanted": 5, "available": 4 }]);
-    assert_eq!(refusal["short"], short);
+    let ink = json!({ "item": "ink", "wanted": 1, "available": 0, "unknown_item": true });
+    assert_eq!(refusal["short"], json!([ink, { "item": "pen", "wanted": 5, "available": 4 }]));
+    let misspelt = rig.run("reserve a pen=3 ink=1 --from West --from north").stdout;
+    assert!(misspelt.ends_with("The shop has no item \"ink\".\n\"pen\" is not kept in \"West\".\n"), "{misspelt}");
     rig.expect("reserve a pen=3 --from west --from north", "reserved");
     assert_eq!(rig.levels("pen"), ["north 2/1/1", "south 2/0/2", "west 2/2/0"]);
 }

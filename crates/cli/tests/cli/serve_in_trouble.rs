@@ -15,6 +15,9 @@ use crate::proxy::{ProxyProcess, pool_of};
 use crate::rig::{Rig, Running, eventually, holdup};
 use crate::service::Service;
 
+/// Half of the default `slow_connections`.
+const WAITERS_PER_SHOP: u32 = 4;
+
 fn in_both_modes(test: impl Fn(&str) + Sync) {
     scope(|threads| {
         threads.spawn(|| test(""));
@@ -69,10 +72,11 @@ fn callers_who_hang_up_leave_no_more_waiters_than_the_limit() {
         let mut lock = LedgerLock::take(&rig);
         for _ in 0..6 {
             let callers: Vec<_> = (0..8).map(|id| restock(&service, id)).collect();
-            eventually(|| lock.waiters() >= 8);
+            eventually(|| lock.waiters() >= WAITERS_PER_SHOP);
             drop(callers);
             sleep(Duration::from_millis(100));
-            assert!(lock.waiters() <= 8);
+            // As many again may be on their first, brief try.
+            assert!(lock.waiters() <= 2 * WAITERS_PER_SHOP);
         }
     });
 }
@@ -81,13 +85,13 @@ fn callers_who_hang_up_leave_no_more_waiters_than_the_limit() {
 fn a_frozen_service_does_not_stop_sales() {
     in_both_modes(|settings| {
         let (rig, _proxy, service) = stocked_behind_proxy(settings);
-        rig.expect("reserve a hat=1", "reserved");
         let mut lock = LedgerLock::take(&rig);
         let _callers: Vec<_> = (0..8).map(|id| restock(&service, id)).collect();
-        eventually(|| lock.waiters() >= 8);
+        eventually(|| lock.waiters() >= WAITERS_PER_SHOP);
         service.running.signal("STOP");
         drop(lock);
-        // It would time out if the frozen connections kept the row, or got it one after another.
+        // A first reserve needs the ledger row. It would time out if the frozen connections kept that, or got it in turn.
+        rig.expect("reserve a hat=1", "reserved");
         rig.expect("claim a", "claimed");
         service.running.signal("CONT");
         for id in 0..8 {
