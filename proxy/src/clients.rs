@@ -11,8 +11,8 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::accounting::holds::Meter;
 use crate::fault::Fault;
-use crate::holds::Meter;
 use crate::pool::Kind;
 use crate::settings::Settings;
 use crate::shared::Shared;
@@ -150,7 +150,7 @@ impl Client {
             shared: Arc::clone(shared),
             settings,
             worker,
-            meter: shared.ledger.meter(worker, address),
+            meter: shared.holds.meter(worker, address),
             handle,
         })
     }

@@ -56,17 +56,15 @@
 //! # }
 //! ```
 
+mod accounting;
 mod backend;
 mod certificates;
 mod clients;
 mod config;
 mod detour;
 mod fault;
-mod findings;
 mod greeter;
 mod health;
-mod history;
-mod holds;
 mod http;
 mod listener;
 mod net;
@@ -76,9 +74,9 @@ mod server;
 mod session;
 mod settings;
 mod shared;
-pub mod stats;
 mod transaction;
 
+pub use accounting::stats;
 pub use config::{
     BackendAddress, BackendTls, BackendVerify, Budget, Config, ConfigError, InvalidAddress, Mode, Network, Password,
     PoolConfig, User,

@@ -53,7 +53,7 @@ fn refuse(socket: TcpStream, address: SocketAddr, shared: &Shared, fault: Fault)
 /// A client stays on one thread with its backend connection, so that relaying wakes no other thread.
 fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, workers: &[Handle]) {
     let settings = shared.settings();
-    let worker = shared.ledger.least_busy_shard();
+    let worker = shared.holds.least_busy_shard();
     let admitted = if settings.allows(address.ip()) {
         Client::admit(shared, settings, worker, address)
     } else {

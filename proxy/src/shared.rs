@@ -7,12 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::{Mutex, RwLock};
 
 use crate::Mode;
+use crate::accounting::findings::Origin;
+use crate::accounting::history::History;
+use crate::accounting::holds::{HoldRegistry, LimitScope};
 use crate::clients::{Clients, Signal};
 use crate::fault::Fault;
-use crate::findings::Origin;
 use crate::health::NotReady;
-use crate::history::History;
-use crate::holds::{Crowd, Ledger};
 use crate::password_key::PasswordKey;
 use crate::pool::Pool;
 use crate::session::Checkers;
@@ -30,7 +30,7 @@ const ACCOUNT_IS_FULL: [u16; 2] = [1203, 1226];
 pub(crate) struct Shared {
     settings: RwLock<Arc<Settings>>,
     pub(crate) clients: Clients,
-    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) holds: Arc<HoldRegistry>,
     pub(crate) history: Mutex<History>,
     /// In transaction mode.
     pub(crate) pool: Option<Arc<Pool>>,
@@ -48,7 +48,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(settings: Settings, workers: usize) -> Self {
         Self {
-            ledger: Arc::new(Ledger::new(workers, settings.config.max_tags)),
+            holds: Arc::new(HoldRegistry::new(workers, settings.config.max_tags)),
             pool: (settings.config.pool.mode == Mode::Transaction).then(|| Arc::new(Pool::new(&settings.config))),
             settings: RwLock::new(Arc::new(settings)),
             clients: Clients::default(),
@@ -70,7 +70,7 @@ impl Shared {
     pub(crate) fn replace_settings(&self, settings: Settings) {
         let new = Arc::new(settings);
         let old = std::mem::replace(&mut *self.settings.write(), Arc::clone(&new));
-        self.ledger.set_max_tags(new.config.max_tags);
+        self.holds.set_max_tags(new.config.max_tags);
         if let Some(pool) = &self.pool {
             pool.configure(&new.config);
             let route = |Settings { config, .. }: &Settings| {
@@ -91,14 +91,14 @@ impl Shared {
 
     pub(crate) fn upkeep(&self) {
         let now = Instant::now();
-        let forgotten = self.ledger.forget_silent_tags(now, self.settings().config.forget_tags_after);
+        let forgotten = self.holds.forget_silent_tags(now, self.settings().config.forget_tags_after);
         if let Some(pool) = &self.pool {
             pool.upkeep(now, |tag| forgotten.contains(tag));
         }
-        self.ledger.tidy_evidence(now);
+        self.holds.tidy_evidence(now);
         let capacity = self.pool.as_ref().map_or(self.clients.count(), |_| self.settings().config.pool.size);
         let mut history = self.history.lock();
-        history.sample(now, self.ledger.held_times(now), capacity as u64);
+        history.sample(now, self.holds.held_times(now), capacity as u64);
         history.keep_reading(self.started.0, self.started.1.elapsed(), || self.stats());
     }
 
@@ -108,7 +108,7 @@ impl Shared {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let (findings, longest_holds) = self.ledger.evidence(Instant::now);
+        let (findings, longest_holds) = self.holds.evidence(Instant::now);
         let mut stats = Stats { findings, longest_holds, ..self.totals() };
         stats.sort();
         stats
@@ -125,8 +125,8 @@ impl Shared {
             clients: self.clients.count() as u64,
             clients_accepted: self.clients_accepted.load(Ordering::Relaxed),
             client_faults: self.client_faults.load(Ordering::Relaxed),
-            turned_away: self.ledger.turned_away(),
-            tags: self.ledger.read(Instant::now),
+            turned_away: self.holds.turned_away(),
+            tags: self.holds.read(Instant::now),
             findings: Vec::new(),
             longest_holds: Vec::new(),
         };
@@ -136,16 +136,16 @@ impl Shared {
 
     /// Counts a refusal that idle clients may have caused. Those of a pool have no connection to MySQL.
     pub(crate) fn notice_crowding(&self, fault: &Fault, user: Option<&[u8]>) {
-        let crowd = match (fault, user) {
-            (Fault::TooManyClients(_), _) => Crowd::Everyone,
+        let scope = match (fault, user) {
+            (Fault::TooManyClients(_), _) => LimitScope::Everyone,
             _ if self.pool.is_some() => return,
-            (Fault::Server(error), _) if error.code == SERVER_IS_FULL => Crowd::Everyone,
+            (Fault::Server(error), _) if error.code == SERVER_IS_FULL => LimitScope::Everyone,
             (Fault::Server(error), Some(user)) if ACCOUNT_IS_FULL.contains(&error.code) => {
-                Crowd::Account(Origin::user_name(user))
+                LimitScope::Account(Origin::user_name(user))
             }
             _ => return,
         };
-        self.ledger.count_turned_away(crowd);
+        self.holds.count_turned_away(scope);
     }
 
     pub(crate) fn report(&self, client: std::net::SocketAddr, fault: &Fault) {

@@ -8,7 +8,7 @@ use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
-use crate::history::Timeline;
+use crate::accounting::history::Timeline;
 use crate::shared::Shared;
 use crate::stats::{Report, Stats};
 
@@ -29,14 +29,14 @@ enum Window {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Wish {
+struct ViewQuery {
     #[serde(default)]
     window: Window,
     /// The tag whose distribution is wanted. By default the one that held most.
     tag: Option<String>,
 }
 
-impl Wish {
+impl ViewQuery {
     fn stats(&self, shared: &Shared) -> Stats {
         match self.window {
             Window::All => shared.stats(),
@@ -64,7 +64,7 @@ struct Histogram {
 pub(super) fn routes() -> Router<Arc<Shared>> {
     const SCRIPT: &str = "text/javascript; charset=utf-8";
     const STYLE: &str = "text/css; charset=utf-8";
-    let stats = async |State(shared): State<Arc<Shared>>, Query(wish): Query<Wish>| Json(wish.stats(&shared));
+    let stats = async |State(shared): State<Arc<Shared>>, Query(query): Query<ViewQuery>| Json(query.stats(&shared));
     Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
         .route("/page/page.css", file(STYLE, include_str!("page/page.css")))
@@ -87,9 +87,9 @@ fn file(kind: &'static str, text: &'static str) -> MethodRouter<Arc<Shared>> {
     get(async move || (headers, text))
 }
 
-async fn view(State(shared): State<Arc<Shared>>, Query(wish): Query<Wish>) -> Json<View> {
-    let stats = wish.stats(&shared);
-    let chosen = wish.tag.and_then(|name| stats.tag(&name)).or(stats.tags.first());
+async fn view(State(shared): State<Arc<Shared>>, Query(query): Query<ViewQuery>) -> Json<View> {
+    let stats = query.stats(&shared);
+    let chosen = query.tag.and_then(|name| stats.tag(&name)).or(stats.tags.first());
     let distribution = chosen.map(|tag| Histogram {
         conn_tag: tag.conn_tag.clone(),
         buckets: super::metrics::buckets(&tag.holds).into(),

@@ -5,21 +5,21 @@
 //!
 //! | File | Keeps |
 //! |---|---|
-//! | `shape`, `glossary` | what each fingerprint stands for |
-//! | `trail` | what one hold spent its time on, and so what is wrong with it |
-//! | `casebook` | the sum of that over all holds |
+//! | `shape`, `digests` | what each fingerprint stands for |
+//! | `profile` | what one hold spent its time on, and so what is wrong with it |
+//! | `table` | the sum of that over all holds |
 
-mod casebook;
-mod glossary;
+mod digests;
+mod profile;
 mod shape;
+mod table;
 #[cfg(test)]
 mod tests;
-mod trail;
 
-pub(crate) use casebook::{Casebook, Origin, Party};
-pub(crate) use glossary::Glossary;
+pub(crate) use digests::DigestCache;
+pub(crate) use profile::{HoldProfile, Interval, Observation};
 pub(crate) use shape::Shape;
-pub(crate) use trail::{Lead, Stretch, Trail};
+pub(crate) use table::{Caller, FindingTable, Origin};
 
 /// Names reach terminals, as through the mysql shell, which prints what it is sent.
 fn without_controls(text: &str) -> String {

@@ -9,10 +9,10 @@ use holdup_wire::Finished;
 use holdup_wire::sql::Summary;
 use slab::Slab;
 
+use super::client::{ClientEntry, HoldSnapshot, Longest, StatementOwner};
 use super::hold::{Counts, Hold};
-use super::occupant::{Caller, Longest, Occupant, Sighting};
-use crate::findings::{Casebook, Glossary};
-use crate::history::HeldTime;
+use crate::accounting::findings::{DigestCache, FindingTable};
+use crate::accounting::history::HeldTime;
 use crate::stats::{HoldState, OTHER, PinReason, Recorder, TagStats, UNTAGGED};
 
 /// A tag's place in one shard. It stays valid while a hold refers to it.
@@ -21,7 +21,7 @@ pub(super) struct TagSlot(usize);
 
 /// A client's place in one shard.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Seat(usize);
+pub(super) struct ClientSlot(usize);
 
 /// What a tag's finished holds and waits add up to.
 pub(super) struct Totals {
@@ -58,36 +58,36 @@ impl Totals {
 pub(super) struct Shard {
     slots: foldhash::HashMap<Arc<str>, TagSlot>,
     totals: Slab<Totals>,
-    seats: Slab<Occupant>,
+    clients: Slab<ClientEntry>,
     pub(super) untagged: Arc<str>,
-    pub(super) glossary: Glossary,
+    pub(super) digests: DigestCache,
     /// Of the holds that have ended, and the early parts of long ones.
-    pub(super) cases: Casebook,
+    pub(super) findings: FindingTable,
 }
 
 impl Default for Shard {
     fn default() -> Self {
-        let (slots, totals, seats, glossary, cases) = Default::default();
-        Self { slots, totals, seats, untagged: UNTAGGED.into(), glossary, cases }
+        let (slots, totals, clients, digests, findings) = Default::default();
+        Self { slots, totals, clients, untagged: UNTAGGED.into(), digests, findings }
     }
 }
 
 impl Shard {
-    pub(super) fn seats_taken(&self) -> usize {
-        self.seats.len()
+    pub(super) fn client_count(&self) -> usize {
+        self.clients.len()
     }
 
-    pub(super) fn take_seat(&mut self, client: SocketAddr, now: Instant) -> Seat {
-        Seat(self.seats.insert(Occupant::new(client, now)))
+    pub(super) fn add_client(&mut self, client: SocketAddr, now: Instant) -> ClientSlot {
+        ClientSlot(self.clients.insert(ClientEntry::new(client, now)))
     }
 
-    pub(super) fn leave_seat(&mut self, seat: Seat, now: Instant) {
-        self.close(seat, false, now);
-        self.seats.remove(seat.0);
+    pub(super) fn remove_client(&mut self, client_slot: ClientSlot, now: Instant) {
+        self.close(client_slot, false, now);
+        self.clients.remove(client_slot.0);
     }
 
-    pub(super) fn occupant(&mut self, seat: Seat) -> &mut Occupant {
-        &mut self.seats[seat.0]
+    pub(super) fn client(&mut self, client_slot: ClientSlot) -> &mut ClientEntry {
+        &mut self.clients[client_slot.0]
     }
 
     /// The slot for `name`, or for `(other)` if the name is new here and `admit` refuses it.
@@ -110,90 +110,94 @@ impl Shard {
         &mut self.totals[slot.0]
     }
 
-    pub(super) fn start_command(&mut self, seat: Seat, owner: Option<TagSlot>, now: Instant) {
-        let Occupant { hold, trail, identity, caller, .. } = &mut self.seats[seat.0];
+    pub(super) fn start_command(&mut self, client_slot: ClientSlot, owner: Option<TagSlot>, now: Instant) {
+        let ClientEntry { hold, profile, identity, caller, .. } = &mut self.clients[client_slot.0];
         let Some(hold) = hold else { return *hold = Some(Hold::open(owner, now)) };
         hold.tag = owner;
-        let follows_pin = trail.is_kept_by_pin();
-        trail.spend(hold.switch(true, now));
+        let follows_pin = profile.is_kept_by_pin();
+        profile.spend(hold.switch(true, now));
         if follows_pin {
             let tag = owner.map_or(&self.untagged, |slot| &self.totals[slot.0].name);
-            trail.hand_over(|lead| self.cases.add(identity.party(caller.of(&lead, tag)), lead, &self.glossary));
-            *caller = Caller::Unknown;
+            profile.hand_over(|observation| {
+                self.findings.add(identity.caller(caller.of(&observation, tag)), observation, &self.digests)
+            });
+            *caller = StatementOwner::Unknown;
         }
     }
 
-    pub(super) fn count_statements(&mut self, seat: Seat, summary: &Summary) {
-        let Occupant { hold: Some(hold), trail, identity, caller, .. } = &mut self.seats[seat.0] else { return };
+    pub(super) fn count_statements(&mut self, client_slot: ClientSlot, summary: &Summary) {
+        let ClientEntry { hold: Some(hold), profile, identity, caller, .. } = &mut self.clients[client_slot.0] else {
+            return;
+        };
         hold.count_statements(summary);
-        trail.run(summary, |lead| {
+        profile.run(summary, |observation| {
             let tag = hold.tag.map_or(&self.untagged, |slot| &self.totals[slot.0].name);
-            self.cases.add(identity.party(caller.of(&lead, tag)), lead, &self.glossary);
+            self.findings.add(identity.caller(caller.of(&observation, tag)), observation, &self.digests);
         });
     }
 
-    pub(super) fn finish_command(&mut self, seat: Seat, finished: Finished, now: Instant) {
-        let Some(hold) = &mut self.seats[seat.0].hold else { return };
+    pub(super) fn finish_command(&mut self, client_slot: ClientSlot, finished: Finished, now: Instant) {
+        let Some(hold) = &mut self.clients[client_slot.0].hold else { return };
         hold.count_outcome(finished);
-        if finished.in_transaction { self.turn_idle(seat, now) } else { self.close(seat, true, now) }
+        if finished.in_transaction { self.turn_idle(client_slot, now) } else { self.close(client_slot, true, now) }
     }
 
-    pub(super) fn turn_idle(&mut self, seat: Seat, now: Instant) {
-        if let Occupant { hold: Some(hold), trail, .. } = &mut self.seats[seat.0]
+    pub(super) fn turn_idle(&mut self, client_slot: ClientSlot, now: Instant) {
+        if let ClientEntry { hold: Some(hold), profile, .. } = &mut self.clients[client_slot.0]
             && hold.is_busy()
         {
-            trail.spend(hold.switch(false, now));
+            profile.spend(hold.switch(false, now));
         }
     }
 
-    fn close(&mut self, seat: Seat, is_complete: bool, now: Instant) {
-        let Some(mut hold) = self.seats[seat.0].hold.take() else { return };
+    fn close(&mut self, client_slot: ClientSlot, is_complete: bool, now: Instant) {
+        let Some(mut hold) = self.clients[client_slot.0].hold.take() else { return };
         let slot = hold.tag.unwrap_or_else(|| self.slot(UNTAGGED, now, |_| true));
-        let (totals, stretch) = (&mut self.totals[slot.0], hold.switch(false, now));
+        let (totals, interval) = (&mut self.totals[slot.0], hold.switch(false, now));
         let counts = hold.counts;
         totals.counts.add(&counts);
         totals.holds.record(counts.held());
         totals.last_used = now;
 
-        let Occupant { identity, trail, caller, last_tag, last_active, .. } = &mut self.seats[seat.0];
-        trail.spend(stretch);
+        let ClientEntry { identity, profile, caller, last_tag, last_active, .. } = &mut self.clients[client_slot.0];
+        profile.spend(interval);
         let was_one_transaction = is_complete && (counts.transactions, counts.errors) == (1, 0);
-        trail.judge(was_one_transaction, hold.tag.is_none().then(|| counts.held()), |lead| {
-            self.cases.add(identity.party(caller.of(&lead, &totals.name)), lead, &self.glossary);
+        profile.judge(was_one_transaction, hold.tag.is_none().then(|| counts.held()), |observation| {
+            self.findings.add(identity.caller(caller.of(&observation, &totals.name)), observation, &self.digests);
         });
         totals.longest.offer(counts.held(), || {
-            let (tag, shape) = (Arc::clone(&totals.name), self.glossary.shape(trail.costliest_statement()));
-            Sighting { tag, identity: identity.during(&hold), state: HoldState::Ended, counts, shape, at: now }
+            let (tag, shape) = (Arc::clone(&totals.name), self.digests.shape(profile.costliest_statement()));
+            HoldSnapshot { tag, identity: identity.during(&hold), state: HoldState::Ended, counts, shape, at: now }
         });
-        trail.restart();
-        *caller = Caller::Owner;
+        profile.restart();
+        *caller = StatementOwner::Owner;
         *last_active = now;
         if hold.tag.is_some() && last_tag.as_ref().is_none_or(|last| !Arc::ptr_eq(last, &totals.name)) {
             *last_tag = Some(Arc::clone(&totals.name));
         }
     }
 
-    pub(super) fn occupants(&self) -> impl Iterator<Item = &Occupant> {
-        self.seats.iter().map(|(_, occupant)| occupant)
+    pub(super) fn clients(&self) -> impl Iterator<Item = &ClientEntry> {
+        self.clients.iter().map(|(_, client)| client)
     }
 
     pub(super) fn all_totals(&self) -> impl Iterator<Item = &Totals> {
         self.totals.iter().map(|(_, totals)| totals)
     }
 
-    pub(super) fn open_holds(&self) -> impl Iterator<Item = (&Arc<str>, &Occupant, &Hold)> {
-        self.occupants().filter_map(|occupant| {
-            let hold = occupant.hold.as_ref()?;
-            Some((hold.tag.map_or(&self.untagged, |slot| &self.totals[slot.0].name), occupant, hold))
+    pub(super) fn open_holds(&self) -> impl Iterator<Item = (&Arc<str>, &ClientEntry, &Hold)> {
+        self.clients().filter_map(|client| {
+            let hold = client.hold.as_ref()?;
+            Some((hold.tag.map_or(&self.untagged, |slot| &self.totals[slot.0].name), client, hold))
         })
     }
 
     pub(super) fn tidy(&mut self, now: Instant) {
         // A stuck hold may have run its statement long ago.
-        let open = self.seats.iter().flat_map(|(_, occupant)| occupant.trail.statements());
-        open.for_each(|statement| self.glossary.keep(statement));
-        self.glossary.upkeep();
-        self.cases.upkeep();
+        let open = self.clients.iter().flat_map(|(_, client)| client.profile.statements());
+        open.for_each(|statement| self.digests.keep(statement));
+        self.digests.upkeep();
+        self.findings.upkeep();
         self.totals.iter_mut().for_each(|(_, totals)| totals.longest.forget_old(now));
     }
 

@@ -2,15 +2,15 @@
 //!
 //! Each relay thread writes to a shard of its own, whose lock only a reading of the figures ever contends for.
 
+mod client;
 mod evidence;
 mod hold;
-mod ledger;
 mod meter;
-mod occupant;
+mod registry;
 mod shard;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use evidence::Crowd;
-pub(crate) use ledger::Ledger;
+pub(crate) use evidence::LimitScope;
 pub(crate) use meter::Meter;
+pub(crate) use registry::HoldRegistry;

@@ -6,7 +6,7 @@ use holdup_wire::Finished;
 use holdup_wire::sql::Summary;
 
 use super::shard::TagSlot;
-use crate::findings::Stretch;
+use crate::accounting::findings::Interval;
 use crate::stats::TagStats;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -24,10 +24,10 @@ impl Counts {
         self.busy + self.idle
     }
 
-    fn spend(&mut self, stretch: Stretch) {
-        match stretch {
-            Stretch::Busy(time) => self.busy += time,
-            Stretch::Idle(time) => self.idle += time,
+    fn spend(&mut self, interval: Interval) {
+        match interval {
+            Interval::Busy(time) => self.busy += time,
+            Interval::Idle(time) => self.idle += time,
         }
     }
 
@@ -77,26 +77,26 @@ impl Hold {
         self.counts.errors += u64::from(finished.failed);
     }
 
-    /// Returns the stretch that ends.
-    pub(super) fn switch(&mut self, is_busy: bool, now: Instant) -> Stretch {
-        let stretch = self.stretch_until(now);
-        self.counts.spend(stretch);
+    /// Returns the interval that ends.
+    pub(super) fn switch(&mut self, is_busy: bool, now: Instant) -> Interval {
+        let interval = self.interval_until(now);
+        self.counts.spend(interval);
         (self.is_busy, self.since) = (is_busy, now);
-        stretch
+        interval
     }
 
     pub(super) fn is_busy(&self) -> bool {
         self.is_busy
     }
 
-    pub(super) fn stretch_until(&self, now: Instant) -> Stretch {
+    pub(super) fn interval_until(&self, now: Instant) -> Interval {
         let time = now.saturating_duration_since(self.since);
-        if self.is_busy { Stretch::Busy(time) } else { Stretch::Idle(time) }
+        if self.is_busy { Interval::Busy(time) } else { Interval::Idle(time) }
     }
 
     pub(super) fn counts_at(&self, now: Instant) -> Counts {
         let mut counts = self.counts;
-        counts.spend(self.stretch_until(now));
+        counts.spend(self.interval_until(now));
         counts
     }
 }

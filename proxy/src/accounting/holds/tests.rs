@@ -6,7 +6,7 @@ use holdup_wire::sql::{Dialect, Scanner, Summary, TagKeys};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Ledger, Meter};
+use super::{HoldRegistry, Meter};
 use crate::stats::{OTHER, TagStats, UNTAGGED};
 
 const IN_TRANSACTION: Finished = Finished { failed: false, transactions: 0, in_transaction: true };
@@ -18,18 +18,18 @@ fn scan(sql: &str) -> Summary {
     scanner.finish()
 }
 
-struct Books {
-    ledger: Arc<Ledger>,
+struct Fixture {
+    registry: Arc<HoldRegistry>,
     start: Instant,
 }
 
-impl Books {
+impl Fixture {
     fn new(max_tags: usize) -> Self {
-        Self { ledger: Arc::new(Ledger::new(2, max_tags)), start: Instant::now() }
+        Self { registry: Arc::new(HoldRegistry::new(2, max_tags)), start: Instant::now() }
     }
 
     fn meter(&self, shard: usize) -> Meter {
-        self.ledger.meter(shard, ([10, 0, 0, 7], 4000).into())
+        self.registry.meter(shard, ([10, 0, 0, 7], 4000).into())
     }
 
     fn at(&self, millisecond: u64) -> Instant {
@@ -42,54 +42,54 @@ impl Books {
     }
 
     fn tag(&self, name: &str, millisecond: u64) -> Option<TagStats> {
-        self.ledger.read(|| self.at(millisecond)).into_iter().find(|tag| tag.conn_tag == name)
+        self.registry.read(|| self.at(millisecond)).into_iter().find(|tag| tag.conn_tag == name)
     }
 }
 
 #[test]
 fn the_first_tag_owns_the_hold_back_to_its_untagged_begin() {
-    let books = Books::new(10);
-    let mut meter = books.meter(0);
-    books.run(&mut meter, "BEGIN", 0, 1, Finished { transactions: 1, ..IN_TRANSACTION });
-    books.run(&mut meter, "SELECT 1 /* conn_tag:pay */", 10, 12, IN_TRANSACTION);
-    books.run(&mut meter, "/* conn_tag:inner */ UPDATE t SET a = 1", 20, 24, IN_TRANSACTION);
-    books.run(&mut meter, "COMMIT", 100, 108, Finished::default());
+    let fixture = Fixture::new(10);
+    let mut meter = fixture.meter(0);
+    fixture.run(&mut meter, "BEGIN", 0, 1, Finished { transactions: 1, ..IN_TRANSACTION });
+    fixture.run(&mut meter, "SELECT 1 /* conn_tag:pay */", 10, 12, IN_TRANSACTION);
+    fixture.run(&mut meter, "/* conn_tag:inner */ UPDATE t SET a = 1", 20, 24, IN_TRANSACTION);
+    fixture.run(&mut meter, "COMMIT", 100, 108, Finished::default());
 
-    let pay = books.tag("pay", 500).unwrap();
+    let pay = fixture.tag("pay", 500).unwrap();
     assert_eq!((pay.busy.as_millis(), pay.idle.as_millis()), (15, 93));
     assert_eq!((pay.holds.count(), pay.holds.sum().as_millis(), pay.open_holds), (1, 108, 0));
     assert_eq!((pay.reads, pay.writes, pay.transactions), (1, 1, 1));
-    assert!(books.tag("inner", 500).is_none() && books.tag(UNTAGGED, 500).is_none());
+    assert!(fixture.tag("inner", 500).is_none() && fixture.tag(UNTAGGED, 500).is_none());
 }
 
 #[test]
 fn an_open_hold_is_counted_up_to_the_reading() {
-    let books = Books::new(10);
-    let mut meter = books.meter(1);
-    books.run(&mut meter, "/* conn_tag:stuck */ BEGIN", 0, 5, IN_TRANSACTION);
-    let stuck = books.tag("stuck", 65).unwrap();
+    let fixture = Fixture::new(10);
+    let mut meter = fixture.meter(1);
+    fixture.run(&mut meter, "/* conn_tag:stuck */ BEGIN", 0, 5, IN_TRANSACTION);
+    let stuck = fixture.tag("stuck", 65).unwrap();
     assert_eq!((stuck.open_holds, stuck.holds.count()), (1, 0));
     assert_eq!((stuck.idle.as_millis(), stuck.oldest_open.as_millis()), (60, 65));
 }
 
 #[test]
 fn a_silent_tag_makes_room_only_once_every_shard_is_done_with_it() {
-    let books = Books::new(2);
-    let (mut left, mut right, mut idler) = (books.meter(0), books.meter(1), books.meter(0));
-    books.run(&mut left, "/* conn_tag:old */ DO 1", 0, 1, Finished::default());
-    books.run(&mut idler, "/* conn_tag:open */ BEGIN", 0, 1, IN_TRANSACTION);
-    books.run(&mut right, "/* conn_tag:old */ DO 1", 50, 51, Finished::default());
-    books.run(&mut left, "/* conn_tag:new */ DO 1", 60, 61, Finished::default());
-    assert_eq!(books.tag(OTHER, 70).unwrap().holds.count(), 1);
+    let fixture = Fixture::new(2);
+    let (mut left, mut right, mut idler) = (fixture.meter(0), fixture.meter(1), fixture.meter(0));
+    fixture.run(&mut left, "/* conn_tag:old */ DO 1", 0, 1, Finished::default());
+    fixture.run(&mut idler, "/* conn_tag:open */ BEGIN", 0, 1, IN_TRANSACTION);
+    fixture.run(&mut right, "/* conn_tag:old */ DO 1", 50, 51, Finished::default());
+    fixture.run(&mut left, "/* conn_tag:new */ DO 1", 60, 61, Finished::default());
+    assert_eq!(fixture.tag(OTHER, 70).unwrap().holds.count(), 1);
 
-    books.ledger.forget_silent_tags(books.at(120), Duration::from_millis(100));
-    assert_eq!(books.tag("old", 120).unwrap().holds.count(), 2);
+    fixture.registry.forget_silent_tags(fixture.at(120), Duration::from_millis(100));
+    assert_eq!(fixture.tag("old", 120).unwrap().holds.count(), 2);
 
-    books.ledger.forget_silent_tags(books.at(200), Duration::from_millis(100));
-    books.run(&mut left, "/* conn_tag:new */ DO 1", 210, 211, Finished::default());
-    assert!(books.tag("old", 220).is_none());
-    assert_eq!(books.tag("new", 220).unwrap().holds.count(), 1);
-    assert_eq!(books.tag("open", 220).unwrap().open_holds, 1);
+    fixture.registry.forget_silent_tags(fixture.at(200), Duration::from_millis(100));
+    fixture.run(&mut left, "/* conn_tag:new */ DO 1", 210, 211, Finished::default());
+    assert!(fixture.tag("old", 220).is_none());
+    assert_eq!(fixture.tag("new", 220).unwrap().holds.count(), 1);
+    assert_eq!(fixture.tag("open", 220).unwrap().open_holds, 1);
 }
 
 proptest! {
@@ -99,14 +99,14 @@ proptest! {
     fn no_time_is_lost_and_the_cap_holds(
         commands in prop::collection::vec((0..4usize, prop::option::of(0..8u8), 0..50u64, 0..50u64, any::<bool>()), 1..80),
     ) {
-        let books = Books::new(3);
-        let mut meters: Vec<_> = (0..4).map(|client| books.meter(client % 2)).collect();
+        let fixture = Fixture::new(3);
+        let mut meters: Vec<_> = (0..4).map(|client| fixture.meter(client % 2)).collect();
         let (mut opened, mut now, mut held, mut holds) = ([None; 4], 0, 0, 0);
         for (client, tag, pause, work, in_transaction) in commands {
             let sql = tag.map_or("SELECT 1".into(), |tag| format!("SELECT 1 /* conn_tag:t{tag} */"));
             let started = now + pause;
             now = started + work;
-            books.run(&mut meters[client], &sql, started, now, Finished { in_transaction, ..Finished::default() });
+            fixture.run(&mut meters[client], &sql, started, now, Finished { in_transaction, ..Finished::default() });
             let since = *opened[client].get_or_insert(started);
             if !in_transaction {
                 (opened[client], held, holds) = (None, held + now - since, holds + 1);
@@ -114,7 +114,7 @@ proptest! {
         }
         held += opened.iter().flatten().map(|since| now - since).sum::<u64>();
 
-        let tags = books.ledger.read(|| books.at(now));
+        let tags = fixture.registry.read(|| fixture.at(now));
         prop_assert_eq!(tags.iter().map(TagStats::held).sum::<Duration>(), Duration::from_millis(held));
         prop_assert_eq!(tags.iter().map(|tag| tag.holds.count()).sum::<u64>(), holds);
         prop_assert!(tags.iter().filter(|tag| !tag.conn_tag.starts_with('(')).count() <= 3);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::hold::{Counts, Hold};
-use crate::findings::{Lead, Origin, Party, Shape, Trail};
+use crate::accounting::findings::{Caller, HoldProfile, Observation, Origin, Shape};
 use crate::stats::{FindingKind, HoldRow, HoldState, MAX_ENDED_HOLDS_PER_TAG, UNTAGGED};
 
 /// How long an ended hold stays in the list.
@@ -22,38 +22,45 @@ pub(super) struct Identity {
     pub(super) thread_id: Option<u32>,
 }
 
-/// Whose statements are in a hold's trail. A pinned hold outlasts the caller that began it.
-pub(super) enum Caller {
+/// Whose statements are in a hold's profile. A pinned hold outlasts the caller that began it.
+pub(super) enum StatementOwner {
     Owner,
     Unknown,
     Later(Arc<str>),
 }
 
-impl Caller {
+impl StatementOwner {
     #[inline]
-    pub(super) fn of<'a>(&'a self, lead: &Lead, owner: &'a Arc<str>) -> &'a Arc<str> {
+    pub(super) fn of<'a>(&'a self, observation: &Observation, owner: &'a Arc<str>) -> &'a Arc<str> {
         match self {
-            Self::Later(tag) if !matches!(lead.kind, FindingKind::Pinned | FindingKind::Untagged) => tag,
+            Self::Later(tag) if !matches!(observation.kind, FindingKind::Pinned | FindingKind::Untagged) => tag,
             _ => owner,
         }
     }
 }
 
-pub(super) struct Occupant {
+pub(super) struct ClientEntry {
     pub(super) identity: Identity,
     pub(super) hold: Option<Hold>,
     /// Of the open hold.
-    pub(super) trail: Trail,
-    pub(super) caller: Caller,
+    pub(super) profile: HoldProfile,
+    pub(super) caller: StatementOwner,
     /// The last tag that it used. A ping or an untagged statement does not replace it.
     pub(super) last_tag: Option<Arc<str>>,
     pub(super) last_active: Instant,
 }
 
-impl Occupant {
+impl ClientEntry {
     pub(super) fn new(address: SocketAddr, now: Instant) -> Self {
         let identity = Identity { origin: None, address, thread_id: None };
-        Self { identity, hold: None, trail: Trail::default(), caller: Caller::Owner, last_tag: None, last_active: now }
+        Self {
+            identity,
+            hold: None,
+            profile: HoldProfile::default(),
+            caller: StatementOwner::Owner,
+            last_tag: None,
+            last_active: now,
+        }
     }
 }
 
@@ -63,14 +70,14 @@ impl Identity {
     }
 
     #[inline]
-    pub(super) fn party<'a>(&'a self, tag: &'a Arc<str>) -> Party<'a> {
-        Party { tag, origin: self.origin.as_ref().filter(|_| &**tag == UNTAGGED) }
+    pub(super) fn caller<'a>(&'a self, tag: &'a Arc<str>) -> Caller<'a> {
+        Caller { tag, origin: self.origin.as_ref().filter(|_| &**tag == UNTAGGED) }
     }
 }
 
 /// One hold. Making one allocates nothing, so it can be done under a shard's lock.
 #[derive(Clone)]
-pub(super) struct Sighting {
+pub(super) struct HoldSnapshot {
     pub(super) tag: Arc<str>,
     pub(super) identity: Identity,
     pub(super) state: HoldState,
@@ -80,7 +87,7 @@ pub(super) struct Sighting {
     pub(super) at: Instant,
 }
 
-impl Sighting {
+impl HoldSnapshot {
     pub(super) fn into_row(self, now: Instant) -> HoldRow {
         let Identity { origin, address, thread_id } = self.identity;
         let age = now.saturating_duration_since(self.at);
@@ -100,7 +107,7 @@ impl Sighting {
 }
 
 /// A tag's longest holds of the last few minutes, the longest first.
-pub(super) struct Longest(Vec<Sighting>);
+pub(super) struct Longest(Vec<HoldSnapshot>);
 
 impl Longest {
     pub(super) fn new() -> Self {
@@ -108,20 +115,20 @@ impl Longest {
     }
 
     #[inline]
-    pub(super) fn offer(&mut self, length: Duration, sighting: impl FnOnce() -> Sighting) {
+    pub(super) fn offer(&mut self, length: Duration, snapshot: impl FnOnce() -> HoldSnapshot) {
         if self.0.get(MAX_ENDED_HOLDS_PER_TAG - 1).is_some_and(|shortest| shortest.counts.held() >= length) {
             return;
         }
         cold_path();
         self.0.truncate(MAX_ENDED_HOLDS_PER_TAG - 1);
-        self.0.insert(self.0.partition_point(|other| other.counts.held() >= length), sighting());
+        self.0.insert(self.0.partition_point(|other| other.counts.held() >= length), snapshot());
     }
 
     pub(super) fn forget_old(&mut self, now: Instant) {
         self.0.retain(|hold| now.saturating_duration_since(hold.at) < RECENT);
     }
 
-    pub(super) fn holds(&self) -> &[Sighting] {
+    pub(super) fn holds(&self) -> &[HoldSnapshot] {
         &self.0
     }
 }

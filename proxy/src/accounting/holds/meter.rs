@@ -8,28 +8,28 @@ use holdup_wire::sql::{Fingerprint, QueryText, Summary, Tag};
 use holdup_wire::{Finished, Observer};
 use parking_lot::MutexGuard;
 
-use super::Ledger;
-use super::occupant::Caller;
-use super::shard::{Seat, Shard, Totals};
-use crate::findings::Origin;
+use super::HoldRegistry;
+use super::client::StatementOwner;
+use super::shard::{ClientSlot, Shard, Totals};
+use crate::accounting::findings::Origin;
 use crate::stats::PinReason;
 
 /// Dropping it ends the open hold.
 pub(crate) struct Meter {
-    ledger: Arc<Ledger>,
+    registry: Arc<HoldRegistry>,
     shard: usize,
-    seat: Seat,
+    client_slot: ClientSlot,
     is_holding: bool,
 }
 
 impl Meter {
-    pub(super) fn new(ledger: Arc<Ledger>, shard: usize, client: SocketAddr) -> Self {
-        let seat = ledger.shards[shard].0.lock().take_seat(client, Instant::now());
-        Self { ledger, shard, seat, is_holding: false }
+    pub(super) fn new(registry: Arc<HoldRegistry>, shard: usize, client: SocketAddr) -> Self {
+        let client_slot = registry.shards[shard].0.lock().add_client(client, Instant::now());
+        Self { registry, shard, client_slot, is_holding: false }
     }
 
     fn shard(&self) -> MutexGuard<'_, Shard> {
-        self.ledger.shards[self.shard].0.lock()
+        self.registry.shards[self.shard].0.lock()
     }
 
     pub(crate) fn is_holding(&self) -> bool {
@@ -39,36 +39,36 @@ impl Meter {
     /// Notes the account, after a login or a change of user.
     pub(crate) fn log_in(&self, user: &[u8]) {
         let mut shard = self.shard();
-        let identity = &mut shard.occupant(self.seat).identity;
+        let identity = &mut shard.client(self.client_slot).identity;
         identity.origin = Some(Arc::new(Origin::new(user, identity.address.ip())));
     }
 
     /// Notes MySQL's id for the backend connection: that of the open hold, or else of all that follow.
     pub(crate) fn use_thread(&self, id: u32) {
         let mut shard = self.shard();
-        let occupant = shard.occupant(self.seat);
-        *occupant.hold.as_mut().map_or(&mut occupant.identity.thread_id, |hold| &mut hold.thread_id) = Some(id);
+        let client = shard.client(self.client_slot);
+        *client.hold.as_mut().map_or(&mut client.identity.thread_id, |hold| &mut hold.thread_id) = Some(id);
     }
 
     /// Opens a hold if none is open. The first tag that a hold sees owns it.
     pub(crate) fn start_command(&mut self, summary: &Summary, now: Instant) {
         self.is_holding = true;
         let mut shard = self.shard();
-        let slot = |shard: &mut Shard, tag: &Tag| shard.slot(tag.as_str(), now, |name| self.ledger.admit(name));
-        let owner = shard.occupant(self.seat).hold.as_ref().and_then(|hold| hold.tag);
+        let slot = |shard: &mut Shard, tag: &Tag| shard.slot(tag.as_str(), now, |name| self.registry.admit(name));
+        let owner = shard.client(self.client_slot).hold.as_ref().and_then(|hold| hold.tag);
         let owner = owner.or_else(|| summary.tag.as_ref().map(|tag| slot(&mut shard, tag)));
-        shard.start_command(self.seat, owner, now);
-        if let (Caller::Unknown, Some(tag)) = (&shard.occupant(self.seat).caller, &summary.tag) {
+        shard.start_command(self.client_slot, owner, now);
+        if let (StatementOwner::Unknown, Some(tag)) = (&shard.client(self.client_slot).caller, &summary.tag) {
             let slot = slot(&mut shard, tag);
-            shard.occupant(self.seat).caller = Caller::Later(Arc::clone(&shard.totals(slot).name));
+            shard.client(self.client_slot).caller = StatementOwner::Later(Arc::clone(&shard.totals(slot).name));
         }
-        shard.count_statements(self.seat, summary);
+        shard.count_statements(self.client_slot, summary);
     }
 
     /// Ends the hold, unless the command left a transaction open.
     pub(crate) fn finish_command(&mut self, finished: Finished, now: Instant) {
         self.is_holding &= finished.in_transaction;
-        self.shard().finish_command(self.seat, finished, now);
+        self.shard().finish_command(self.client_slot, finished, now);
     }
 }
 
@@ -76,7 +76,7 @@ impl Meter {
 impl Meter {
     fn with_totals<T>(&self, tag: &str, now: Instant, change: impl FnOnce(&mut Totals) -> T) -> T {
         let mut shard = self.shard();
-        let slot = shard.slot(tag, now, |name| self.ledger.admit(name));
+        let slot = shard.slot(tag, now, |name| self.registry.admit(name));
         let totals = shard.totals(slot);
         totals.last_used = now;
         change(totals)
@@ -91,9 +91,9 @@ impl Meter {
     pub(crate) fn start_hold(&mut self, label: &str, is_tagged: bool, waited: Duration, now: Instant) {
         self.is_holding = true;
         let mut shard = self.shard();
-        let slot = shard.slot(label, now, |name| self.ledger.admit(name));
+        let slot = shard.slot(label, now, |name| self.registry.admit(name));
         shard.totals(slot).count_wait(waited);
-        shard.start_command(self.seat, is_tagged.then_some(slot), now);
+        shard.start_command(self.client_slot, is_tagged.then_some(slot), now);
     }
 
     pub(crate) fn count_refusal(&self, label: &str, waited: Duration) {
@@ -106,23 +106,23 @@ impl Meter {
     /// For a command that has borrowed its connection, and is now sure to run.
     pub(crate) fn count_statements(&self, summary: &Summary, query: &QueryText<'_>) {
         let mut shard = self.shard();
-        summary.fingerprint.inspect(|fingerprint| shard.glossary.learn(*fingerprint, query));
-        shard.count_statements(self.seat, summary);
+        summary.fingerprint.inspect(|fingerprint| shard.digests.learn(*fingerprint, query));
+        shard.count_statements(self.client_slot, summary);
     }
 
     /// For a command that has been answered inside a transaction, ahead of [`Meter::finish_command`].
     pub(crate) fn turn_idle(&self, now: Instant) {
-        self.shard().turn_idle(self.seat, now);
+        self.shard().turn_idle(self.client_slot, now);
     }
 
     pub(crate) fn count_pin(&self, label: &str, reason: PinReason) {
         self.with_totals(label, Instant::now(), |totals| *totals.pins.entry(reason).or_default() += 1);
-        self.shard().occupant(self.seat).trail.pin(reason);
+        self.shard().client(self.client_slot).profile.pin(reason);
     }
 
     /// After a command that left no transaction open: the hold goes on only because of this pin.
     pub(crate) fn keep_for(&self, reason: PinReason) {
-        self.shard().occupant(self.seat).trail.keep_for(reason);
+        self.shard().client(self.client_slot).profile.keep_for(reason);
     }
 }
 
@@ -136,12 +136,12 @@ impl Observer for Meter {
     }
 
     fn saw(&mut self, fingerprint: Fingerprint, query: &QueryText<'_>) {
-        self.shard().glossary.learn(fingerprint, query);
+        self.shard().digests.learn(fingerprint, query);
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.shard().leave_seat(self.seat, Instant::now());
+        self.shard().remove_client(self.client_slot, Instant::now());
     }
 }

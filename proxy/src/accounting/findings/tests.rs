@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Shape;
-use crate::holds::{Ledger, Meter};
+use crate::accounting::holds::{HoldRegistry, Meter};
 use crate::stats::{Finding, FindingKind as Kind, HoldState, PinReason, UNTAGGED};
 
 fn text(sql: &str) -> QueryText<'_> {
@@ -20,7 +20,7 @@ fn shape(sql: &str) -> String {
 
 /// One client on a clock of its own. Each statement takes 1 ms at the server, after a round trip of 1 ms.
 struct Caller {
-    ledger: Arc<Ledger>,
+    registry: Arc<HoldRegistry>,
     meter: Meter,
     scanner: Scanner,
     now: Instant,
@@ -29,11 +29,11 @@ struct Caller {
 
 impl Caller {
     fn new() -> Self {
-        let ledger = Arc::new(Ledger::new(1, 10));
-        let meter = ledger.meter(0, ([10, 0, 0, 7], 4000).into());
+        let registry = Arc::new(HoldRegistry::new(1, 10));
+        let meter = registry.meter(0, ([10, 0, 0, 7], 4000).into());
         meter.log_in(b"shop");
         let scanner = Scanner::new(Arc::new(TagKeys::new(TagKeys::DEFAULT).unwrap()));
-        Self { ledger, meter, scanner, now: Instant::now(), in_transaction: false }
+        Self { registry, meter, scanner, now: Instant::now(), in_transaction: false }
     }
 
     fn scan(&mut self, sql: &str) -> Summary {
@@ -66,7 +66,7 @@ impl Caller {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        self.ledger.evidence(|| self.now).0
+        self.registry.evidence(|| self.now).0
     }
 
     #[track_caller]
@@ -122,10 +122,10 @@ fn a_stuck_hold_is_a_finding_while_it_is_open_and_keeps_its_shape_in_a_flood() {
         let sql = format!("SELECT * FROM t{table}");
         let fingerprint = caller.scan(&sql).fingerprint.unwrap();
         caller.meter.saw(fingerprint, &text(&sql));
-        (table % 500 == 0).then(|| caller.ledger.tidy_evidence(caller.now));
+        (table % 500 == 0).then(|| caller.registry.tidy_evidence(caller.now));
     }
     caller.pause(5000).expect(&[(Kind::IdleInTransaction, "SELECT * FROM a FOR UPDATE", 5000, 1)]);
-    let holds = caller.ledger.evidence(|| caller.now).1;
+    let holds = caller.registry.evidence(|| caller.now).1;
     assert_eq!((holds[0].state, holds[0].user.as_deref()), (HoldState::Idle, Some("shop")));
 }
 
@@ -176,7 +176,7 @@ fn untagged_time_names_its_user_and_host() {
 fn a_flood_of_shapes_is_bounded_and_does_not_hide_a_costly_one() {
     let mut caller = Caller::new();
     (0..10_000).for_each(|table| _ = caller.run(&format!("SELECT * FROM t{table}")));
-    caller.ledger.tidy_evidence(caller.now);
+    caller.registry.tidy_evidence(caller.now);
     caller.run("BEGIN /* conn_tag:t */").pause(999).run("COMMIT");
     let findings = caller.findings();
     assert!(findings.len() <= 1536, "{}", findings.len());
@@ -254,7 +254,7 @@ proptest! {
                 _ => format!("SELECT * FROM t{step}"),
             });
         }
-        let held: Duration = caller.ledger.read(|| caller.now).iter().map(|tag| tag.held()).sum();
+        let held: Duration = caller.registry.read(|| caller.now).iter().map(|tag| tag.held()).sum();
         prop_assert!(caller.findings().iter().map(|finding| finding.time).sum::<Duration>() <= held);
     }
 }

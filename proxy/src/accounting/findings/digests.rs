@@ -21,13 +21,13 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Glossary {
+pub(crate) struct DigestCache {
     entries: HashMap<Fingerprint, Entry>,
     /// Counts upkeeps.
     round: u64,
 }
 
-impl Glossary {
+impl DigestCache {
     #[inline]
     pub(crate) fn learn(&mut self, fingerprint: Fingerprint, query: &QueryText<'_>) {
         // A prepared statement's text does not come again, so there is always more room for those.

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use super::Meter;
-use super::evidence::{Census, Crowd};
+use super::evidence::{IdleClientScan, LimitScope};
 use super::shard::Shard;
-use crate::history::HeldTime;
+use crate::accounting::history::HeldTime;
 use crate::stats::{OTHER, TagStats, UNTAGGED};
 
 /// Keeps neighbouring shards out of each other's cache lines.
@@ -19,23 +19,23 @@ use crate::stats::{OTHER, TagStats, UNTAGGED};
 #[derive(Default)]
 pub(super) struct Padded(pub(super) Mutex<Shard>);
 
-/// Lock order: `census`, shards by index, then `live`.
-pub(crate) struct Ledger {
+/// Lock order: `idle_scan`, shards by index, then `live`.
+pub(crate) struct HoldRegistry {
     pub(super) shards: Box<[Padded]>,
     live: RwLock<HashSet<Box<str>>>,
     max_tags: AtomicUsize,
-    pub(super) census: Mutex<Census>,
+    pub(super) idle_scan: Mutex<IdleClientScan>,
     turned_away: AtomicU64,
 }
 
-impl Ledger {
+impl HoldRegistry {
     pub(crate) fn new(shards: usize, max_tags: usize) -> Self {
         let shards = (0..shards).map(|_| Padded::default()).collect();
         Self {
             shards,
             live: RwLock::default(),
             max_tags: max_tags.into(),
-            census: Mutex::default(),
+            idle_scan: Mutex::default(),
             turned_away: 0.into(),
         }
     }
@@ -49,8 +49,8 @@ impl Ledger {
     }
 
     /// Notes that a client was told "too many connections".
-    pub(crate) fn count_turned_away(&self, crowd: Crowd) {
-        self.census.lock().crowds.insert(crowd);
+    pub(crate) fn count_turned_away(&self, scope: LimitScope) {
+        self.idle_scan.lock().scopes.insert(scope);
         self.turned_away.fetch_add(1, Ordering::Relaxed);
     }
 
@@ -59,7 +59,7 @@ impl Ledger {
     }
 
     pub(crate) fn least_busy_shard(&self) -> usize {
-        (0..self.shards.len()).min_by_key(|&index| self.shards[index].0.lock().seats_taken()).unwrap_or(0)
+        (0..self.shards.len()).min_by_key(|&index| self.shards[index].0.lock().client_count()).unwrap_or(0)
     }
 
     /// Whether `name` is counted under its own name. Once the cap is reached this takes only the shared lock.
@@ -87,7 +87,7 @@ impl Ledger {
         tags.into_values().collect()
     }
 
-    /// Far cheaper than [`Ledger::read`].
+    /// Far cheaper than [`HoldRegistry::read`].
     pub(crate) fn held_times(&self, now: Instant) -> HashMap<Arc<str>, HeldTime> {
         let mut times = HashMap::new();
         self.shards.iter().for_each(|shard| shard.0.lock().add_held_times(&mut times, now));

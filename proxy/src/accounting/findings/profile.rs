@@ -1,6 +1,6 @@
 //! What one hold spent its time on.
 //!
-//! Each moment of a hold goes to one lead at most, so that the findings' times can be added up.
+//! Each moment of a hold goes to one observation at most, so that the findings' times can be added up.
 
 use std::time::Duration;
 
@@ -17,19 +17,19 @@ const MIN_REPEATS: u32 = 10;
 /// In a loop, a shorter silence is the work on one row, and goes away with the loop.
 const MAX_GAP_IN_LOOP: Duration = Duration::from_millis(10);
 
-/// How many different statements a trail remembers besides the current one.
+/// How many different statements a profile remembers besides the current one.
 const MAX_EARLIER_STEPS: usize = 31;
 
 /// Time in a hold, between one command's start or end and the next.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Stretch {
+pub(crate) enum Interval {
     Busy(Duration),
     Idle(Duration),
 }
 
 /// One hold's part of a finding.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Lead {
+pub(crate) struct Observation {
     pub(crate) kind: FindingKind,
     pub(crate) statement: Option<Fingerprint>,
     pub(crate) reason: Option<PinReason>,
@@ -37,7 +37,7 @@ pub(crate) struct Lead {
     pub(crate) count: u64,
 }
 
-impl Lead {
+impl Observation {
     pub(crate) fn new(kind: FindingKind, statement: Option<Fingerprint>, time: Duration, count: u64) -> Self {
         Self { kind, statement, reason: None, time, count }
     }
@@ -65,7 +65,7 @@ struct Pin {
 
 /// A client has one for all its holds, so that the lists are allocated once. A hold of one statement needs neither.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Trail {
+pub(crate) struct HoldProfile {
     current: Step,
     /// The one that ran longest ago first.
     earlier: Vec<Step>,
@@ -79,11 +79,11 @@ pub(crate) struct Trail {
     /// Whether a statement took locks, or may have done anything, without counting as a write.
     has_side_effects: bool,
     may_undo: bool,
-    /// The time in leads that were given out before the hold's end.
+    /// The time in observations that were given out before the hold's end.
     explained: Duration,
 }
 
-impl Trail {
+impl HoldProfile {
     #[inline]
     pub(crate) fn restart(&mut self) {
         self.earlier.clear();
@@ -95,9 +95,9 @@ impl Trail {
         };
     }
 
-    /// Notes that a statement starts. In a long hold an old one may have to make room, and gives up its leads.
+    /// Notes that a statement starts. In a long hold an old one may have to make room, and gives up its observations.
     #[inline]
-    pub(crate) fn run(&mut self, summary: &Summary, mut report: impl FnMut(Lead)) {
+    pub(crate) fn run(&mut self, summary: &Summary, mut report: impl FnMut(Observation)) {
         self.reads = self.reads.saturating_add(summary.reads);
         self.writes = self.writes.saturating_add(summary.writes);
         self.has_side_effects |= summary.locks_or_calls && summary.writes == 0;
@@ -118,18 +118,18 @@ impl Trail {
         self.subject = self.subject.or((!self.current.is_control).then_some(statement));
     }
 
-    /// Gives out the leads of the statements so far, because the next ones may be another caller's.
-    pub(crate) fn hand_over(&mut self, mut report: impl FnMut(Lead)) {
+    /// Gives out the observations of the statements so far, because the next ones may be another caller's.
+    pub(crate) fn hand_over(&mut self, mut report: impl FnMut(Observation)) {
         self.explained += self.steps().map(|step| self.judge_step(step, &mut report)).sum::<Duration>();
         self.earlier.clear();
         self.current = Step { statement: self.current.statement, ..Step::default() };
     }
 
     #[inline]
-    pub(crate) fn spend(&mut self, stretch: Stretch) {
-        match stretch {
-            Stretch::Busy(time) => self.current.busy += time,
-            Stretch::Idle(time) => {
+    pub(crate) fn spend(&mut self, interval: Interval) {
+        match interval {
+            Interval::Busy(time) => self.current.busy += time,
+            Interval::Idle(time) => {
                 match self.keeper.take().and_then(|keeper| self.pins.iter_mut().find(|pin| pin.reason == keeper)) {
                     Some(pin) => pin.idle += time,
                     None if time < MIN_GAP => self.current.round_trips += time,
@@ -181,24 +181,32 @@ impl Trail {
 
     /// Reports what is wrong with the hold so far. `was_one_transaction` can be known only at its end.
     ///
-    /// For a hold without a tag, `untagged` is its length: what no other lead explains makes one of its own.
+    /// For a hold without a tag, `untagged` is its length: what no other observation explains makes one of its own.
     #[inline]
-    pub(crate) fn judge(&self, was_one_transaction: bool, untagged: Option<Duration>, mut report: impl FnMut(Lead)) {
+    pub(crate) fn judge(
+        &self,
+        was_one_transaction: bool,
+        untagged: Option<Duration>,
+        mut report: impl FnMut(Observation),
+    ) {
         let mut explained = self.explained;
         for step in self.steps() {
             explained += self.judge_step(step, &mut report);
         }
         for pin in &self.pins {
-            report(Lead { reason: Some(pin.reason), ..Lead::new(FindingKind::Pinned, pin.statement, pin.idle, 1) });
+            report(Observation {
+                reason: Some(pin.reason),
+                ..Observation::new(FindingKind::Pinned, pin.statement, pin.idle, 1)
+            });
             explained += pin.idle;
         }
-        if was_one_transaction && let Some(lead) = self.needless_transaction() {
-            report(lead);
-            explained += lead.time;
+        if was_one_transaction && let Some(observation) = self.needless_transaction() {
+            report(observation);
+            explained += observation.time;
         }
         if let Some(held) = untagged {
             let statement = self.subject.or(self.current.statement);
-            report(Lead::new(FindingKind::Untagged, statement, held.saturating_sub(explained), 1));
+            report(Observation::new(FindingKind::Untagged, statement, held.saturating_sub(explained), 1));
         }
     }
 
@@ -209,24 +217,24 @@ impl Trail {
 
     /// Returns the time that it reported.
     #[inline]
-    fn judge_step(&self, step: &Step, report: &mut impl FnMut(Lead)) -> Duration {
+    fn judge_step(&self, step: &Step, report: &mut impl FnMut(Observation)) -> Duration {
         let is_loop = self.is_loop(step);
         let are_gaps_brief = is_loop && step.gaps > step.runs / 2 && step.in_gaps < MAX_GAP_IN_LOOP * step.gaps;
         let idle = if are_gaps_brief { Duration::ZERO } else { step.in_gaps };
         if !idle.is_zero() {
-            report(Lead::new(FindingKind::IdleInTransaction, step.statement, idle, step.gaps.into()));
+            report(Observation::new(FindingKind::IdleInTransaction, step.statement, idle, step.gaps.into()));
         }
         if !is_loop {
             return idle;
         }
         let spent = step.busy + step.round_trips + (step.in_gaps - idle);
         let all_but_one = spent - spent / step.runs;
-        report(Lead::new(FindingKind::RepeatedStatement, step.statement, all_but_one, step.runs.into()));
+        report(Observation::new(FindingKind::RepeatedStatement, step.statement, all_but_one, step.runs.into()));
         idle + all_but_one
     }
 
     /// Without the transaction, the connection would be free between statements, and `BEGIN` and `COMMIT` would go.
-    fn needless_transaction(&self) -> Option<Lead> {
+    fn needless_transaction(&self) -> Option<Observation> {
         let (kind, still_needed) = match (self.reads, self.writes) {
             _ if self.has_side_effects || !self.pins.is_empty() => return None,
             (1.., 0) => (FindingKind::ReadOnlyTransaction, Duration::ZERO),
@@ -236,7 +244,7 @@ impl Trail {
         };
         let overhead = |step: &Step| step.round_trips + if step.is_control { step.busy } else { Duration::ZERO };
         let overhead: Duration = self.steps().filter(|step| !self.is_loop(step)).map(overhead).sum();
-        Some(Lead::new(kind, self.subject, overhead.saturating_sub(still_needed), 1))
-            .filter(|lead| !lead.time.is_zero())
+        Some(Observation::new(kind, self.subject, overhead.saturating_sub(still_needed), 1))
+            .filter(|observation| !observation.time.is_zero())
     }
 }

@@ -1,0 +1,6 @@
+//! What the proxy measures: holds, the findings about them, and their history.
+
+pub(crate) mod findings;
+pub(crate) mod history;
+pub(crate) mod holds;
+pub mod stats;
