@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("neighbours", "rig", "routes")
+pytest.register_assert_rewrite("inventory", "neighbours", "rig", "routes")
 
 import rig
 

@@ -49,7 +49,7 @@ need_driver_python() {
 }
 
 need_drivers() {
-    local packages=(libmariadb-java mariadb-client php-cli php-mysql tzdata unzip
+    local packages=(libmariadb-java mariadb-client php-cli php-illuminate-database php-mysql tzdata unzip
         ruby ruby-{builder,erubi,loofah,mysql2,rails-dom-testing,thor})
     command -v javac >/dev/null || packages+=(default-jdk-headless)
     command -v npm >/dev/null || packages+=(npm)

@@ -100,9 +100,9 @@ class Proxy:
 
 
 @contextmanager
-def proxy(directory: Path, mode: str, logins: Sequence[Login], pool_size: int = 50) -> Iterator[Proxy]:
+def proxy(directory: Path, mode: str, logins: Sequence[Login], pool_size: int = 50, more: str = "") -> Iterator[Proxy]:
     """Runs `holdup proxy` in front of the server of `logins`. Its log goes to standard error."""
-    config = f"[pool]\nmode = '{mode}'\nsize = {pool_size}\n"
+    config = f"[pool]\nmode = '{mode}'\nsize = {pool_size}\n{more}"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HOLDUP_")}
     for number, login in enumerate(logins if mode == "transaction" else []):
         config += f"[[user]]\nname = '{login.user}'\npassword_env = 'PASSWORD_{number}'\n"
