@@ -113,7 +113,8 @@ def test_a_dump_that_names_a_definer_needs_an_administrator_and_not_the_definer(
     by_admin, by_other = admin.new_shop(), admin.new_shop()
     shell(replace(admin, database=by_admin.database), "mysql restored < shop.sql")
     with pytest.raises(AssertionError, match="ERROR 1227"):
-        shell(by_other, RESTORE)
+        # MariaDB's shell prints the whole statement before the error.
+        shell(by_other, "mysql restored < shop.sql 2>&1 | grep ^ERROR")
     by_other.run("DROP VIEW stock_levels")
     inventory.holdup(by_other, "migrate")
 
