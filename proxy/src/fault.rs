@@ -97,6 +97,12 @@ pub(crate) enum Fault {
     WaitTimeout(Duration, Congestion),
     #[error("{0} statements are waiting already (`pool.max_waiting`): {1}")]
     QueueFull(usize, Congestion),
+    #[error(
+        "the statement was not run: long ones that wait for a connection may take {0} bytes (`pool.max_waiting_bytes`)"
+    )]
+    WaitingBytes(usize),
+    #[error("all clients' prepared statements may take {0} bytes (`pool.max_prepared_bytes`)")]
+    PreparedBytes(usize),
     #[error("the statement was not run: {0}")]
     PinRefused(Congestion),
     #[error("the last statement left state on its connection ({0}), which could not be kept: {1}")]
@@ -129,7 +135,10 @@ impl Fault {
             Self::BadHandshake(_) => (1043, b"08S01"),
             Self::LoginTimeout(_) | Self::PacketTimeout(_) => (1159, b"08S01"),
             Self::WrongPasswordKey => (ACCESS_DENIED, b"28000"),
-            Self::WaitTimeout(..) | Self::QueueFull(..) | Self::PinRefused(_) => (1040, b"HY000"),
+            Self::WaitTimeout(..) | Self::QueueFull(..) | Self::WaitingBytes(_) | Self::PinRefused(_) => {
+                (1040, b"HY000")
+            }
+            Self::PreparedBytes(_) => (TOO_MANY_STATEMENTS, b"42000"),
             Self::Stalled(_) => (1159, b"08S01"),
             Self::StateLost(..) | Self::IdleInTransaction(_) | Self::SlowReader(_) | Self::Killed => (1152, b"08S01"),
             Self::OutOfOrder => (1156, b"08S01"),

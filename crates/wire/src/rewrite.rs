@@ -24,6 +24,11 @@ pub struct ParameterTypes {
 }
 
 impl ParameterTypes {
+    /// The memory that they take.
+    pub fn size_bytes(&self) -> usize {
+        self.encoded.capacity() + self.codes.capacity() * size_of::<u16>()
+    }
+
     /// Keeps the types of this `COM_STMT_EXECUTE`, or puts the kept ones in if it has none.
     pub fn exchange(
         &mut self,
@@ -73,16 +78,21 @@ impl Substitutions {
     /// How many different texts can be replaced in one query.
     pub const MAX_SPELLINGS: usize = 32;
 
-    /// Returns `sql` with a function call in each range. The ranges ascend, and the text gets no shorter.
-    pub fn apply(sql: &[u8], calls: impl IntoIterator<Item = (Range<usize>, String)>) -> Option<(Vec<u8>, Self)> {
+    /// Returns `sql` with a function call, or a statement, in each range. The ranges ascend, and the text gets no shorter.
+    pub fn apply(
+        sql: &[u8],
+        calls: impl IntoIterator<Item = (Range<usize>, impl AsRef<[u8]>)>,
+    ) -> Option<(Vec<u8>, Self)> {
         let (mut text, mut made, mut copied) = (Vec::new(), Self::default(), 0);
         for (range, call) in calls {
             let original = &sql[range.clone()];
             let known = made.0.iter().position(|(_, known)| known == original).unwrap_or_else(|| {
                 // Spaces make each one unlike the others, and unlike anything that an application writes.
-                let spaces = " ".repeat(made.0.len() + 1 + original.len().saturating_sub(call.len()));
-                let call = call.replacen('(', &format!("(\t{spaces}"), 1);
-                made.0.push((call.into_bytes(), original.to_vec()));
+                let mut call = call.as_ref().to_vec();
+                let spaces = vec![b' '; made.0.len() + 1 + original.len().saturating_sub(call.len())];
+                let at = memchr::memchr(b'(', &call).map_or(call.len(), |parenthesis| parenthesis + 1);
+                call.splice(at..at, [b'\t'].into_iter().chain(spaces));
+                made.0.push((call, original.to_vec()));
                 made.0.len() - 1
             });
             if known == Self::MAX_SPELLINGS {
@@ -134,6 +144,19 @@ pub fn row_values(row: &[u8]) -> Result<Vec<Option<&[u8]>>, ProtocolError> {
         values.push(if fields.0.starts_with(NULL) { fields.take(1).map(|_| None)? } else { Some(fields.string()?) });
     }
     Ok(values)
+}
+
+/// A row of `SHOW WARNINGS` as a prepared statement returns it, from the text form.
+pub fn binary_condition_row(row: &[u8]) -> Result<Vec<u8>, ProtocolError> {
+    let malformed = ProtocolError::Expected("a condition's level, code and message");
+    let [Some(level), Some(code), Some(message)] = row_values(row)?[..] else { return Err(malformed) };
+    let code: u32 = str::from_utf8(code).ok().and_then(|code| code.parse().ok()).ok_or(malformed)?;
+    // The row's marker, and a bitmap without NULLs.
+    let mut binary = vec![0, 0];
+    put_string(&mut binary, level);
+    binary.extend_from_slice(&code.to_le_bytes());
+    put_string(&mut binary, message);
+    Ok(binary)
 }
 
 /// The payload that starts a result set.

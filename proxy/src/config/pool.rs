@@ -32,6 +32,10 @@ pub struct PoolConfig {
     pub wait_timeout: Duration,
     /// How many may wait at once.
     pub max_waiting: usize,
+    /// The most memory for the long commands that have no connection yet.
+    pub max_waiting_bytes: usize,
+    /// The most memory for all clients' prepared statements.
+    pub max_prepared_bytes: usize,
     /// A connection is replaced when it is this old, between holds.
     #[serde(with = "humantime_serde")]
     pub max_age: Duration,
@@ -52,6 +56,8 @@ impl Default for PoolConfig {
             size: 50,
             wait_timeout: Duration::from_secs(5),
             max_waiting: 10_000,
+            max_waiting_bytes: 256 << 20,
+            max_prepared_bytes: 512 << 20,
             max_age: Duration::from_secs(30 * 60),
             stall_timeout: Duration::from_secs(10),
             trusted_programs: Vec::new(),

@@ -8,14 +8,19 @@ use holdup_wire::{Capabilities, Completion, Status, code};
 use mysql_common::collations::{Collation, CollationId};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
 use super::catalogue::CatalogueCache;
+use super::defaults::{Defaults, DefaultsRegistry};
 use super::{Credentials, Pool, Schema, Variables};
 use crate::fault::Fault;
 use crate::settings::Settings;
 
 /// How long MySQL's yes to a login stands for others like it.
 const LOGIN_LIFETIME: Duration = Duration::from_secs(2);
+
+/// Clients may reset all the time, and failed logins can lock an account.
+const PAUSE_AFTER_FAILED_REFRESH: Duration = Duration::from_secs(60);
 
 const MAX_REMEMBERED_SETS: usize = 256;
 const MAX_REMEMBERED_SET_BYTES: usize = 2048;
@@ -33,6 +38,10 @@ pub(crate) struct Profile {
     pub(crate) schema: Schema,
     pub(crate) at_login: (Arc<Variables>, Status),
     pub(crate) after_reset: (Arc<Variables>, Status),
+    pub(super) defaults: Arc<Defaults>,
+    /// When MySQL was asked.
+    pub(super) asked: Instant,
+    request: LoginRequest,
 }
 
 /// What a constant `SET` did. Drivers send the same few on every connection, and need no backend for them again.
@@ -42,14 +51,15 @@ pub(crate) struct SetOutcome {
     pub(crate) report: Vec<u8>,
 }
 
-/// When MySQL was asked, and the session that it gave. It is empty while the first to ask waits.
-type CheckedLogin = OnceCell<(Instant, Arc<Profile>)>;
+/// It is empty while the first to ask waits.
+type CheckedLogin = OnceCell<Arc<Profile>>;
 
 type SetKey = (Arc<Variables>, Schema, Vec<u8>);
 
 #[derive(Default)]
 struct Known {
     logins: HashMap<LoginRequest, Arc<CheckedLogin>>,
+    refresh_failed: Option<Instant>,
     grants: Option<Vec<Vec<String>>>,
     sets: HashMap<SetKey, Arc<SetOutcome>>,
 }
@@ -57,6 +67,7 @@ struct Known {
 #[derive(Default)]
 pub(crate) struct Account {
     known: Mutex<Known>,
+    pub(super) defaults: DefaultsRegistry,
     pub(crate) catalogue: Arc<CatalogueCache>,
 }
 
@@ -68,7 +79,7 @@ impl Account {
 
     pub(super) fn drop_old_logins(&self) {
         let is_wanted = |cell: &Arc<CheckedLogin>| {
-            cell.get().map_or(Arc::strong_count(cell) > 1, |(asked, _)| asked.elapsed() < LOGIN_LIFETIME)
+            cell.get().map_or(Arc::strong_count(cell) > 1, |profile| profile.asked.elapsed() < LOGIN_LIFETIME)
         };
         self.known.lock().logins.retain(|_, cell| is_wanted(cell));
     }
@@ -84,7 +95,7 @@ impl Account {
         let cell = {
             let mut known = self.known.lock();
             let cell = known.logins.entry(request.clone()).or_default();
-            if cell.get().is_some_and(|(asked, _)| asked.elapsed() >= LOGIN_LIFETIME) {
+            if cell.get().is_some_and(|profile| profile.asked.elapsed() >= LOGIN_LIFETIME) {
                 *cell = Arc::default();
             }
             Arc::clone(cell)
@@ -100,10 +111,12 @@ impl Account {
                 let collation = Collation::from(CollationId::from(request.collation));
                 channel.enqueue_query(format!("SET NAMES {} COLLATE {}", collation.charset(), collation.collation()));
             }
-            let at_login = (channel.read_variables().await?, channel.progress.status);
+            let (variables, shown) = channel.read_variables().await?;
+            let at_login = (variables, channel.progress.status);
+            let defaults = self.defaults.identify(&mut channel, &shown).await?;
             let schema = channel.select(&["DATABASE()"]).await?.pop().filter(|name| !name.is_empty()).map(Arc::from);
             channel.enqueue(&[code::RESET]);
-            let after_reset = (channel.read_variables().await?, channel.progress.status);
+            let after_reset = (channel.read_variables().await?.0, channel.progress.status);
             let grants = channel.ask("SHOW GRANTS").await?.texts()?;
             channel.close().await;
             // A session keeps the global privileges that it logged in with.
@@ -111,9 +124,34 @@ impl Account {
             if old_grants.is_some_and(|old| old != grants) {
                 pool.retire_connections();
             }
-            Ok::<_, Fault>((asked, Arc::new(Profile { schema, at_login, after_reset })))
+            Ok::<_, Fault>(Arc::new(Profile {
+                schema,
+                at_login,
+                after_reset,
+                defaults,
+                asked,
+                request: request.clone(),
+            }))
         };
-        Ok(Arc::clone(&cell.get_or_try_init(checking).await?.1))
+        Ok(Arc::clone(cell.get_or_try_init(checking).await?))
+    }
+
+    /// What the login that got `old` would get now, if it would still succeed.
+    pub(crate) async fn refresh(
+        &self,
+        old: &Profile,
+        user: &str,
+        pool: &Pool,
+        settings: &Settings,
+    ) -> Option<Arc<Profile>> {
+        let is_paused = self.known.lock().refresh_failed.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILED_REFRESH);
+        let password = settings.passwords.get(user).filter(|_| !is_paused)?;
+        let checking = self.check_login(pool, settings, (user, password), &old.request);
+        let profile = timeout(settings.config.login_timeout, checking).await.ok().and_then(Result::ok);
+        if profile.is_none() {
+            self.known.lock().refresh_failed = Some(Instant::now());
+        }
+        profile
     }
 
     pub(crate) fn recall_set(
@@ -125,6 +163,7 @@ impl Account {
         self.known.lock().sets.get(&(Arc::clone(variables), schema.clone(), sql.to_vec())).cloned()
     }
 
+    #[expect(clippy::mutable_key_type, reason = "the cached SQL in `Variables` is neither hashed nor compared")]
     pub(crate) fn remember_set(&self, before: Arc<Variables>, schema: &Schema, sql: &[u8], outcome: SetOutcome) {
         let sets = &mut self.known.lock().sets;
         if sets.len() >= MAX_REMEMBERED_SETS {

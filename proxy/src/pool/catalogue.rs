@@ -18,8 +18,28 @@ pub(crate) struct Risk {
     pub(crate) hides_state: bool,
     pub(crate) uses_insert_id: bool,
     pub(crate) reads_counts: bool,
+    /// It reads these counts before any statement of its own has set them.
+    pub(crate) needs_row_count: bool,
+    pub(crate) needs_found_rows: bool,
+    pub(crate) reads_connection_id: bool,
+    /// A function that writes, so that a read can fire triggers.
+    writes: bool,
+    /// Its body cannot be read.
+    pub(crate) is_unknown: bool,
     /// Too unlikely to pin for, but the connection must be reset before another client could meet what was left.
     pub(crate) may_run_unseen: bool,
+}
+
+impl Risk {
+    /// What is left for a program in `pool.trusted_programs`.
+    fn trusted(self) -> Self {
+        Self { hides_state: false, reads_connection_id: false, is_unknown: false, ..self.for_caller() }
+    }
+
+    /// What a program takes on by naming this one, which then reads that program's counts.
+    fn for_caller(self) -> Self {
+        Self { needs_row_count: false, needs_found_rows: false, ..self }
+    }
 }
 
 impl BitOrAssign for Risk {
@@ -27,13 +47,28 @@ impl BitOrAssign for Risk {
         self.hides_state |= other.hides_state;
         self.uses_insert_id |= other.uses_insert_id;
         self.reads_counts |= other.reads_counts;
+        self.needs_row_count |= other.needs_row_count;
+        self.needs_found_rows |= other.needs_found_rows;
+        self.reads_connection_id |= other.reads_connection_id;
+        self.writes |= other.writes;
+        self.is_unknown |= other.is_unknown;
         self.may_run_unseen |= other.may_run_unseen;
     }
 }
 
-const UNKNOWN: Risk = Risk { hides_state: true, uses_insert_id: true, reads_counts: true, may_run_unseen: false };
-const UNSEEN_TRIGGER: Risk =
-    Risk { hides_state: false, uses_insert_id: true, reads_counts: false, may_run_unseen: true };
+const UNSEEN_TRIGGER: Risk = Risk {
+    hides_state: false,
+    uses_insert_id: true,
+    reads_counts: false,
+    needs_row_count: false,
+    needs_found_rows: false,
+    reads_connection_id: false,
+    writes: false,
+    is_unknown: false,
+    may_run_unseen: true,
+};
+const UNKNOWN: Risk =
+    Risk { hides_state: true, reads_counts: true, is_unknown: true, may_run_unseen: false, ..UNSEEN_TRIGGER };
 
 /// Names are compared without their schema or case, which can only pin too often.
 #[derive(Debug, Default)]
@@ -54,10 +89,11 @@ impl Catalogue {
         writes: bool,
         calls: impl Iterator<Item = &'a str>,
     ) -> Risk {
-        let mut risk = if writes && self.lacks_triggers { UNSEEN_TRIGGER } else { Risk::default() };
+        let (mut risk, mut may_write) = (Risk::default(), writes);
         for name in calls.filter(|_| !self.trusts_all) {
             let known = self.risks.get(name).map_or_else(Risk::default, |risks| risks[Routine as usize]);
             risk |= if self.routines.contains(name) { known } else { UNKNOWN };
+            may_write = true;
         }
         if !self.risks.is_empty() {
             for (name, is_called) in names(sql, dialect) {
@@ -65,7 +101,15 @@ impl Catalogue {
                 risks.zip([is_called, writes, true]).filter(|(_, applies)| *applies).for_each(|(one, _)| risk |= *one);
             }
         }
+        if (may_write || risk.writes) && self.lacks_triggers {
+            risk |= UNSEEN_TRIGGER;
+        }
         risk
+    }
+
+    /// Whether any program may store `CONNECTION_ID()`, or look for it.
+    pub(crate) fn may_read_connection_id(&self) -> bool {
+        self.lacks_triggers || self.risks.values().flatten().any(|risk| risk.reads_connection_id || risk.is_unknown)
     }
 
     /// What the part of a query that has not been seen yet may do. It can name any function or view.
@@ -75,7 +119,9 @@ impl Catalogue {
             risk |= risks[Routine as usize];
             risk |= risks[View as usize];
         }
-        risk
+        // It is pinned for them, but not refused.
+        let hides_state = risk.hides_state || risk.reads_connection_id;
+        Risk { hides_state, reads_connection_id: false, ..risk.for_caller() }
     }
 }
 
@@ -97,7 +143,7 @@ fn own_risk(body: &str, words: &[&str]) -> Risk {
     let hides_state = has_user_variable
         || has_word(|word| matches!(word, "get_lock" | "prepare" | "execute" | "temporary" | "flush" | "nextval"))
         || has_word(|word| word.starts_with("session_track_"))
-        || words.windows(2).any(|pair| matches!(pair, ["set", "resource"] | ["lock", "instance"]))
+        || words.windows(2).any(|pair| matches!(pair, ["set", "resource"] | ["lock", "instance"] | ["next", "value"]))
         || (words.contains(&"handler") && words.windows(2).any(|pair| pair[0] == "handler" && pair[1] != "for"))
         || body.match_indices("role").any(|(at, _)| {
             let rest = body[at + "role".len()..].trim_start();
@@ -107,7 +153,39 @@ fn own_risk(body: &str, words: &[&str]) -> Risk {
         });
     let uses_insert_id = has_word(|word| matches!(word, "last_insert_id" | "identity"));
     let reads_counts = has_word(|word| matches!(word, "row_count" | "found_rows"));
-    Risk { hides_state, uses_insert_id, reads_counts, may_run_unseen: false }
+    let writes = words.contains(&"return")
+        && words
+            .windows(2)
+            .any(|pair| matches!(pair, ["update" | "delete", _] | ["insert" | "replace", "into" | "ignore"]));
+    Risk {
+        hides_state,
+        uses_insert_id,
+        reads_counts,
+        needs_row_count: is_called_first(
+            body,
+            "row_count",
+            &["insert", "replace", "update", "delete", "select", "call"],
+        ),
+        needs_found_rows: is_called_first(body, "found_rows", &["select", "call"]),
+        reads_connection_id: words.contains(&"connection_id") && first_call(body, "connection_id").is_some(),
+        writes,
+        ..Risk::default()
+    }
+}
+
+fn first_call(body: &str, function: &str) -> Option<usize> {
+    body.match_indices(function).map(|(at, _)| at).find(|at| {
+        let after = body[at + function.len()..].trim_start_matches(|c: char| c == '`' || c.is_whitespace());
+        after.starts_with('(') && !body[..*at].ends_with(is_word_character)
+    })
+}
+
+/// Whether no statement with one of the `verbs` comes before the first that calls `function`.
+fn is_called_first(body: &str, function: &str, verbs: &[&str]) -> bool {
+    first_call(body, function).is_some_and(|at| {
+        let earlier = body[..at].rsplit_once(';').map_or("", |(earlier, _)| earlier);
+        !earlier.split(|c| !is_word_character(c)).any(|word| verbs.contains(&word))
+    })
 }
 
 #[cfg(test)]

@@ -8,12 +8,22 @@ use holdup_wire::{
     Status, code, column_collation, query_payload, row_values, set_statement_id, write_message,
 };
 
-use super::variables::{RESULTS, Variables};
+use super::defaults::Shown;
+use super::variables::{RESULTS, Variables, assignment};
 use crate::fault::{Fault, INTERRUPTED};
 use crate::net::Link;
 
 /// Above the longest stored program that the catalogue may list.
 const MAX_OWN_MESSAGE_BYTES: usize = 64 << 20;
+
+/// `KILL QUERY`, `max_execution_time` and MariaDB's `max_statement_time`.
+const CUT_SHORT: [u16; 3] = [INTERRUPTED, 3024, 1969];
+const MAX_ATTEMPTS: usize = 4;
+
+/// `max_join_size`, which MySQL also applies to `SHOW`.
+const TOO_BIG_SELECT: u16 = 1104;
+
+const NO_LIMIT: &str = "18446744073709551615";
 
 /// What the server has said about the session's transaction.
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +32,8 @@ pub(crate) struct Progress {
     pub(crate) tables_locked: bool,
     /// Opened since this was last taken.
     pub(crate) transactions: u32,
+    /// Whether `ROW_COUNT()` is that of a client's statement, with none of the proxy's own after it.
+    pub(crate) has_client_counts: bool,
     /// Without autocommit, reading a non-transactional table takes locks and leaves the status flag clear.
     has_implicit_transaction: bool,
     has_characteristics: bool,
@@ -33,6 +45,7 @@ impl Progress {
             status,
             tables_locked: false,
             transactions: 0,
+            has_client_counts: false,
             has_implicit_transaction: false,
             has_characteristics: false,
         }
@@ -126,6 +139,7 @@ impl Channel {
     /// Sends what is queued, and reads the next reply.
     pub(crate) async fn answer(&mut self, command: Command) -> Result<Answer, Fault> {
         self.flush().await?;
+        self.progress.has_client_counts = false;
         let (mut reply, mut answer) = (Reply::to(command, self.capabilities), Answer::default());
         while !reply.is_complete() {
             let message = self.link.read_message(MAX_OWN_MESSAGE_BYTES).await.map_err(Fault::backend)?;
@@ -165,17 +179,29 @@ impl Channel {
         outcome
     }
 
-    /// Runs a statement that can safely run twice: a `KILL QUERY` that comes just too late for the client's hits it.
+    /// Runs a statement that can safely run again. The client's time limit applies to it, and a `KILL QUERY` that comes
+    /// just too late for the client's statement hits it.
     pub(crate) async fn ask(&mut self, sql: impl AsRef<[u8]>) -> Result<Answer, Fault> {
         self.settle().await?;
-        self.enqueue_query(&sql);
-        match self.answer(Command::Query).await {
-            Err(Fault::Server(error)) if error.code == INTERRUPTED => {
-                self.enqueue_query(&sql);
-                self.answer(Command::Query).await
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            self.enqueue_query(&sql);
+            match self.answer(Command::Query).await {
+                Err(Fault::Server(error)) if CUT_SHORT.contains(&error.code) && attempts < MAX_ATTEMPTS => {}
+                Err(Fault::Server(error)) if error.code == TOO_BIG_SELECT => return self.ask_big(sql.as_ref()).await,
+                answer => return answer,
             }
-            answer => answer,
         }
+    }
+
+    async fn ask_big(&mut self, sql: &[u8]) -> Result<Answer, Fault> {
+        self.enqueue_query("SET SESSION sql_big_selects = 1");
+        self.settle().await?;
+        self.enqueue_query(sql);
+        self.enqueue_query("SET SESSION sql_big_selects = 0");
+        let answer = self.answer(Command::Query).await;
+        self.settle().await.and(answer)
     }
 
     /// The values of some expressions, untouched by the session's result character set and row limit.
@@ -191,12 +217,28 @@ impl Channel {
         Ok(first.parse().map_err(|_| ProtocolError::Expected("a number"))?)
     }
 
-    pub(super) async fn read_variables(&mut self) -> Result<Arc<Variables>, Fault> {
-        let answer = self.ask(Variables::query()).await?;
-        let variables = Variables::new(&answer.texts()?, self.is_mariadb);
-        let variables = variables.ok_or(ProtocolError::Expected("all the session's variables"))?;
+    /// The session's carried variables, and all that it shows.
+    pub(super) async fn read_variables(&mut self) -> Result<(Arc<Variables>, Shown), Fault> {
+        const LIMITS: [&str; 2] = ["sql_big_selects", "sql_select_limit"];
+        let limits = self.select(&LIMITS.map(|name| format!("@@{name}"))).await?;
+        let is_limited = limits != ["1", NO_LIMIT];
+        if is_limited {
+            self.enqueue_query(assignment(LIMITS.into_iter().zip(["1", NO_LIMIT])));
+        }
+        let answer = self.ask("SHOW SESSION VARIABLES").await?;
+        let pairs = answer.texts()?.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok());
+        let mut shown: Shown = pairs.map(Into::into).collect();
+        if is_limited {
+            self.ask(assignment(LIMITS.into_iter().zip(limits.iter().map(String::as_str)))).await?;
+            let big_selects = if limits[0] == "1" { "ON" } else { "OFF" };
+            shown.extend(
+                LIMITS.into_iter().zip([big_selects, &limits[1]]).map(|(name, value)| (name.into(), value.into())),
+            );
+        }
+        let variables = Some(Variables::new(&shown, self.is_mariadb)).filter(|variables| variables.has("wait_timeout"));
+        let variables = variables.ok_or(ProtocolError::Expected("the session's variables"))?;
         let collation = self.results_collation(&answer)?.filter(|_| !variables.get(RESULTS).is_empty());
-        Ok(variables.with(collation.as_deref().map(|id| (RESULTS, id))))
+        Ok((variables.with(collation.as_deref().map(|id| (RESULTS, id))), shown))
     }
 
     /// The id that an answer's first column was sent in, if a session can be given it again.

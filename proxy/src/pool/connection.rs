@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use holdup_wire::sql::{Effect, Effects};
-use holdup_wire::{Capabilities, Status, code};
+use holdup_wire::{Capabilities, Command, Status, code};
 
+use super::account::{Account, Profile};
 use super::channel::{Channel, Progress};
+use super::defaults::Defaults;
 use super::statement_cache::StatementCache;
-use super::variables::{TRACKING, Variables, assignment};
+use super::variables::{RESULTS, TRACKING, Variables, assignment};
 use crate::clients::ClientId;
 use crate::fault::Fault;
 
@@ -34,6 +36,17 @@ impl Kind {
     }
 }
 
+/// What a connection's session took from the server's global variables, and when.
+pub(super) struct Origin {
+    opened: Instant,
+    variables: Arc<Variables>,
+    at_login: Arc<Defaults>,
+    /// What the session has been given since, for its clients.
+    current: Arc<Defaults>,
+    /// A reset takes the global values anew. This is the time of the last, until they have been read.
+    unverified_since: Option<Instant>,
+}
+
 /// A channel with a session that the proxy can describe in full. While it is idle, its last insert id is zero.
 pub(crate) struct Connection {
     pub(crate) channel: Channel,
@@ -44,8 +57,13 @@ pub(crate) struct Connection {
     pub(crate) last_client: Option<ClientId>,
     /// The client that may have left state here through a stored program which the proxy could not see.
     pub(crate) unseen_state: Option<ClientId>,
+    /// Whether such a program may have stored this connection's id. A reset does not change that.
+    pub(crate) has_shared_id: bool,
+    /// Whether it was given the last insert id of the client that it is being lent to.
+    pub(crate) has_insert_id: bool,
     /// False if `init_connect` gave it state that a reset would take away.
     pub(crate) can_reset: bool,
+    pub(super) origin: Origin,
     pub(super) generation: u64,
     pub(super) expires: Instant,
     pub(super) idle_since: Instant,
@@ -54,18 +72,35 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// Gives a new session the tracking that the pool depends on, and returns its variables.
-    pub(super) async fn start_tracking(channel: &mut Channel) -> Result<Arc<Variables>, Fault> {
+    /// Gives a new session the tracking that the pool depends on, and describes it. The flag is `can_reset`.
+    pub(super) async fn start(
+        channel: &mut Channel,
+        account: &Account,
+        opened: Instant,
+    ) -> Result<(Arc<Variables>, Origin, bool), Fault> {
         channel.enqueue_query(assignment(TRACKING));
-        channel.read_variables().await
+        let (variables, shown) = channel.read_variables().await?;
+        let at_login = account.defaults.identify(channel, &shown).await?;
+        let can_reset = Self::is_as_after_reset(channel, &variables).await?;
+        let origin = Origin {
+            opened,
+            variables: Arc::clone(&variables),
+            current: Arc::clone(&at_login),
+            at_login,
+            unverified_since: None,
+        };
+        Ok((variables, origin, can_reset))
     }
 
     /// Whether a new session has no state from `init_connect` but carried variables. Zeroes its last insert id.
-    pub(super) async fn is_as_after_reset(channel: &mut Channel, variables: &Variables) -> Result<bool, Fault> {
+    async fn is_as_after_reset(channel: &mut Channel, variables: &Variables) -> Result<bool, Fault> {
         let init_connect = channel.select(&["@@GLOBAL.init_connect", "LAST_INSERT_ID(0)"]).await?.swap_remove(0);
         Ok(Effects::of(init_connect.as_bytes(), variables.dialect).list.iter().all(|effect| match effect {
             Effect::Sets(name) => Variables::is_carried(name) || name == "character_set_connection",
-            effect => matches!(effect, Effect::ExplainsChange | Effect::ReadsVariable(_) | Effect::Reads(..)),
+            effect => matches!(
+                effect,
+                Effect::ExplainsChange | Effect::ReadsVariable(_) | Effect::Reads(..) | Effect::UsesIdWithData
+            ),
         }))
     }
 
@@ -74,12 +109,69 @@ impl Connection {
     }
 
     /// Ends any transaction and drops all state but the schema and, unfortunately, the active roles.
-    pub(crate) async fn reset(&mut self) -> Result<(), Fault> {
+    ///
+    /// The session then has the global values, whatever those are by now. Assigning the variables costs the server a
+    /// tenth of what asking for them does, so it gets those of its next client.
+    pub(crate) async fn reset(&mut self, variables: &Arc<Variables>, insert_id: u64) -> Result<(), Fault> {
         self.channel.enqueue(&[code::RESET]);
         self.channel.progress = Progress::new(Status::empty());
         self.statements.clear();
         (self.last_client, self.unseen_state) = (None, None);
-        self.variables = Self::start_tracking(&mut self.channel).await?;
+        (self.origin.current, self.origin.unverified_since) = (Arc::clone(&self.origin.at_login), Some(Instant::now()));
+        match insert_id {
+            0 => self.channel.enqueue_query(variables.full_assignment()),
+            id => self.channel.enqueue_query(format!("{}, last_insert_id = {id}", variables.full_assignment())),
+        }
+        self.channel.answer(Command::Reset).await?;
+        (self.variables, self.has_insert_id) = match self.channel.settle().await {
+            Ok(()) => (variables.tuned_like(&self.origin.variables), insert_id != 0),
+            // Some server may restrict one of them.
+            Err(Fault::Server(_)) => {
+                self.channel.enqueue_query(assignment(TRACKING));
+                (self.channel.read_variables().await?.0, false)
+            }
+            Err(fault) => return Err(fault),
+        };
+        Ok(())
+    }
+
+    /// Whether the session is known to have taken the same global values as a client with this profile.
+    #[inline]
+    pub(crate) fn has_defaults_of(&self, profile: &Profile) -> bool {
+        let Origin { at_login, current, unverified_since, .. } = &self.origin;
+        *at_login == profile.defaults
+            && *current == profile.defaults
+            && unverified_since.is_none_or(|reset| reset >= profile.asked)
+    }
+
+    /// Whether the session has values that the server had replaced before such a client logged in.
+    pub(crate) async fn is_outdated_for(&mut self, profile: &Profile, account: &Account) -> Result<bool, Fault> {
+        if self.origin.opened < profile.asked && self.origin.at_login.has_changed_from(&profile.defaults) {
+            return Ok(true);
+        }
+        if self.origin.unverified_since.take_if(|reset| *reset < profile.asked).is_none() {
+            return Ok(false);
+        }
+        self.assign(&self.variables.with([(RESULTS, "utf8mb4")]));
+        let shown;
+        (self.variables, shown) = self.channel.read_variables().await?;
+        self.origin.current = account.defaults.identify(&mut self.channel, &shown).await?;
+        Ok(self.origin.current.has_changed_from(&profile.defaults))
+    }
+
+    /// Gives the session the values of such a client, as far as the account may set them.
+    pub(crate) async fn adopt_defaults(&mut self, profile: &Profile, account: &Account) -> Result<(), Fault> {
+        if self.origin.current.has_changed_from(&profile.defaults) {
+            for sql in account.defaults.assignments(&self.origin.current, &profile.defaults) {
+                match self.channel.ask(sql).await {
+                    Ok(_) | Err(Fault::Server(_)) => {}
+                    Err(fault) => return Err(fault),
+                }
+            }
+            // `max_join_size` changes it too.
+            self.channel.enqueue_query(assignment([("sql_big_selects", self.variables.get("sql_big_selects"))]));
+            self.origin.current = Arc::clone(&profile.defaults);
+        }
         Ok(())
     }
 

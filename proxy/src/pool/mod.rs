@@ -5,10 +5,12 @@ mod blame;
 mod catalogue;
 mod channel;
 mod connection;
+mod defaults;
 mod dial;
 mod grants;
 mod kinds;
 mod queue;
+mod quota;
 mod slot;
 mod statement_cache;
 pub(crate) mod variables;
@@ -27,6 +29,7 @@ use futures_util::future::join_all;
 use holdup_wire::Greeting;
 use parking_lot::Mutex;
 pub(crate) use queue::{Claim, Obstacle};
+pub(crate) use quota::Charge;
 pub(crate) use slot::{Slot, Waiting, Wish};
 pub(crate) use statement_cache::{Prepared, Source};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot};
@@ -78,6 +81,8 @@ pub(crate) struct Pool {
     config: Mutex<PoolConfig>,
     accounts: Mutex<HashMap<Arc<str>, Arc<Account>>>,
     side_connections: Semaphore,
+    pub(crate) waiting_bytes: Arc<quota::Quota>,
+    pub(crate) prepared_bytes: Arc<quota::Quota>,
     statements: Arc<StatementQuota>,
     /// Held while a catalogue is read in the background.
     reloading: tokio::sync::Mutex<()>,
@@ -106,6 +111,8 @@ impl Pool {
             config: Mutex::default(),
             accounts: Mutex::default(),
             side_connections: Semaphore::new(MAX_SIDE_CONNECTIONS),
+            waiting_bytes: Arc::default(),
+            prepared_bytes: Arc::default(),
             statements: Arc::default(),
             reloading: tokio::sync::Mutex::default(),
             deferred: Notify::new(),

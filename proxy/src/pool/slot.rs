@@ -27,7 +27,9 @@ pub(crate) struct Wish<'a> {
     pub(crate) kind: &'a Kind,
     /// For a user that is no longer listed.
     pub(crate) old_password: &'a str,
-    pub(crate) variables: &'a Variables,
+    pub(crate) variables: &'a Arc<Variables>,
+    /// For a reset to put back while it is at it. It is zero unless the client writes.
+    pub(crate) insert_id: u64,
     pub(crate) schema: Option<&'a str>,
     pub(crate) client: ClientId,
     /// All but a plain read could meet another client's unseen state.
@@ -148,7 +150,7 @@ impl Slot {
             if resets && !connection.can_reset {
                 detour(|| connection.channel.close()).await;
             } else if (!resets && now < connection.idle_since + TRUSTED_IDLE_TIME)
-                || detour(|| self.answers(&mut connection, resets, shared)).await
+                || detour(|| self.answers(&mut connection, resets.then_some(wish), shared)).await
             {
                 return Ok(connection);
             }
@@ -174,10 +176,10 @@ impl Slot {
     }
 
     /// Whether it answers a reset, or else a ping.
-    async fn answers(&self, connection: &mut Connection, resets: bool, shared: &Shared) -> bool {
+    async fn answers(&self, connection: &mut Connection, reset_for: Option<&Wish<'_>>, shared: &Shared) -> bool {
         let asking = async {
-            if resets {
-                return connection.reset().await;
+            if let Some(wish) = reset_for {
+                return connection.reset(wish.variables, wish.insert_id).await;
             }
             connection.channel.enqueue(&[code::PING]);
             connection.channel.answer(Command::Ping).await.map(drop)
@@ -190,7 +192,8 @@ impl Slot {
         answer.is_ok_and(|answer| answer.is_ok())
     }
 
-    async fn open(
+    /// Opens a connection for this slot, after closing the one that it replaces.
+    pub(crate) async fn open(
         &self,
         wish: &Wish<'_>,
         shared: &Shared,
@@ -204,13 +207,11 @@ impl Slot {
         let settings = shared.settings();
         let password = settings.passwords.get(&wish.kind.user).map_or(wish.old_password, |password| password);
         let credentials = Credentials::new(&wish.kind.user, password, wish.kind.flags);
+        let (account, opened) = (self.pool.account(&wish.kind.user), Instant::now());
         let mut channel = self.pool.connect(&settings, &credentials, None).await?;
         let limit = settings.config.login_timeout;
-        let looking = async {
-            let variables = Connection::start_tracking(&mut channel).await?;
-            Ok((Connection::is_as_after_reset(&mut channel, &variables).await?, variables))
-        };
-        let (can_reset, variables) = timeout(limit, looking).await.unwrap_or(Err(Fault::LoginTimeout(limit)))?;
+        let looking = timeout(limit, Connection::start(&mut channel, &account, opened));
+        let (variables, origin, can_reset) = looking.await.unwrap_or(Err(Fault::LoginTimeout(limit)))?;
         self.pool.state.lock().opened += 1;
         Ok(Box::new(Connection {
             channel,
@@ -220,7 +221,10 @@ impl Slot {
             statements: StatementCache::new(&self.pool.statements),
             last_client: None,
             unseen_state: None,
+            has_shared_id: false,
+            has_insert_id: false,
             can_reset,
+            origin,
             generation,
             // Connections that were opened together should not all be replaced together.
             expires: Instant::now() + settings.config.pool.max_age.mul_f64(rand::random_range(0.8..=1.0)),

@@ -2,33 +2,40 @@
 
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use holdup_wire::Change;
 use holdup_wire::sql::Dialect;
 use mysql_common::collations::{Collation, CollationId};
 
+use super::defaults::Shown;
+
 /// Anyone may set these, in any order, and each is all of its own state. Setting any other variable pins.
 ///
 /// `character_set_connection` is missing because `collation_connection` implies it. The `tx_` names,
 /// `max_statement_time` and `max_recursive_iterations` are MariaDB's.
 const CARRIED: &str = "\
-    auto_increment_increment auto_increment_offset autocommit big_tables block_encryption_mode bulk_insert_buffer_size \
-    character_set_client character_set_results collation_connection completion_type cte_max_recursion_depth \
-    default_storage_engine default_tmp_storage_engine default_week_format div_precision_increment \
-    eq_range_index_dive_limit explain_format foreign_key_checks group_concat_max_len group_replication_consistency \
-    information_schema_stats_expiry innodb_lock_wait_timeout interactive_timeout join_buffer_size lc_messages \
-    lc_time_names lock_wait_timeout long_query_time low_priority_updates max_error_count max_execution_time \
-    max_heap_table_size max_recursive_iterations max_seeks_for_key max_sort_length max_sp_recursion_depth \
-    max_statement_time net_read_timeout net_write_timeout optimizer_prune_level optimizer_search_depth \
-    optimizer_switch range_optimizer_max_mem_size read_buffer_size read_rnd_buffer_size session_track_gtids \
-    session_track_schema session_track_state_change session_track_system_variables session_track_transaction_info \
-    sort_buffer_size sql_auto_is_null sql_buffer_result sql_mode sql_notes sql_quote_show_create sql_safe_updates \
-    sql_select_limit sql_warnings time_zone tmp_table_size transaction_isolation transaction_read_only tx_isolation \
-    tx_read_only unique_checks wait_timeout";
+    auto_increment_increment auto_increment_offset autocommit big_tables block_encryption_mode character_set_client \
+    character_set_results collation_connection completion_type cte_max_recursion_depth default_storage_engine \
+    default_tmp_storage_engine default_week_format div_precision_increment eq_range_index_dive_limit explain_format \
+    foreign_key_checks group_concat_max_len group_replication_consistency information_schema_stats_expiry \
+    innodb_lock_wait_timeout interactive_timeout join_buffer_size lc_messages lc_time_names lock_wait_timeout \
+    long_query_time max_execution_time max_heap_table_size max_recursive_iterations max_seeks_for_key max_sort_length \
+    max_sp_recursion_depth max_statement_time net_read_timeout net_write_timeout optimizer_prune_level \
+    optimizer_search_depth optimizer_switch range_optimizer_max_mem_size read_buffer_size read_rnd_buffer_size \
+    session_track_gtids session_track_schema session_track_state_change session_track_system_variables \
+    session_track_transaction_info sort_buffer_size sql_auto_is_null sql_big_selects sql_buffer_result sql_mode \
+    sql_notes sql_quote_show_create sql_safe_updates sql_select_limit sql_warnings time_zone tmp_table_size \
+    transaction_isolation transaction_read_only tx_isolation tx_read_only unique_checks wait_timeout";
 
 static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| CARRIED.split(' ').collect());
+
+/// These only tune how the server works, so after a reset their global values are taken to be what they were.
+const TUNING: &str = "\
+    big_tables eq_range_index_dive_limit interactive_timeout join_buffer_size long_query_time max_seeks_for_key \
+    optimizer_prune_level optimizer_search_depth optimizer_switch range_optimizer_max_mem_size read_buffer_size \
+    read_rnd_buffer_size sort_buffer_size sql_buffer_result tmp_table_size";
 
 /// What every pooled connection tracks. A client's own values of these only filter what it is told.
 pub(crate) const TRACKING: [(&str, &str); 4] = [
@@ -41,6 +48,8 @@ pub(crate) const TRACKING: [(&str, &str); 4] = [
 /// It shows only a character set, but has a collation that every column's definition tells. So it is carried as that
 /// collation's id, which `SET` also takes.
 pub(crate) const RESULTS: &str = "character_set_results";
+
+const CLIENT: &str = "character_set_client";
 
 /// A prepared statement keeps the meaning that these gave its text.
 const FIXED_AT_PREPARE: [&str; 5] =
@@ -60,6 +69,7 @@ pub(crate) struct Variables {
     tracks_statement_id: bool,
     /// Names the values of [`FIXED_AT_PREPARE`].
     pub(crate) parsing: Arc<str>,
+    full_assignment: OnceLock<String>,
 }
 
 impl PartialEq for Variables {
@@ -80,6 +90,14 @@ fn index(name: &str) -> Option<usize> {
     NAMES.binary_search(&name).ok()
 }
 
+fn is_plain(value: &str) -> bool {
+    value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:+-/=.* ".contains(&byte))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02X}")).collect()
+}
+
 fn lists(tracked: &str, name: &[u8]) -> bool {
     tracked.split(',').map(str::trim).any(|tracked| tracked == "*" || tracked.as_bytes().eq_ignore_ascii_case(name))
 }
@@ -89,18 +107,16 @@ impl Variables {
         index(name).is_some()
     }
 
-    /// Lists a session's values, in the form in which the server also reports changes.
-    pub(crate) fn query() -> String {
-        format!("SHOW SESSION VARIABLES WHERE Variable_name IN ('{}')", NAMES.join("','"))
+    /// `SHOW VARIABLES` has the values in the form in which the server also reports changes.
+    pub(super) fn new(shown: &Shown, is_mariadb: bool) -> Arc<Self> {
+        Self::from_values(NAMES.iter().map(|name| Some(shown.get(*name)?.as_str().into())).collect(), is_mariadb)
     }
 
-    /// From the answer to [`Variables::query`], unless that was cut short.
-    pub(crate) fn new(rows: &[Vec<String>], is_mariadb: bool) -> Option<Arc<Self>> {
-        let mut values = vec![None; NAMES.len()];
-        for row in rows {
-            values[index(row.first()?)?] = Some(row.get(1)?.as_str().into());
-        }
-        values.last()?.is_some().then(|| Self::from_values(values, is_mariadb))
+    /// Whether the server may cut short even a statement that takes no time.
+    pub(crate) fn limits_time(&self) -> bool {
+        ["max_execution_time", "max_statement_time"]
+            .iter()
+            .any(|name| self.get(name).contains(|c| matches!(c, '1'..='9')))
     }
 
     fn from_values(values: Vec<Option<Arc<str>>>, is_mariadb: bool) -> Arc<Self> {
@@ -116,6 +132,7 @@ impl Variables {
             tracks_transactions: get("session_track_transaction_info") != "OFF",
             tracks_statement_id: lists(get("session_track_system_variables"), b"statement_id"),
             parsing: FIXED_AT_PREPARE.map(get).join(" ").into(),
+            full_assignment: OnceLock::new(),
             values,
         })
     }
@@ -149,9 +166,8 @@ impl Variables {
 
     /// Whether this value can be set again on another connection.
     pub(crate) fn can_carry(name: &str, value: &str) -> bool {
-        let is_plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:+-/=.* ".contains(&byte));
         // With this on, a plain `IS NULL` reads the last insert id.
-        Self::is_carried(name) && is_plain && !(name == "sql_auto_is_null" && matches!(value, "ON" | "1"))
+        Self::is_carried(name) && is_plain(value) && !(name == "sql_auto_is_null" && matches!(value, "ON" | "1"))
     }
 
     /// A copy with these values, leaving out variables that the server lacks.
@@ -173,23 +189,42 @@ impl Variables {
 
     /// The statement that gives these values to a session that has `current`, if any differ.
     pub(crate) fn assignment(&self, current: &Self) -> Option<String> {
-        // MariaDB gives results a collation only through `SET NAMES`, which sets two more variables.
-        let needs_names = self.dialect.is_mariadb() && self.get(RESULTS) != current.get(RESULTS);
-        let names = self.results_collation().filter(|_| needs_names);
-        let differing =
-            NAMES.iter().zip(self.values.iter().zip(&current.values)).filter_map(|(name, (wanted, had))| {
-                let is_due = match *name {
-                    RESULTS if names.is_some() => false,
-                    "character_set_client" | "collation_connection" if names.is_some() => true,
-                    _ => wanted != had && had.is_some() && TRACKING.iter().all(|(tracking, _)| tracking != name),
-                };
-                Some((*name, wanted.as_deref().filter(|_| is_due)?))
-            });
-        let sql = Some(assignment(differing)).filter(|sql| !sql.is_empty())?;
-        Some(match names {
+        let differs = |index: usize| current.values[index].is_some() && self.values[index] != current.values[index];
+        Some(self.assignment_of(differs, &[])).filter(|sql| !sql.is_empty())
+    }
+
+    /// A copy with the values of [`TUNING`] that `other` has.
+    pub(super) fn tuned_like(self: &Arc<Self>, other: &Self) -> Arc<Self> {
+        self.with(
+            TUNING.split(' ').map(|name| (name, other.get(name))).filter(|(name, value)| self.get(name) != *value),
+        )
+    }
+
+    /// The statement that gives any session the pool's tracking, and these values but for [`TUNING`].
+    pub(super) fn full_assignment(&self) -> &str {
+        let is_wanted = |index: usize| TUNING.split(' ').all(|name| name != NAMES[index]);
+        self.full_assignment.get_or_init(|| self.assignment_of(is_wanted, &TRACKING))
+    }
+
+    fn assignment_of(&self, is_wanted: impl Fn(usize) -> bool, more: &[(&str, &str)]) -> String {
+        // MariaDB gives results and parameters a collation only through `SET NAMES`, which sets three variables.
+        let needs_names = self.dialect.is_mariadb() && [RESULTS, CLIENT].into_iter().filter_map(index).any(&is_wanted);
+        let is_for_clients = |charset| !matches!(charset, "ucs2" | "utf16" | "utf16le" | "utf32");
+        let names = self.results_collation().filter(|results| needs_names && is_for_clients(results.charset));
+        let due = NAMES.iter().zip(&self.values).enumerate().filter_map(|(index, (name, value))| {
+            let is_due = match *name {
+                RESULTS if names.is_some() => false,
+                CLIENT if names.as_ref().is_some_and(|names| names.charset == self.get(CLIENT)) => false,
+                CLIENT | "collation_connection" if names.is_some() => true,
+                _ => is_wanted(index) && TRACKING.iter().all(|(tracking, _)| tracking != name),
+            };
+            Some((*name, value.as_deref().filter(|_| is_due)?))
+        });
+        let sql = assignment(due.chain(more.iter().copied()));
+        match names {
             Some(names) => sql.replacen("SET", &format!("SET NAMES {} COLLATE {},", names.charset, names.collation), 1),
             None => sql,
-        })
+        }
     }
 
     /// Whether a client with these values has asked to hear of `change`.
@@ -206,16 +241,19 @@ impl Variables {
     }
 }
 
-/// A `SET` statement, or nothing for no values. `SESSION` is spelled out: `@@transaction_isolation` lasts one transaction.
+/// A `SET` statement, or nothing for no values. It avoids `@@`: `@@transaction_isolation` lasts one transaction.
+///
+/// Its strings mean the same under any `collation_connection` and `sql_mode`.
 pub(crate) fn assignment<'a>(values: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let mut sql = String::new();
     for (name, value) in values {
-        sql.push_str(if sql.is_empty() { "SET" } else { "," });
+        sql.push_str(if sql.is_empty() { "SET SESSION" } else { "," });
         let is_number = !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
         let _ = match value {
-            "" if name == RESULTS => write!(sql, " SESSION {name} = NULL"),
-            _ if is_number => write!(sql, " SESSION {name} = {value}"),
-            _ => write!(sql, " SESSION {name} = '{}'", value.replace('\'', "''")),
+            "" if name == RESULTS => write!(sql, " {name} = NULL"),
+            _ if is_number => write!(sql, " {name} = {value}"),
+            _ if is_plain(value) && !value.is_empty() => write!(sql, " {name} = _utf8mb4'{value}'"),
+            _ => write!(sql, " {name} = _utf8mb4 X'{}'", hex(value.as_bytes())),
         };
     }
     sql
@@ -227,22 +265,21 @@ mod tests {
 
     #[test]
     fn the_names_are_sorted_for_the_search() {
-        assert!(NAMES.is_sorted() && FIXED_AT_PREPARE.into_iter().all(Variables::is_carried));
+        assert!(NAMES.is_sorted() && FIXED_AT_PREPARE.into_iter().chain(TUNING.split(' ')).all(Variables::is_carried));
     }
 
     #[test]
     fn only_what_differs_is_assigned_and_never_the_tracking() {
         let rows = ["character_set_results", "session_track_schema", "time_zone", "wait_timeout"]
-            .map(|name| vec![name.to_owned(), "old".to_owned()]);
-        let old = Variables::new(&rows, false).unwrap();
+            .map(|name| (name.to_owned(), "old".to_owned()));
+        let old = Variables::new(&rows.into(), false);
         let new = old.with([
             ("character_set_results", ""),
             ("session_track_schema", "OFF"),
             ("wait_timeout", "5"),
             ("tx_isolation", "x"),
         ]);
-        assert_eq!(new.assignment(&old).unwrap(), "SET SESSION character_set_results = NULL, SESSION wait_timeout = 5");
+        assert_eq!(new.assignment(&old).unwrap(), "SET SESSION character_set_results = NULL, wait_timeout = 5");
         assert_eq!(old.assignment(&old), None);
-        assert!(Variables::new(&rows[..3], false).is_none());
     }
 }

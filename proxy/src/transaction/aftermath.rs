@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdup_wire::sql::{Effect, Verb};
+use holdup_wire::sql::Effect;
 use holdup_wire::{Capabilities, Change, Command, OkPacket, ServerError};
 
 use super::Session;
@@ -18,6 +18,9 @@ use crate::stats::PinReason;
 
 const SYNTAX_ERROR: u16 = 1064;
 
+/// The errors with which the server ends an XA transaction that it had to roll back.
+const XA_ROLLED_BACK: [u16; 3] = [1402, 1613, 1614];
+
 fn says_read_only(error: &ServerError) -> bool {
     const OPTION_PREVENTS_STATEMENT: u16 = 1290;
     const READ_ONLY_MODE: u16 = 1836;
@@ -27,6 +30,17 @@ fn says_read_only(error: &ServerError) -> bool {
 
 fn contains(text: &[u8], word: &[u8]) -> bool {
     text.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word))
+}
+
+/// How the statement with this index ended, which has this effect.
+fn outcome(work: &Work<'_>, seen: &Seen, statement: usize, effect: &Effect) -> Outcome {
+    let finished = seen.tally.finished;
+    if seen.error.is_some() && statement >= finished {
+        let is_followed = work.steps().get(finished).is_some_and(|step| step.has_one_result);
+        return if is_followed { Outcome::Failed } else { Outcome::Unclear };
+    }
+    let names_table = matches!(effect, Effect::CreatesTemporary(_) | Effect::Drops(_));
+    if names_table && seen.schema.is_some() { Outcome::Unclear } else { Outcome::Ran }
 }
 
 impl Session<'_> {
@@ -56,13 +70,14 @@ impl Session<'_> {
         if seen.error.as_ref().is_some_and(|error| error.code == TOO_MANY_STATEMENTS) {
             self.pool.evict_statements();
         }
-        if !work.keeps_conditions {
-            self.clear_conditions(work.sql);
-        }
-        if seen.error.is_some() || seen.warnings > 0 {
+        let has_raised = seen.error.is_some() || seen.tally.has_warnings;
+        if has_raised {
             detour(|| self.collect_conditions(&mut seen)).await?;
         }
-        self.count_rows(work, &seen).await?;
+        self.count_found_rows(&seen).await?;
+        if !has_raised && self.state.diagnostics.has_conditions() {
+            detour(|| self.learn_conditions(work)).await?;
+        }
         if work.dialect.is_mariadb() && (seen.error.is_some() || work.effects.has(&Effect::BorrowsVariables)) {
             detour(|| self.collect_late_report(work, &mut seen)).await?;
         }
@@ -81,19 +96,6 @@ impl Session<'_> {
         detour(|| self.learn_effects(work, risk, treatment, seen)).await
     }
 
-    async fn count_rows(&mut self, work: &Work<'_>, seen: &Seen) -> Result<(), Fault> {
-        let found = if seen.error.is_some() || work.effects.has(&Effect::ReadsConditions) {
-            None
-        } else if work.effects.has(&Effect::CountsUnsentRows) {
-            let channel = &mut self.lease()?.connection.channel;
-            Some(detour(|| channel.select_number(&["FOUND_ROWS()"])).await?)
-        } else {
-            seen.rows.or(seen.matched.filter(|_| work.summary.verb == Verb::Update))
-        };
-        self.state.diagnostics.found_rows = found.unwrap_or(self.state.diagnostics.found_rows);
-        Ok(())
-    }
-
     async fn learn_effects(
         &mut self,
         work: &Work<'_>,
@@ -103,22 +105,23 @@ impl Session<'_> {
     ) -> Result<(), Fault> {
         let (before, schema) = (Arc::clone(&self.state.variables), self.state.schema.clone());
         let is_single = work.summary.statements <= 1;
-        let outcome = match &seen.error {
-            None if seen.schema.is_none() => Outcome::Ran,
-            Some(_) if is_single => Outcome::Failed,
-            _ => Outcome::Unclear,
-        };
         let never_ran = is_single
             && seen.error.as_ref().is_some_and(|error| error.code == SYNTAX_ERROR)
             && work.calls().next().is_none();
         let effects = if never_ran { &[][..] } else { &work.effects.list };
 
         let lease = self.lease()?;
-        for effect in effects {
+        for (statement, effect) in work.effects.by_statement().filter(|_| !never_ran) {
+            let outcome = outcome(work, &seen, statement, effect);
             lease.pins.apply(effect, work.sql, &schema, outcome);
+            let is_rolled_back = || seen.error.as_ref().is_some_and(|error| XA_ROLLED_BACK.contains(&error.code));
             match effect {
                 Effect::SetsSavepoint if outcome != Outcome::Failed => lease.has_savepoint = true,
                 Effect::EndsTransaction if outcome == Outcome::Ran => lease.has_savepoint = false,
+                Effect::BeginsXa if outcome != Outcome::Failed => lease.has_xa = true,
+                Effect::EndsXa if outcome == Outcome::Ran || (statement == seen.tally.finished && is_rolled_back()) => {
+                    lease.has_xa = false;
+                }
                 _ => {}
             }
         }
@@ -141,17 +144,17 @@ impl Session<'_> {
         } else if (seen.changed_something && !is_explained) || went_unseen {
             lease.pins.add(PinReason::SessionState);
         }
-        if effects
-            .iter()
-            .any(|effect| matches!(effect, Effect::TakesLock(_) | Effect::ReleasesLock | Effect::ReleasesAllLocks))
-        {
-            self.check_named_locks().await?;
-        }
-        self.read_unreported(effects, treatment, outcome, &mut seen).await?;
+        self.read_unreported(effects, treatment, is_single && seen.error.is_some(), &mut seen).await?;
         let (last, report) = (seen.last, std::mem::take(&mut seen.report));
         let is_clean = seen.error.is_none() && seen.warnings == 0;
         self.carry(&mut seen)?;
         self.keep_schema().await?;
+        if self.state.variables.parsing != before.parsing {
+            self.lease()?.pins.note_new_syntax();
+        }
+        if effects.iter().any(|effect| matches!(effect, Effect::TakesLock(_) | Effect::ReleasesLock)) {
+            self.check_named_locks().await?;
+        }
 
         let depends_on_nothing_else = effects.iter().all(|effect| match effect {
             Effect::Sets(name) | Effect::ReadsVariable(name) => Variables::is_carried(name),
@@ -208,14 +211,14 @@ impl Session<'_> {
         &mut self,
         effects: &[Effect],
         treatment: &Treatment,
-        outcome: Outcome,
+        has_failed: bool,
         seen: &mut Seen,
     ) -> Result<(), Fault> {
         let is_reported = |name: &str| seen.variables.iter().any(|(reported, _)| reported == name);
         let assigned =
             effects.iter().filter_map(|effect| if let Effect::Sets(name) = effect { Some(&**name) } else { None });
         let mut names: Vec<&str> =
-            assigned.filter(|name| outcome != Outcome::Failed && !is_insert_id(name) && !is_reported(name)).collect();
+            assigned.filter(|name| !has_failed && !is_insert_id(name) && !is_reported(name)).collect();
         if is_reported("character_set_connection") || names.contains(&"character_set_connection") {
             names.push("collation_connection");
         }
@@ -230,9 +233,11 @@ impl Session<'_> {
         if !treatment.has_own_tracking && tracking.into_iter().any(is_reported) {
             lease.pins.add(PinReason::StoredProgram);
         }
-        if names.extract_if(.., |name| !variables.has(name)).count() > 0 {
+        if !names.iter().all(|name| Variables::is_carried(name)) {
             lease.pins.add(PinReason::Variable);
         }
+        // One that this server lacks was in a comment for another server.
+        names.retain(|name| variables.has(name));
         if !names.is_empty() {
             let mut expressions: Vec<_> = names.iter().map(|name| format!("@@SESSION.{name}")).collect();
             expressions.push("DATABASE()".into());
@@ -246,7 +251,7 @@ impl Session<'_> {
             seen.variables.extend(names.into_iter().zip(values).map(spelled_as_shown));
         }
         if seen.variables.iter().rfind(|(name, _)| name == RESULTS).is_some_and(|(_, value)| !value.is_empty()) {
-            let answer = lease.connection.channel.ask("SELECT ''").await?;
+            let answer = lease.connection.channel.ask("SELECT 'a'").await?;
             seen.variables.extend(lease.connection.channel.results_collation(&answer)?.map(|id| (RESULTS.into(), id)));
         }
         if treatment.has_own_tracking {
@@ -259,11 +264,8 @@ impl Session<'_> {
     fn carry(&mut self, seen: &mut Seen) -> Result<(), Fault> {
         let Self { lease: Some(lease), state, .. } = self else { return Ok(()) };
         state.status = lease.connection.channel.progress.status;
-        state.diagnostics.row_count = match (&seen.error, seen.last) {
-            (None, Some((completion, false))) => i64::try_from(completion.affected_rows).unwrap_or(-1),
-            (None, None) => state.diagnostics.row_count,
-            _ => -1,
-        };
+        let row_count = if seen.error.is_some() { Some(-1) } else { seen.tally.row_count };
+        state.diagnostics.row_count = row_count.unwrap_or(state.diagnostics.row_count);
         if let Some(name) = seen.schema.take() {
             state.schema = Some(name).filter(|name| !name.is_empty()).map(Arc::from);
             lease.connection.schema.clone_from(&state.schema);

@@ -11,6 +11,9 @@ use crate::detour::detour;
 use crate::fault::Fault;
 use crate::net::{Alarm, Link};
 
+/// A client that sends this much of a command is at work, however long all of it takes.
+const PROGRESS_BYTES: usize = 64 * 1024;
+
 /// How far the current command has got. An error can take the place of a reply, but not interrupt one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -19,6 +22,31 @@ pub(super) enum Stage {
     Received,
     Replying,
     Replied,
+}
+
+/// A transaction's `max_idle_in_transaction`, which also runs while the proxy waits for the rest of a command.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct IdleLimit {
+    limit: Duration,
+    waited: Duration,
+    received_bytes: usize,
+}
+
+impl IdleLimit {
+    pub(super) fn new(limit: Duration, waited: Duration) -> Self {
+        Self { limit, waited, received_bytes: 0 }
+    }
+
+    fn left(&self) -> Duration {
+        self.limit.saturating_sub(self.waited)
+    }
+
+    fn count_received(&mut self, bytes: usize) {
+        self.received_bytes += bytes;
+        if self.received_bytes >= PROGRESS_BYTES {
+            *self = Self::new(self.limit, Duration::ZERO);
+        }
+    }
 }
 
 pub(super) struct Front {
@@ -31,6 +59,7 @@ pub(super) struct Front {
     pub(super) has_finished: bool,
     /// How long it may keep a borrowed connection waiting by not reading.
     pub(super) write_timeout: Duration,
+    pub(super) idle_limit: Option<IdleLimit>,
     /// Session changes that the server reported to the proxy's own statement, for the client's next OK packet.
     pub(super) owed_report: Vec<u8>,
 }
@@ -46,6 +75,7 @@ impl Front {
             alarm,
             has_finished: false,
             write_timeout,
+            idle_limit: None,
             owed_report: Vec::new(),
         }
     }
@@ -60,6 +90,7 @@ impl Front {
             let (size, header, ends_message) = (piece.size(), piece.header, piece.ends_message);
             take(piece);
             self.link.consume(size);
+            self.idle_limit.iter_mut().for_each(|idle| idle.count_received(size));
             self.link.sequence = header.map_or(self.link.sequence, |header| header.sequence.wrapping_add(1));
             self.stage = if ends_message { Stage::Received } else { Stage::Receiving };
             return Ok(());
@@ -67,15 +98,17 @@ impl Front {
     }
 
     async fn fill(&mut self, limit: Duration) -> Result<(), Fault> {
-        let mut deadline = None;
-        poll_fn(|cx| match self.link.poll_fill(cx) {
+        let (since, idle) = (Instant::now(), self.idle_limit.filter(|idle| idle.left() < limit));
+        let filling = poll_fn(|cx| match self.link.poll_fill(cx) {
             Poll::Ready(filled) => Poll::Ready(filled.map_err(Fault::client)),
             Poll::Pending => {
-                ready!(self.alarm.poll_until(cx, *deadline.get_or_insert_with(|| Instant::now() + limit)));
-                Poll::Ready(Err(Fault::PacketTimeout(limit)))
+                ready!(self.alarm.poll_until(cx, since + idle.map_or(limit, |idle| idle.left())));
+                Poll::Ready(Err(idle.map_or(Fault::PacketTimeout(limit), |idle| Fault::IdleInTransaction(idle.limit))))
             }
-        })
-        .await
+        });
+        filling.await?;
+        self.idle_limit.iter_mut().for_each(|idle| idle.waited += since.elapsed());
+        Ok(())
     }
 
     /// Sends packets of the reply.
@@ -91,8 +124,10 @@ impl Front {
             }
             cold_path();
             deadline.take_if(|_| packets.len() < unsent);
-            ready!(self.alarm.poll_until(cx, *deadline.get_or_insert_with(|| Instant::now() + self.write_timeout)));
-            Poll::Ready(Err(Fault::SlowReader(self.write_timeout)))
+            let idle_limit = self.idle_limit.map(|idle| idle.limit).filter(|limit| *limit < self.write_timeout);
+            let limit = idle_limit.unwrap_or(self.write_timeout);
+            ready!(self.alarm.poll_until(cx, *deadline.get_or_insert_with(|| Instant::now() + limit)));
+            Poll::Ready(Err(idle_limit.map_or(Fault::SlowReader(limit), Fault::IdleInTransaction)))
         })
     }
 

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::Session;
 use super::lease::interrupted;
+use super::relay::await_bytes_without_client;
 use crate::clients::{ClientId, Signal};
 use crate::fault::Fault;
 use crate::pool::{Channel, Credentials, Kind};
@@ -28,6 +29,27 @@ impl Session<'_> {
         let limit = self.client.settings.config.login_timeout;
         timeout(limit, self.kill_other(only_query, id)).await.unwrap_or(Err(Fault::LoginTimeout(limit)))?;
         self.answer_ok().await
+    }
+
+    /// Ends the statement of a client that has gone. MySQL does not notice that while it waits for a row lock.
+    pub(super) async fn cancel_statement(&mut self) {
+        let Some((thread, server)) = self.lease.as_ref().map(|lease| lease.connection.channel.thread) else { return };
+        let killing = async {
+            let _turn = self.pool.side_turn().await;
+            let mut side = self.side_connection(&self.identity.kind, Some(server)).await?;
+            side.ask(statement(false, thread.into())).await
+        };
+        if let Ok(Err(fault)) = timeout(self.client.settings.config.login_timeout, killing).await {
+            self.client.shared.report(self.address, &fault);
+        }
+        // The slot is free only once the server has let go, or the pool would outgrow its size.
+        let Some(channel) = self.lease.as_mut().map(|lease| &mut lease.connection.channel) else { return };
+        loop {
+            channel.link.consume(channel.link.unread().len());
+            if await_bytes_without_client(channel).await.is_err() {
+                return;
+            }
+        }
     }
 
     async fn kill_other(&mut self, only_query: bool, id: u64) -> Result<(), Fault> {

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::Session;
 use super::diagnostics::InsertId;
 use super::pins::{Cleanup, Pins};
+use super::unseen::IdSource;
 use crate::clients::Signal;
 use crate::detour::detour;
 use crate::fault::{Congestion, Fault, INTERRUPTED};
@@ -27,6 +28,10 @@ pub(super) struct Lease {
     pub(super) idle_limit: Option<Duration>,
     pub(super) pins: Pins,
     pub(super) has_savepoint: bool,
+    /// After a deadlock the status flags show no transaction, and an XA one is still open.
+    pub(super) has_xa: bool,
+    /// Whether it may have run a trigger that the account may not see.
+    pub(super) has_unseen_write: bool,
     /// Statements with long data that have not run yet.
     pub(super) half_sent_statements: usize,
     pub(super) insert_id: InsertId,
@@ -40,7 +45,10 @@ pub(super) struct Lease {
 
 impl Lease {
     pub(super) fn in_transaction(&self) -> bool {
-        self.connection.channel.progress.in_transaction() || self.has_savepoint || self.half_sent_statements > 0
+        self.connection.channel.progress.in_transaction()
+            || self.has_savepoint
+            || self.has_xa
+            || self.half_sent_statements > 0
     }
 
     pub(super) fn is_out_of_step(&self) -> bool {
@@ -92,6 +100,7 @@ impl Session<'_> {
             Err(claim) => detour(|| self.queue_for_slot(claim, now)).await?,
         };
         let now = now + waited;
+        self.state.waiting_bytes.clear();
         self.client.meter.start_hold(&slot.claim().tag, is_tagged, waited, now);
 
         let (settings, identity) = (&self.client.settings, &self.identity);
@@ -102,11 +111,25 @@ impl Session<'_> {
             kind: &identity.kind,
             old_password: &identity.password,
             variables: &self.state.variables,
+            insert_id: if summary.writes > 0 { self.state.diagnostics.insert_id } else { 0 },
             schema: self.state.schema.as_deref(),
             client: self.client.id,
             worker: self.client.worker,
         };
         let mut connection = slot.connection(&wish, &self.client.shared, now).await?;
+        let needs_new_id = self.state.unseen.id_source == IdSource::Backend && connection.has_shared_id;
+        if needs_new_id || !connection.has_defaults_of(&identity.profile) {
+            let (profile, account, slot, wish, shared) =
+                (&identity.profile, &identity.account, &slot, &wish, &self.client.shared);
+            let fitting = || async move {
+                if needs_new_id || connection.is_outdated_for(profile, account).await? {
+                    connection = slot.open(wish, shared, Some(connection)).await?;
+                }
+                connection.adopt_defaults(profile, account).await.map(|()| connection)
+            };
+            connection = detour(fitting).await?;
+        }
+        let insert_id = if std::mem::take(&mut connection.has_insert_id) { InsertId::Current } else { InsertId::Zero };
         connection.last_client = Some(self.client.id);
         self.client.meter.use_thread(connection.channel.thread.0);
         self.client.handle.activity.lock().thread = Some(connection.channel.thread);
@@ -117,8 +140,10 @@ impl Session<'_> {
             idle_limit,
             pins: Pins::default(),
             has_savepoint: false,
+            has_xa: false,
+            has_unseen_write: false,
             half_sent_statements: 0,
-            insert_id: InsertId::Zero,
+            insert_id,
             has_administered: false,
             has_state: false,
             failed: false,
@@ -280,7 +305,7 @@ impl Session<'_> {
         if is_targeted || lease.pins.cleanup == Cleanup::Close || !lease.connection.can_reset {
             // Its locks are gone once the server has closed it.
             let _ = timeout(limit, lease.connection.channel.close()).await;
-        } else if let Ok(Ok(())) = timeout(limit, lease.connection.reset()).await {
+        } else if let Ok(Ok(())) = timeout(limit, lease.connection.reset(&self.identity.profile.at_login.0, 0)).await {
             lease.slot.give_back(lease.connection, Instant::now());
         }
     }
@@ -295,6 +320,8 @@ impl Session<'_> {
     /// Ends the hold. The flag says that a `KILL` may yet hit the connection.
     fn take_lease(&mut self, now: Instant) -> Option<(Lease, bool)> {
         let mut lease = self.lease.take()?;
+        self.front.idle_limit = None;
+        self.state.unseen.may_have_lost_variables |= lease.has_unseen_write;
         if lease.half_sent_statements + lease.pins.cursors > 0 {
             self.state.statements.forget_connection();
         }

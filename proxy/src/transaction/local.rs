@@ -1,6 +1,6 @@
 //! Answers that need no connection.
 
-use holdup_wire::sql::{Control, Effects, Opening, Tag};
+use holdup_wire::sql::{Conditions, Control, Effects, Opening, Tag};
 use holdup_wire::{Capabilities, Completion, OkPacket, Status};
 
 use super::Session;
@@ -90,8 +90,8 @@ impl Session<'_> {
         let multi_statements = self.identity.kind.flags.contains(Capabilities::CLIENT_MULTI_STATEMENTS);
         match &effects.control {
             Some(Control::Kill { only_query, target }) => self.kill(*only_query, *target).await?,
-            Some(Control::ShowConditions { only_errors, rows }) if self.state.diagnostics.has_conditions() => {
-                return self.show_conditions(*only_errors, rows.clone()).await.map(|()| true);
+            Some(Control::ShowConditions(listing)) if self.state.diagnostics.has_conditions() => {
+                return self.show_conditions(listing).await.map(|()| true);
             }
             Some(Control::Open(steps))
                 if can_defer && !self.state.deferred.has_begun() && (steps.len() == 1 || multi_statements) =>
@@ -112,7 +112,7 @@ impl Session<'_> {
             }
             _ => return Ok(false),
         }
-        self.clear_conditions(sql);
+        self.clear_conditions(Conditions::of_tableless(self.state.variables.dialect));
         Ok(true)
     }
 

@@ -13,6 +13,7 @@
 //! | `lease` | gives the connection back, unless a transaction or a pin keeps it |
 
 mod aftermath;
+mod counts;
 mod diagnostics;
 mod front;
 mod kill;
@@ -25,6 +26,7 @@ mod relay;
 mod request;
 mod statement;
 mod translator;
+mod unseen;
 mod watchdog;
 
 use std::net::SocketAddr;
@@ -41,13 +43,14 @@ use self::local::Deferred;
 use self::login::{Challenge, Identity};
 use self::prepared::Statements;
 use self::request::Request;
+use self::unseen::Unseen;
 use self::watchdog::Watchdog;
 use crate::clients::{Client, Signal};
 use crate::detour::detour;
 use crate::fault::Fault;
 use crate::greeter::farewell;
 use crate::net::Link;
-use crate::pool::{Pool, Schema, Variables};
+use crate::pool::{Charge, Pool, Schema, Variables};
 
 /// What follows a client from one connection to the next. A reset or a change of user starts it afresh.
 struct State {
@@ -58,6 +61,9 @@ struct State {
     deferred: Deferred,
     diagnostics: Diagnostics,
     statements: Statements,
+    unseen: Unseen,
+    /// For the current command, until it has a connection.
+    waiting_bytes: Charge,
 }
 
 impl State {
@@ -69,6 +75,8 @@ impl State {
             deferred: Deferred::default(),
             diagnostics: Diagnostics::default(),
             statements: Statements::default(),
+            unseen: Unseen::default(),
+            waiting_bytes: Charge::default(),
         }
     }
 }
@@ -129,6 +137,7 @@ impl Session<'_> {
                 }
             }
             request.clear();
+            self.state.waiting_bytes.clear();
         }
         Ok(())
     }
@@ -143,6 +152,9 @@ impl Session<'_> {
             }
             return self.verdict.take_if(|_| request.command.is_answered()).map_or(Ok(()), Err);
         }
+        if std::mem::take(&mut request.is_over_quota) {
+            return Err(Fault::WaitingBytes(self.client.settings.config.pool.max_waiting_bytes));
+        }
         match request.command {
             Command::Query => self.query(request).await?,
             Command::Execute { .. } if request.payload.first() == Some(&code::MARIADB_BULK_EXECUTE) => {
@@ -156,7 +168,7 @@ impl Session<'_> {
             Command::Fetch(id) => detour(|| self.fetch(request, id)).await?,
             Command::Ping if self.lease.is_none() => detour(|| self.answer_ok()).await?,
             Command::Kill(id) => detour(|| self.kill(false, Some(id.into()))).await?,
-            Command::Reset => detour(|| self.reset()).await?,
+            Command::Reset => detour(|| self.reset_to_current_defaults()).await?,
             Command::ChangeUser => detour(|| self.change_user(request)).await?,
             Command::Stream => return Err(Fault::Unsupported("replication and cloning".into())),
             _ => detour(|| self.other_command(request)).await?,
@@ -166,7 +178,11 @@ impl Session<'_> {
 
     /// Answers a command with an error, if the client can go on as it would after one from MySQL.
     async fn recover(&mut self, request: &Request, fault: Fault) -> Result<(), Fault> {
-        let is_broken = fault.breaks_connection() || self.lease.as_ref().is_some_and(Lease::is_out_of_step);
+        let is_running = self.lease.as_ref().is_some_and(Lease::is_out_of_step);
+        if is_running && self.front.has_finished && matches!(fault, Fault::ClientLost(_)) {
+            self.cancel_statement().await;
+        }
+        let is_broken = fault.breaks_connection() || is_running;
         let lost_state = is_broken && self.abandon_lease();
         if self.front.stage == Stage::Receiving && !matches!(fault, Fault::ClientLost(_) | Fault::PacketTimeout(_)) {
             self.skip_rest_of_request().await?;
@@ -186,13 +202,25 @@ impl Session<'_> {
         self.conclude().await
     }
 
+    /// A reset takes the global variables as they are now.
+    async fn reset_to_current_defaults(&mut self) -> Result<(), Fault> {
+        self.end_lease().await;
+        let Identity { kind, account, profile, .. } = &self.identity;
+        if let Some(current) = account.refresh(profile, &kind.user, &self.pool, &self.client.settings).await {
+            self.identity.profile = current;
+        }
+        // The server keeps this one through a reset.
+        let found_rows = self.state.diagnostics.found_rows;
+        self.reset().await.map(|()| self.state.diagnostics.found_rows = found_rows)
+    }
+
     /// Commands that change nothing but the schema or an option, or that the server will refuse.
     async fn other_command(&mut self, request: &Request) -> Result<(), Fault> {
         let leaves_schema = request.command == Command::UseSchema;
         self.borrow(&Summary::default(), false, leaves_schema, request.arrived).await?;
         self.send_deferred().await?;
         self.send(&request.payload, request).await?;
-        let seen = self.relay_reply(request.command, &Default::default()).await?;
+        let seen = self.relay_reply(request.command, &Default::default(), &[]).await?;
         self.learn_from_command(request.command, seen).await
     }
 }

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use holdup_wire::sql::{Control, Effects, Summary};
+use holdup_wire::sql::{Conditions, Control, Effects, Summary};
 use holdup_wire::{Command, ParameterTypes, Part, ProtocolError, ServerError, StatementId, code, set_statement_id};
 use tokio::time::sleep;
 
 use super::Session;
 use super::front::Stage;
+use super::relay::await_bytes;
 use super::request::Request;
 use super::statement::Work;
 use super::translator::Treatment;
 use crate::detour::detour;
 use crate::fault::{Fault, TOO_MANY_STATEMENTS};
 use crate::net::LinkError;
-use crate::pool::{Connection, Prepared, Source};
+use crate::pool::{Charge, Connection, Prepared, Source};
 
 /// MySQL's default `max_prepared_stmt_count`, which it applies to all clients together.
 const MAX_STATEMENTS: usize = 16_382;
@@ -27,6 +28,9 @@ const MAX_TEXT_BYTES: usize = 64 << 20;
 /// Closing a statement gets no reply, so nothing tells when other connections have made room.
 const PAUSES_FOR_ROOM: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(10), Duration::from_millis(100), Duration::from_millis(500)];
+
+/// What the proxy keeps for any statement, rounded up.
+const STATEMENT_BYTES: usize = 2 * size_of::<Statement>() + size_of::<Text>() + size_of::<Source>();
 
 /// What is known of a statement from its prepare.
 struct Text {
@@ -48,6 +52,8 @@ struct Statement {
     in_use: Option<InUse>,
     /// Long data gets no reply, so its error waits for the execution.
     error: Option<ServerError>,
+    /// For `text`, and for `types` at their longest.
+    charges: [Charge; 2],
 }
 
 #[derive(Default)]
@@ -105,24 +111,27 @@ impl Session<'_> {
                 format_args!("holdup: a client may keep {MAX_STATEMENTS} prepared statements, of 64 MiB in all");
             return Err(ServerError::new(1461, b"42000", message).into());
         }
+        let (limit, mut charge) = (self.client.settings.config.pool.max_prepared_bytes, Charge::default());
         self.borrow(&request.summary, false, false, request.arrived).await?;
+        let variables = Arc::clone(&self.state.variables);
+        let dialect = variables.dialect;
+        let is_looked_at = request.summary.needs_closer_look() || self.state.diagnostics.has_conditions();
+        let effects = if is_looked_at { Effects::of(sql, dialect) } else { Effects::default() };
+        if !charge.grow(&self.pool.prepared_bytes, STATEMENT_BYTES + sql.len() + effects.size_bytes(), limit) {
+            return Err(Fault::PreparedBytes(limit));
+        }
         self.send_prepare(&request.payload).await?;
-        let seen =
-            self.relay_reply(Command::Prepare, &Treatment { statement_id: Some(id), ..Treatment::default() }).await?;
+        let treatment = Treatment { statement_id: Some(id), ..Treatment::default() };
+        let seen = self.relay_reply(Command::Prepare, &treatment, &[]).await?;
+        self.clear_conditions(Conditions::after(&effects.steps).max(Conditions::of_tableless(dialect)));
         if let Some((on_server, parameters)) = seen.prepared {
-            let variables = &self.state.variables;
-            let effects =
-                if request.summary.notable > 0 { Effects::of(sql, variables.dialect) } else { Effects::default() };
-            let source = Source::new(sql.to_vec(), self.state.schema.clone(), Arc::clone(variables));
+            let source = Source::new(sql.to_vec(), self.state.schema.clone(), variables);
             shelve(&mut self.lease()?.connection, &source, Prepared::new(on_server));
             let text = Arc::new(Text { source, summary: request.summary, effects, parameters });
+            let (types, charges) = (ParameterTypes::default(), [charge, Charge::default()]);
             self.state.statements.text_bytes += sql.len();
-            self.state
-                .statements
-                .by_id
-                .insert(id, Statement { text, types: ParameterTypes::default(), in_use: None, error: None });
+            self.state.statements.by_id.insert(id, Statement { text, types, in_use: None, error: None, charges });
         }
-        self.clear_conditions(sql);
         self.learn_from_command(Command::Prepare, seen).await
     }
 
@@ -159,7 +168,11 @@ impl Session<'_> {
         let preparing = async {
             self.lease()?.connection.channel.settle().await?;
             self.send_prepare(&[&[code::PREPARE], &source.sql[..]].concat()).await?;
-            self.lease()?.connection.channel.answer(Command::Prepare).await
+            let Self { lease: Some(lease), front, .. } = self else { return Err(Fault::backend(LinkError::Closed)) };
+            if lease.connection.channel.link.unread().is_empty() {
+                await_bytes(front, &mut lease.connection.channel).await?;
+            }
+            lease.connection.channel.answer(Command::Prepare).await
         };
         let answer = preparing.await;
         let connection = &mut self.lease()?.connection;
@@ -177,6 +190,13 @@ impl Session<'_> {
         let statement = self.state.statements.get(id)?;
         let text = Arc::clone(&statement.text);
         let exchanged = statement.types.exchange(&mut request.payload, text.parameters, self.front.capabilities);
+        let (limit, [_, charge]) = (self.client.settings.config.pool.max_prepared_bytes, &mut statement.charges);
+        let growth = statement.types.size_bytes().saturating_sub(charge.bytes());
+        if growth > 0 && !charge.grow(&self.pool.prepared_bytes, growth, limit) {
+            statement.types = ParameterTypes::default();
+            self.discard_in_use(id)?;
+            return Err(Fault::PreparedBytes(limit));
+        }
         if let Some(error) = statement.error.take() {
             self.discard_in_use(id)?;
             return Err(error.into());
@@ -186,13 +206,11 @@ impl Session<'_> {
         if let Some(Control::Kill { only_query, target }) = effects.control {
             return detour(|| self.kill(only_query, target)).await;
         }
-        let (sql, dialect) = (&source.sql[..], source.variables.dialect);
-        let work =
-            Work { sql, dialect, summary, effects, opens_cursor: cursor, is_cut: false, keeps_conditions: false };
+        let mut work = Work::new(&source.sql, source.variables.dialect, summary, effects);
+        work.opens_cursor = cursor;
+        let risk = self.ready(&work, request.arrived).await?;
         let (source, mut treatment) = self.personalise(&text)?;
         treatment.visits_schema = source.schema != self.state.schema;
-
-        let risk = self.ready(&work, request.arrived).await?;
         let prepared = match self.take_in_use(id) {
             Some(InUse::LongData(prepared)) => prepared,
             Some(InUse::Cursor(prepared, _)) => {
@@ -215,7 +233,7 @@ impl Session<'_> {
     }
 
     /// The statement with this client's values in place of the connection's.
-    fn personalise(&self, Text { source, effects, .. }: &Text) -> Result<(Arc<Source>, Treatment), Fault> {
+    fn personalise(&mut self, Text { source, effects, .. }: &Text) -> Result<(Arc<Source>, Treatment), Fault> {
         Ok(match self.substitute(&source.sql, &effects.list)? {
             None => (Arc::clone(source), Treatment::default()),
             Some((sql, substitutions)) => (
@@ -278,7 +296,8 @@ impl Session<'_> {
                     self.lease()?.connection.channel.close_statement(prepared.id);
                 }
                 // A cached one may have seen other types, and by the execution it is too late to replace it.
-                self.prepare_again(&self.personalise(&text)?.0).await?
+                let (source, _) = self.personalise(&text)?;
+                self.prepare_again(&source).await?
             }
         };
         set_statement_id(&mut request.payload, prepared.id);
@@ -298,7 +317,7 @@ impl Session<'_> {
         let summary = text.summary;
         self.borrow(&summary, false, false, request.arrived).await?;
         self.send(&request.payload, request).await?;
-        let seen = self.relay_reply(request.command, &Treatment::default()).await?;
+        let seen = self.relay_reply(request.command, &Treatment::default(), &[]).await?;
         if seen.error.is_some() {
             self.discard_in_use(id)?;
         } else if !seen.leaves_cursor()

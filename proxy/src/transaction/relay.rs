@@ -1,13 +1,14 @@
 //! Sends a client's command over its borrowed connection, and relays the reply.
 
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
+use holdup_wire::sql::Step;
 use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Reframer};
 
 use super::Session;
-use super::front::{Front, Stage};
+use super::front::{Front, IdleLimit, Stage};
 use super::pins::Cleanup;
 use super::request::Request;
 use super::translator::{Pause, Seen, Sink, Translator, Treatment, renumber};
@@ -18,6 +19,10 @@ use crate::pool::Channel;
 
 /// A connection keeps a buffer up to this size between commands.
 const KEPT_BYTES: usize = 256 * 1024;
+
+/// How long a statement may stay silent after its client's last byte. That client may still read, or expect a quick write
+/// to finish without it.
+const HANG_UP_GRACE: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
     /// `payload` is the request's, or what has become of it. If the request is not all read, the rest follows.
@@ -35,6 +40,7 @@ impl Session<'_> {
             return Err(Fault::backend(LinkError::Closed));
         };
         let (channel, mut reframer) = (&mut lease.connection.channel, Reframer::default());
+        front.idle_limit = idle_limit(lease.idle_limit, channel);
         channel.unanswered += 1;
         reframer.expect(start.len() + request.rest_of_packet.0, request.rest_of_packet.1);
         reframer.write(&mut channel.out, start);
@@ -56,14 +62,19 @@ impl Session<'_> {
         channel.flush().await
     }
 
-    pub(super) async fn relay_reply(&mut self, command: Command, treatment: &Treatment) -> Result<Seen, Fault> {
+    pub(super) async fn relay_reply(
+        &mut self,
+        command: Command,
+        treatment: &Treatment,
+        steps: &[Step],
+    ) -> Result<Seen, Fault> {
         let status = self.status();
         let Self { lease: Some(lease), front, state, client, pool, .. } = self else {
             return Err(Fault::backend(LinkError::Closed));
         };
         let channel = &mut lease.connection.channel;
         let legs = (front.capabilities, channel.capabilities);
-        let mut translator = Translator::new(command, legs, (&state.variables, status), treatment);
+        let mut translator = Translator::new(command, legs, (&state.variables, status), (treatment, steps));
         front.write_timeout = state.variables.write_timeout;
         loop {
             let mut sink = Sink {
@@ -86,6 +97,7 @@ impl Session<'_> {
                     client.meter.turn_idle(Instant::now());
                 }
             }
+            front.idle_limit = idle_limit(lease.idle_limit, channel);
             let sent = front.send(&channel.out).await;
             channel.out.clear();
             sent?;
@@ -95,8 +107,13 @@ impl Session<'_> {
                     detour(|| upload(front, channel, sequence, client.settings.config.packet_timeout)).await?
                 }
                 Pause::NeedsBytes => {
-                    if await_bytes(front, channel).await? {
-                        lease.pins.cleanup = Cleanup::Close;
+                    match await_bytes(front, channel).await {
+                        // It goes on as it would directly, where the server also gives up a wait for a table's lock.
+                        Err(Fault::ClientLost(_)) if treatment.outlives_client => {
+                            lease.pins.cleanup = Cleanup::Close;
+                            detour(|| await_bytes_without_client(channel)).await?;
+                        }
+                        waited => waited?,
                     }
                 }
             }
@@ -108,22 +125,33 @@ impl Session<'_> {
     }
 }
 
-/// Returns true if the client has gone instead. The backend is then told, as it would stop waiting for a lock.
-async fn await_bytes(front: &mut Front, channel: &mut Channel) -> Result<bool, Fault> {
+/// Without autocommit the statement that is running may have opened a transaction, which only its end would show.
+fn idle_limit(limit: Option<Duration>, channel: &Channel) -> Option<IdleLimit> {
+    let limit = limit.filter(|_| channel.progress.in_transaction() || !channel.progress.autocommits());
+    limit.map(|limit| IdleLimit::new(limit, Duration::ZERO))
+}
+
+/// Waits for more of the reply, unless the client has gone.
+pub(super) async fn await_bytes(front: &mut Front, channel: &mut Channel) -> Result<(), Fault> {
+    let mut deadline = None;
     poll_fn(|cx| {
         if let Poll::Ready(read) = channel.link.poll_fill(cx) {
-            return Poll::Ready(read.map(|()| false).map_err(Fault::backend));
+            return Poll::Ready(read.map_err(Fault::backend));
         }
-        while !front.has_finished && front.link.unread().is_empty() {
-            if std::task::ready!(front.link.poll_fill(cx)).is_err() {
-                front.has_finished = true;
-                let _ = channel.link.poll_shutdown(cx);
-                return Poll::Ready(Ok(true));
-            }
+        // A driver may send `COM_QUIT` before it hangs up, so unread commands do not show that it is still there.
+        while !front.has_finished {
+            front.has_finished = ready!(front.link.poll_fill(cx)).is_err();
         }
-        Poll::Pending
+        ready!(front.alarm.poll_until(cx, *deadline.get_or_insert_with(|| Instant::now() + HANG_UP_GRACE)));
+        Poll::Ready(Err(Fault::client(LinkError::Closed)))
     })
     .await
+}
+
+/// Tells the backend that nothing more will come, and waits for more from it.
+pub(super) async fn await_bytes_without_client(channel: &mut Channel) -> Result<(), Fault> {
+    let _ = poll_fn(|cx| Poll::Ready(channel.link.poll_shutdown(cx))).await;
+    poll_fn(|cx| channel.link.poll_fill(cx)).await.map_err(Fault::backend)
 }
 
 /// Passes on the file of a `LOAD DATA LOCAL`, which ends with an empty message.

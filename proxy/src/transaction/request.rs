@@ -8,7 +8,7 @@ use holdup_wire::sql::Summary;
 use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Piece, ProtocolError, ServerError};
 
 use super::Session;
-use super::front::Stage;
+use super::front::{IdleLimit, Stage};
 use crate::clients::Signal;
 use crate::detour::detour;
 use crate::fault::Fault;
@@ -19,6 +19,9 @@ const BUFFERED_BYTES: usize = 1 << 20;
 /// A buffer up to this size is kept for the next command.
 const KEPT_BYTES: usize = 2048;
 
+/// `pool.max_waiting` alone bounds the memory of commands up to this size, so long ones cannot crowd them out.
+const UNCHARGED_BYTES: usize = 8 * 1024;
+
 pub(super) struct Request {
     pub(super) command: Command,
     /// All of it, or its start while the stage is [`Stage::Receiving`].
@@ -28,12 +31,22 @@ pub(super) struct Request {
     pub(super) text_start: Option<usize>,
     pub(super) summary: Summary,
     pub(super) arrived: Instant,
+    /// There was no room to keep it, so only its command is known.
+    pub(super) is_over_quota: bool,
 }
 
 impl Default for Request {
     fn default() -> Self {
         let (payload, summary, arrived) = (Vec::new(), Summary::default(), Instant::now());
-        Self { command: Command::Other, payload, rest_of_packet: (0, false), text_start: None, summary, arrived }
+        Self {
+            command: Command::Other,
+            payload,
+            rest_of_packet: (0, false),
+            text_start: None,
+            summary,
+            arrived,
+            is_over_quota: false,
+        }
     }
 }
 
@@ -58,7 +71,12 @@ impl Session<'_> {
         let mut since = Instant::now();
         loop {
             match poll_fn(|cx| self.poll_idle(cx, since)).await? {
-                Wake::Command => return Ok(true),
+                Wake::Command => {
+                    let limit =
+                        self.lease.as_ref().and_then(|lease| lease.idle_limit.filter(|_| lease.in_transaction()));
+                    self.front.idle_limit = limit.map(|limit| IdleLimit::new(limit, since.elapsed()));
+                    return Ok(true);
+                }
                 Wake::Leave => return Ok(false),
                 Wake::IdleInTransaction(fault) => {
                     detour(|| self.end_lease()).await;
@@ -119,17 +137,28 @@ impl Session<'_> {
         let mut limit = BUFFERED_BYTES;
         while self.front.stage == Stage::Receiving && request.payload.len() < limit {
             let mut sequence = 0;
-            self.read_piece(|piece| {
+            let reading = self.read_piece(|piece| {
                 if let Some(header) = piece.header.filter(|_| piece.starts_message) {
                     (first_packet, sequence) = (header.length, header.sequence);
                 }
                 request.payload.extend_from_slice(piece.payload);
-            })
-            .await?;
+            });
+            match reading.await {
+                // The rest is still read, so that the client gets the reason as its answer.
+                Err(fault @ Fault::IdleInTransaction(_)) => {
+                    detour(|| self.end_lease()).await;
+                    self.verdict = Some(fault);
+                }
+                read => read?,
+            }
             if sequence != 0 {
                 return Err(Fault::OutOfOrder);
             }
             request.command = Command::parse(&request.payload);
+            if !self.charge_for_waiting(request.payload.len()) {
+                (request.payload, request.is_over_quota) = (Vec::new(), true);
+                break;
+            }
             // A prepared statement's text is kept, so it is read whole.
             if request.command == Command::Prepare && first_packet < MAX_PAYLOAD_BYTES {
                 limit = MAX_PAYLOAD_BYTES;
@@ -137,13 +166,28 @@ impl Session<'_> {
         }
         request.rest_of_packet = (first_packet - request.payload.len(), first_packet == MAX_PAYLOAD_BYTES);
         request.arrived = Instant::now();
-        request.text_start = request.command.text_start(&request.payload, self.front.capabilities);
+        let text_start = request.command.text_start(&request.payload, self.front.capabilities);
+        request.text_start = text_start.filter(|_| !request.is_over_quota);
         request.summary = request.text_start.map_or_else(Summary::default, |start| {
             self.scanner.start(self.state.variables.dialect);
             self.scanner.feed(&request.payload[start..]);
             if self.front.stage == Stage::Receiving { self.scanner.so_far() } else { self.scanner.finish() }
         });
         Ok(())
+    }
+
+    /// Says whether there is room for the current command to take `bytes` in all. One with a connection will not wait.
+    #[inline]
+    pub(super) fn charge_for_waiting(&mut self, bytes: usize) -> bool {
+        if bytes <= UNCHARGED_BYTES || self.lease.is_some() {
+            return true;
+        }
+        let (charge, limit) = (&mut self.state.waiting_bytes, self.client.settings.config.pool.max_waiting_bytes);
+        let fits = charge.grow(&self.pool.waiting_bytes, bytes.saturating_sub(charge.bytes()), limit);
+        if !fits {
+            charge.clear();
+        }
+        fits
     }
 
     /// Shows `take` the next piece of the client's message.

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use holdup_wire::sql::{Control, Dialect, Effect, Effects, QueryText, SessionValue, Summary, definitions};
-use holdup_wire::{Command, query_payload};
+use holdup_wire::Command;
+use holdup_wire::sql::{Dialect, Effect, Effects, QueryText, SessionValue, Step, Summary, definitions};
 
 use super::Session;
 use super::front::Stage;
@@ -25,11 +25,28 @@ pub(super) struct Work<'a> {
     pub(super) opens_cursor: bool,
     /// Whether `sql` is only its start.
     pub(super) is_cut: bool,
-    /// It stands in for a statement that reads the last one's conditions, and so must leave them.
-    pub(super) keeps_conditions: bool,
+    /// For SQL that got no closer look.
+    plain_step: Step,
 }
 
-impl Work<'_> {
+impl<'a> Work<'a> {
+    pub(super) fn new(sql: &'a [u8], dialect: Dialect, summary: &'a Summary, effects: &'a Effects) -> Self {
+        let plain_step = Step::plain(summary.verb, dialect);
+        Self { sql, dialect, summary, effects, opens_cursor: false, is_cut: false, plain_step }
+    }
+
+    pub(super) fn steps(&self) -> &[Step] {
+        if self.effects.steps.is_empty() { std::slice::from_ref(&self.plain_step) } else { &self.effects.steps }
+    }
+
+    /// Whether the server's list of conditions could show in its answer.
+    pub(super) fn reads_conditions(&self) -> bool {
+        self.effects.list.iter().any(|effect| match effect {
+            Effect::Reads(SessionValue::WarningCount | SessionValue::ErrorCount, _) => self.dialect.is_mariadb(),
+            effect => matches!(effect, Effect::ReadsConditions(_)),
+        })
+    }
+
     /// The stored programs that an administrative statement may change.
     #[cold]
     fn redefined(&self) -> Scope {
@@ -51,59 +68,23 @@ impl Session<'_> {
         };
         let (sql, summary, dialect) = (&request.payload[start..], &request.summary, self.state.variables.dialect);
         let is_cut = self.front.stage == Stage::Receiving;
-        let effects = if summary.notable > 0 { Effects::of(sql, dialect) } else { Effects::default() };
-        let work =
-            Work { sql, dialect, summary, effects: &effects, opens_cursor: false, is_cut, keeps_conditions: false };
-        if !is_cut && (effects.control.is_some() || effects.is_constant_set) {
-            if detour(|| self.answer_query(sql, &effects, summary.tag)).await? {
-                return Ok(());
-            }
-            if let Some(sql) = self.stand_in(&work)? {
-                let (effects, payload) = (Effects::of(&sql, dialect), query_payload(&sql, self.front.capabilities));
-                let work = Work { sql: &sql, effects: &effects, keeps_conditions: true, ..work };
-                return detour(|| self.run_query(&work, &payload, Treatment::default(), request)).await;
-            }
+        let effects = if summary.needs_closer_look() { Effects::of(sql, dialect) } else { Effects::default() };
+        if !is_cut
+            && (effects.control.is_some() || effects.is_constant_set)
+            && detour(|| self.answer_query(sql, &effects, summary.tag)).await?
+        {
+            return Ok(());
         }
-        match self.substitute(sql, &effects.list)? {
-            None => self.run_query(&work, &request.payload, Treatment::default(), request).await,
-            Some((sql, substitutions)) => {
-                let payload = [&request.payload[..start], &sql].concat();
-                detour(|| self.run_query(&work, &payload, Treatment { substitutions, ..Treatment::default() }, request))
-                    .await
-            }
+        if !self.charge_for_waiting(request.payload.len() + effects.size_bytes()) {
+            return Err(Fault::WaitingBytes(self.client.settings.config.pool.max_waiting_bytes));
         }
-    }
-
-    /// Other SQL that gives the same answer from the client's own diagnostics.
-    fn stand_in(&self, work: &Work<'_>) -> Result<Option<Vec<u8>>, Fault> {
-        let diagnostics = &self.state.diagnostics;
-        match &work.effects.control {
-            Some(Control::CountConditions { only_errors }) => {
-                let (value, name) = if *only_errors {
-                    (SessionValue::ErrorCount, "error")
-                } else {
-                    (SessionValue::WarningCount, "warning")
-                };
-                let count = diagnostics.expression(value, 0, work.dialect.is_mariadb());
-                Ok(Some(format!("SELECT {count} AS `@@session.{name}_count`").into()))
-            }
-            Some(Control::GetDiagnostics(items)) => {
-                let sql = diagnostics.assignments(work.sql, items, self.state.variables.results_charset());
-                sql.map(Some).ok_or_else(|| Fault::Unsupported("this item of GET DIAGNOSTICS".into()))
-            }
-            _ => Ok(None),
-        }
-    }
-
-    async fn run_query(
-        &mut self,
-        work: &Work<'_>,
-        payload: &[u8],
-        treatment: Treatment,
-        request: &Request,
-    ) -> Result<(), Fault> {
-        let risk = self.ready(work, request.arrived).await?;
-        self.run(work, risk, Command::Query, payload, treatment, request).await.map(drop)
+        let work = Work { is_cut, ..Work::new(sql, dialect, summary, &effects) };
+        let risk = self.ready(&work, request.arrived).await?;
+        let (personal, substitutions) = self.substitute(sql, &effects.list)?.unzip();
+        let personal = personal.map(|sql| [&request.payload[..start], &sql].concat());
+        let treatment = Treatment { substitutions: substitutions.unwrap_or_default(), ..Treatment::default() };
+        let payload = personal.as_deref().unwrap_or(&request.payload);
+        self.run(&work, risk, Command::Query, payload, treatment, request).await.map(drop)
     }
 
     fn risk(&self, work: &Work<'_>) -> Risk {
@@ -121,36 +102,45 @@ impl Session<'_> {
     /// Borrows a connection and restores what the statement reads.
     pub(super) async fn ready(&mut self, work: &Work<'_>, now: Instant) -> Result<Risk, Fault> {
         let effects = work.effects;
-        if effects.has(&Effect::ReadsConditions) && self.state.diagnostics.has_conditions() {
-            return Err(Fault::Unsupported("reading the last statement's conditions in this form".into()));
+        if effects.has(&Effect::NamesColumnAfterValue) {
+            return Err(Fault::Unsupported("CONNECTION_ID() and the like without an alias in CREATE TABLE".into()));
         }
         let is_new_hold = self.lease.is_none();
         let pins = work.opens_cursor || effects.list.iter().any(|effect| pins::reason(effect).is_some());
         self.borrow(work.summary, pins, effects.starts_with_use, now).await?;
         // Only now is the catalogue sure to be fresh.
         let risk = self.risk(work);
-        if risk.hides_state {
-            detour(|| self.make_room_for_pin(work.summary, is_new_hold)).await?;
-        }
-        if risk.may_run_unseen || (!is_new_hold && self.identity.account.catalogue.is_stale(now)) {
+        if !is_new_hold && self.identity.account.catalogue.is_stale(now) {
             self.lease()?.connection.unseen_state = Some(self.client.id);
         }
-        if risk.reads_counts && is_new_hold {
-            // A program would read the last client's.
-            self.lease()?.connection.channel.enqueue_query("SELECT 1 FROM DUAL WHERE 0");
-        }
-        if risk.uses_insert_id || work.is_cut || effects.has(&Effect::UsesInsertId) {
-            self.restore_insert_id()?;
-        }
-        if effects.has(&Effect::ReadsConditions) {
-            // It clears the last client's conditions. MariaDB keeps them unless a table is used.
-            self.lease()?.connection.channel.enqueue_query("DO (SELECT 1 FROM (SELECT 1) AS t)");
+        if risk != Risk::default() || !effects.list.is_empty() || work.is_cut || self.state.diagnostics.has_conditions()
+        {
+            detour(|| self.restore(work, risk, is_new_hold)).await?;
         }
         Ok(risk)
     }
 
+    async fn restore(&mut self, work: &Work<'_>, risk: Risk, is_new_hold: bool) -> Result<(), Fault> {
+        self.choose_id_source(work, risk, is_new_hold).await?;
+        if risk.hides_state {
+            self.make_room_for_pin(work.summary, is_new_hold).await?;
+        }
+        self.check_user_variables(work, is_new_hold).await?;
+        if risk.may_run_unseen {
+            self.note_unseen_write()?;
+        }
+        // A trigger or a function only reads the id, and the connection's is zero already.
+        let program_needs_id = risk.uses_insert_id && self.state.diagnostics.insert_id != 0;
+        if program_needs_id || work.is_cut || work.effects.has(&Effect::UsesInsertId) {
+            self.restore_insert_id().await?;
+        }
+        self.prepare_conditions(work).await?;
+        // Last, as each of the proxy's own statements changes them.
+        self.restore_counts(work.effects, risk, is_new_hold).await
+    }
+
     /// For a pin that showed only after the connection was borrowed. A new hold can start again, and wait for room.
-    async fn make_room_for_pin(&mut self, summary: &Summary, is_new_hold: bool) -> Result<(), Fault> {
+    pub(super) async fn make_room_for_pin(&mut self, summary: &Summary, is_new_hold: bool) -> Result<(), Fault> {
         let (allowed, id) = (self.allow_pin(), self.client.id);
         if !is_new_hold || (allowed.is_ok() && self.lease()?.connection.is_clean_for(id)) {
             return allowed.map_err(Fault::PinRefused);
@@ -171,14 +161,17 @@ impl Session<'_> {
         mut treatment: Treatment,
         request: &Request,
     ) -> Result<bool, Fault> {
+        if !work.effects.list.is_empty() {
+            treatment.listings = self.listings(work.effects, command != Command::Query)?;
+        }
+        treatment.outlives_client = work.summary.defines;
         let could_be_recalled = self.state.deferred.is_empty() && !self.lease()?.has_state;
         self.send_deferred().await?;
         treatment.has_own_tracking = work.effects.has(&Effect::TouchesTracking);
         if work.effects.has(&Effect::Administers) {
             treatment.administers = Some(Box::new(work.redefined()));
         }
-        treatment.keeps_report =
-            work.effects.is_constant_set && could_be_recalled && command == Command::Query && !work.keeps_conditions;
+        treatment.keeps_report = work.effects.is_constant_set && could_be_recalled && command == Command::Query;
         if treatment.has_own_tracking {
             let own = assignment(TRACKING.map(|(name, _)| (name, self.state.variables.get(name))));
             let channel = &mut self.lease()?.connection.channel;
@@ -191,7 +184,8 @@ impl Session<'_> {
         lease.has_administered |= treatment.administers.is_some();
         self.send(payload, request).await?;
         let rest_had_effects = work.is_cut && self.scan_rest(work.summary);
-        let seen = self.relay_reply(command, &treatment).await?;
+        let seen = self.relay_reply(command, &treatment, work.steps()).await?;
+        self.lease()?.connection.channel.progress.has_client_counts = true;
         let has_cursor = work.opens_cursor && seen.leaves_cursor();
         if rest_had_effects {
             self.lease()?.pins.add(PinReason::LongStatement);

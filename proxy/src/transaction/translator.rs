@@ -2,11 +2,14 @@
 //!
 //! The backend always has `DEPRECATE_EOF` and tracks everything. Rows pass through unread.
 
+use holdup_wire::sql::Step;
 use holdup_wire::{
     COMMAND_HEAD_BYTES, Capabilities, Change, Command, Completion, Framer, HEADER_BYTES, Header, OkPacket, Part, Piece,
     ProtocolError, Reply, ServerError, StatementId, Status, Substitutions, set_statement_id, write_message,
 };
 
+use super::counts::Tally;
+use super::diagnostics::Listings;
 use crate::pool::{Progress, Scope, Variables};
 
 /// How one reply differs from the usual.
@@ -22,6 +25,10 @@ pub(super) struct Treatment {
     pub(super) administers: Option<Box<Scope>>,
     /// It was prepared in another schema than the current one.
     pub(super) visits_schema: bool,
+    /// The server's own list of conditions has been emptied, and these rows are added to it.
+    pub(super) listings: Listings,
+    /// The statement is not cancelled if its client hangs up.
+    pub(super) outlives_client: bool,
 }
 
 /// What a reply showed.
@@ -34,8 +41,7 @@ pub(super) struct Seen {
     pub(super) warnings: u16,
     /// In its last result set.
     pub(super) rows: Option<u64>,
-    /// The first number in the message of its last OK packet: for an update, the rows that matched.
-    pub(super) matched: Option<u64>,
+    pub(super) tally: Tally,
     pub(super) has_insert_id: bool,
     pub(super) prepared: Option<(StatementId, u16)>,
     pub(super) variables: Vec<(String, String)>,
@@ -86,6 +92,7 @@ pub(super) struct Translator<'a> {
     client: Capabilities,
     variables: &'a Variables,
     treatment: &'a Treatment,
+    steps: &'a [Step],
     command: Command,
     reply: Reply,
     framer: Framer,
@@ -103,13 +110,14 @@ impl<'a> Translator<'a> {
         command: Command,
         (client, backend): (Capabilities, Capabilities),
         (variables, status): (&'a Variables, Status),
-        treatment: &'a Treatment,
+        (treatment, steps): (&'a Treatment, &'a [Step]),
     ) -> Self {
         let (reply, framer, seen) = (Reply::to(command, backend), Framer::default(), Seen::default());
         Self {
             client,
             variables,
             treatment,
+            steps,
             command,
             reply,
             framer,
@@ -160,6 +168,9 @@ impl<'a> Translator<'a> {
                     let status = completion.status - Status::SERVER_SESSION_STATE_CHANGED;
                     field.copy_from_slice(&status.bits().to_le_bytes());
                 }
+                if !self.treatment.listings.is_empty() {
+                    self.list_conditions(sink);
+                }
                 self.end_result(whole(piece)?.payload, true, sink)?;
             }
             Part::Error => {
@@ -195,6 +206,14 @@ impl<'a> Translator<'a> {
             _ => pass(piece, sink),
         }
         Ok(())
+    }
+
+    /// The client's earlier conditions count only until a statement of this query raises its own.
+    #[cold]
+    fn list_conditions(&self, sink: &mut Sink<'_>) {
+        let tally = &self.seen.tally;
+        let due = self.treatment.listings.iter().filter(|(index, _)| *index == tally.finished && !tally.has_warnings);
+        due.flat_map(|(_, rows)| rows).for_each(|row| write_message(sink.out, sink.sequence, row));
     }
 
     #[inline]
@@ -233,8 +252,7 @@ impl<'a> Translator<'a> {
         };
         self.write(OkPacket { report: &report, ..ok }, ends_rows, sink);
 
-        let digits = ok.info.split(|byte| !byte.is_ascii_digit()).find(|digits| !digits.is_empty());
-        self.seen.matched = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        self.seen.tally.follow(self.steps, &ok, self.seen.rows.filter(|_| ends_rows), self.variables);
         self.seen.has_insert_id |= ok.completion.insert_id != 0;
         (self.seen.last, self.seen.warnings) = (Some((ok.completion, ends_rows)), ok.completion.warnings);
         self.status =

@@ -292,6 +292,10 @@ pub(crate) enum Execution {
 }
 
 impl Statement {
+    pub(crate) fn is_prepared(self) -> bool {
+        self.id != 0
+    }
+
     pub(crate) fn command(self, code: u8, rest: &[u8]) -> Vec<u8> {
         [&[code], &self.id.to_le_bytes()[..], rest].concat()
     }

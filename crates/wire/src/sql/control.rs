@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::SessionValue;
 use super::tokens::Cursor;
 
 /// A query that needs no backend connection, or none of the client's own.
@@ -19,19 +20,38 @@ pub enum Control {
         target: Option<u64>,
     },
     /// `SHOW WARNINGS` or `SHOW ERRORS`.
-    ShowConditions {
-        /// Whether warnings and notes are left out.
-        only_errors: bool,
-        /// The rows that `LIMIT` keeps.
-        rows: Range<u64>,
-    },
+    ShowConditions(Listing),
+}
+
+/// The conditions that `SHOW WARNINGS` or `SHOW ERRORS` lists.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listing {
+    /// Whether warnings and notes are left out.
+    pub only_errors: bool,
+    /// The rows that `LIMIT` keeps.
+    pub rows: Range<u64>,
+}
+
+/// How a statement reads the conditions that an earlier query left. Ranges are places in the query.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ConditionsRead {
+    /// `SHOW WARNINGS` or `SHOW ERRORS`, as the statement with this index.
+    Show(usize, Listing),
     /// `SHOW COUNT(*) WARNINGS` or `ERRORS`.
-    CountConditions {
-        /// Whether warnings and notes are left out.
-        only_errors: bool,
-    },
-    /// `GET DIAGNOSTICS`: each user variable's place in the query, and what it gets.
-    GetDiagnostics(Vec<(Range<usize>, Diagnostic)>),
+    Count(Range<usize>, SessionValue),
+    /// `GET DIAGNOSTICS`, with each user variable and what it gets.
+    Get(Range<usize>, Vec<(Range<usize>, Diagnostic)>),
+    /// In a form or at a place where a proxy cannot stand in for the server.
+    Other,
+}
+
+impl ConditionsRead {
+    pub(super) fn recognise(index: usize, statement: Cursor<'_, '_>) -> Option<Self> {
+        let place = statement.0.first()?.start..statement.0.last()?.end();
+        let show = whole(statement, listing).map(|listing| Self::Show(index, listing));
+        show.or_else(|| Some(Self::Count(place.clone(), whole(statement, count)?)))
+            .or_else(|| Some(Self::Get(place, get_diagnostics(statement)?)))
+    }
 }
 
 /// One step towards a transaction.
@@ -76,8 +96,7 @@ impl Control {
                 .or_else(|| whole(only, begin))
                 .map(|opening| Self::Open(vec![opening]))
                 .or_else(|| whole(only, end))
-                .or_else(|| whole(only, show_conditions))
-                .or_else(|| get_diagnostics(only)),
+                .or_else(|| whole(only, listing).map(Self::ShowConditions)),
             [first, second] => Some(Self::Open(vec![whole(first, characteristics)?, whole(second, begin)?])),
             _ => None,
         }
@@ -132,14 +151,14 @@ fn kill(rest: &mut Cursor<'_, '_>) -> Option<Control> {
     Some(Control::Kill { only_query, target: Some(id.number()?) })
 }
 
-fn show_conditions(rest: &mut Cursor<'_, '_>) -> Option<Control> {
-    rest.eat("show").then_some(())?;
-    let counts = rest.eat("count ( * )");
-    let only_errors = rest.starts_with("errors");
-    rest.eat("warnings|errors").then_some(())?;
-    if counts {
-        return Some(Control::CountConditions { only_errors });
-    }
+fn count(rest: &mut Cursor<'_, '_>) -> Option<SessionValue> {
+    let errors = rest.eat("show count ( * ) errors").then_some(SessionValue::ErrorCount);
+    errors.or_else(|| rest.eat("show count ( * ) warnings").then_some(SessionValue::WarningCount))
+}
+
+fn listing(rest: &mut Cursor<'_, '_>) -> Option<Listing> {
+    let only_errors = rest.starts_with("show errors");
+    rest.eat("show warnings|errors").then_some(())?;
     let (mut offset, mut count) = (0, u64::MAX);
     if rest.eat("limit") {
         count = rest.next()?.number()?;
@@ -149,10 +168,10 @@ fn show_conditions(rest: &mut Cursor<'_, '_>) -> Option<Control> {
             offset = rest.next()?.number()?;
         }
     }
-    Some(Control::ShowConditions { only_errors, rows: offset..offset.saturating_add(count) })
+    Some(Listing { only_errors, rows: offset..offset.saturating_add(count) })
 }
 
-fn get_diagnostics(mut rest: Cursor<'_, '_>) -> Option<Control> {
+fn get_diagnostics(mut rest: Cursor<'_, '_>) -> Option<Vec<(Range<usize>, Diagnostic)>> {
     (rest.eat("get current diagnostics") || rest.eat("get diagnostics")).then_some(())?;
     let condition = if rest.eat("condition") { Some(rest.next()?.number()?) } else { None };
     let item = |item: &mut Cursor<'_, '_>| {
@@ -167,5 +186,5 @@ fn get_diagnostics(mut rest: Cursor<'_, '_>) -> Option<Control> {
         };
         Some((variable, diagnostic))
     };
-    rest.list().map(|one| whole(one, item)).collect::<Option<_>>().map(Control::GetDiagnostics)
+    rest.list().map(|one| whole(one, item)).collect()
 }

@@ -11,6 +11,7 @@ pub struct Dialect {
     ansi_quotes: bool,
     double_byte: Option<DoubleByte>,
     is_mariadb: bool,
+    is_oracle: bool,
 }
 
 /// Character sets in which the second byte of a character can be a backslash or a backtick.
@@ -34,6 +35,7 @@ impl Dialect {
             ansi_quotes: has_mode("ANSI_QUOTES"),
             double_byte,
             is_mariadb: false,
+            is_oracle: has_mode("ORACLE"),
         }
     }
 
@@ -59,6 +61,10 @@ impl Dialect {
             ansi_quotes: status.contains(Status::SERVER_STATUS_ANSI_QUOTES),
             ..self
         }
+    }
+
+    pub(super) fn is_oracle(self) -> bool {
+        self.is_oracle
     }
 
     pub(super) fn quotes_a_name(self, quote: u8) -> bool {

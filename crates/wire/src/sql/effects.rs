@@ -1,17 +1,18 @@
 //! What a query does to its session, or asks of it, that the server's own tracking does not tell in time.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use super::lexer::Kind;
-use super::scanner::is_quotable_function;
-use super::tokens::{Cursor, Token, defines_program, statements, tokens};
-use super::{Control, Dialect};
+use super::step::{is_diagnostic, verb};
+use super::tokens::{Cursor, defines_program, statements, tokens};
+use super::{Conditions, ConditionsRead, Control, Diagnostic, Dialect, FoundRows, Step, Verb};
+
+/// Every supported server runs a versioned comment up to this version.
+const ALWAYS_RUN_VERSION: u32 = 50_699;
 
 /// State that stays on the connection until its session is reset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lasting {
-    /// An assignment to `@name`.
-    UserVariable,
     /// `PREPARE` or `EXECUTE` in SQL, whose text may do anything.
     SqlPrepare,
     /// `HANDLER`.
@@ -46,21 +47,36 @@ pub struct TableName {
     pub table: Vec<u8>,
 }
 
+/// A user variable in a query.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UserVariable {
+    /// In lower case, without quotes.
+    pub name: String,
+    /// From its `@`.
+    pub place: Range<usize>,
+}
+
 /// One thing that a query does. Ranges are places in its text.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
     /// Leaves state on the connection.
     Leaves(Lasting),
-    /// Reads or writes a user variable.
-    MentionsUserVariable,
+    /// Assigns the user variable with this name, in lower case.
+    AssignsUserVariable(String),
+    /// Reads a user variable that only an earlier query can have given its value.
+    ReadsUserVariable(UserVariable),
     /// Reads a value that earlier commands, or the login, gave the session.
     Reads(SessionValue, Range<usize>),
     /// Reads or sets the last insert id, or may change it without saying so in its reply.
     UsesInsertId,
-    /// Makes `FOUND_ROWS()` differ from the number of rows sent.
-    CountsUnsentRows,
-    /// Starts by reading the last statement's conditions.
-    ReadsConditions,
+    /// Stores `CONNECTION_ID()`, or compares it with what is stored.
+    UsesIdWithData,
+    /// Creates a column that gets its name from the text of a [`SessionValue`].
+    NamesColumnAfterValue,
+    /// Calls `FOUND_ROWS()` after statements that may have left it as the last query did.
+    NeedsFoundRows,
+    /// Reads the last query's conditions, unless its own statements have raised some by then.
+    ReadsConditions(ConditionsRead),
     /// Assigns a session variable.
     Sets(String),
     /// MariaDB's `SET STATEMENT`, which assigns variables for one statement.
@@ -75,9 +91,9 @@ pub enum Effect {
     Calls(String),
     /// `GET_LOCK`, with the name's literal if it is one.
     TakesLock(Option<Range<usize>>),
-    /// `RELEASE_LOCK`.
+    /// `RELEASE_LOCK` or `RELEASE_ALL_LOCKS`.
     ReleasesLock,
-    /// `RELEASE_ALL_LOCKS`.
+    /// `RELEASE_ALL_LOCKS`, where it is sure to be called.
     ReleasesAllLocks,
     /// `LOCK TABLES`.
     LocksTables,
@@ -85,6 +101,12 @@ pub enum Effect {
     FlushesWithLock,
     /// `UNLOCK TABLES`.
     UnlocksTables,
+    /// `BEGIN` or `START TRANSACTION`, which also ends `LOCK TABLES`.
+    BeginsTransaction,
+    /// `XA START`.
+    BeginsXa,
+    /// `XA PREPARE`, `XA COMMIT` or `XA ROLLBACK`. From then on the status flags tell whether a transaction is left.
+    EndsXa,
     /// `CREATE TEMPORARY TABLE`.
     CreatesTemporary(TableName),
     /// `DROP TABLE`, of either kind.
@@ -106,6 +128,10 @@ pub struct Effects {
     pub control: Option<Control>,
     /// In the order of the text.
     pub list: Vec<Effect>,
+    /// One for each statement.
+    pub steps: Vec<Step>,
+    /// Where each statement's effects end in the list.
+    ends: Vec<usize>,
     /// Whether it is one `SET` whose outcome depends on nothing but its text and the variables that it reads.
     pub is_constant_set: bool,
     /// Whether its first statement is `USE`.
@@ -115,15 +141,13 @@ pub struct Effects {
 }
 
 impl Effects {
-    /// Looks at a query. One whose [`Summary`](super::Summary) has nothing notable has no effects.
+    /// Looks at a query. One that needs no [closer look](super::Summary::needs_closer_look) has no effects.
     pub fn of(sql: &[u8], dialect: Dialect) -> Self {
         let tokens = tokens(sql, dialect);
         let statements = statements(&tokens);
         let is_versioned = [&b"/*!"[..], b"/*M!"].iter().any(|mark| memchr::memmem::find(sql, mark).is_some());
-        let mut reader = Reader { dialect, list: Vec::new(), is_first: true, has_selected: false };
-        for statement in &statements {
-            reader.read(*statement);
-        }
+        let mut reader = Reader { sql, dialect, ..Reader::default() };
+        let ends = statements.iter().map(|statement| reader.read(*statement)).collect();
         let is_constant_set = matches!(*statements, [only] if is_constant_set(only));
         let only_names = |statement: &Cursor<'_, '_>| {
             statement.starts_with("show|drop|rename|truncate|grant|revoke|lock|use")
@@ -133,6 +157,8 @@ impl Effects {
         Self {
             control: Control::recognise(&statements, is_versioned),
             list: reader.list,
+            steps: reader.steps,
+            ends,
             is_constant_set,
             starts_with_use: statements.first().is_some_and(|first| first.starts_with("use")),
             runs_no_program: statements.iter().all(only_names),
@@ -144,6 +170,21 @@ impl Effects {
     pub fn has(&self, effect: &Effect) -> bool {
         !self.list.is_empty() && self.list.contains(effect)
     }
+
+    /// Each effect, after the index of its statement.
+    pub fn by_statement(&self) -> impl Iterator<Item = (usize, &Effect)> {
+        self.list.iter().enumerate().map(|(index, effect)| (self.ends.partition_point(|end| *end <= index), effect))
+    }
+
+    /// The ways in which it reads the last query's conditions.
+    pub fn conditions_reads(&self) -> impl Iterator<Item = &ConditionsRead> {
+        self.list.iter().filter_map(|effect| if let Effect::ReadsConditions(read) = effect { Some(read) } else { None })
+    }
+
+    /// About how much memory they take, apart from the names that they copy from the query.
+    pub fn size_bytes(&self) -> usize {
+        self.list.capacity() * size_of::<Effect>() + self.steps.capacity() * (size_of::<Step>() + size_of::<usize>())
+    }
 }
 
 fn is_constant_set(statement: Cursor<'_, '_>) -> bool {
@@ -153,35 +194,119 @@ fn is_constant_set(statement: Cursor<'_, '_>) -> bool {
         && !statement.contains("default|global|persist|persist_only|select|password|role|statement")
 }
 
-struct Reader {
-    dialect: Dialect,
-    list: Vec<Effect>,
-    /// In later statements the server's own counts are right: they come from this same query.
-    is_first: bool,
-    has_selected: bool,
+/// What a query's earlier statements have done. Once they have set a value, the server's own is the client's.
+#[derive(Default)]
+pub(super) struct Before {
+    pub(super) has_row_count: bool,
+    pub(super) has_found_rows: bool,
+    pub(super) may_have_found_rows: bool,
+    has_cleared_conditions: bool,
+    may_have_cleared_conditions: bool,
+    may_have_raised_conditions: bool,
+    /// In one of MariaDB's compound statements, whose semicolons end no statement.
+    is_in_block: bool,
+    end: usize,
 }
 
-impl Reader {
-    fn read(&mut self, mut statement: Cursor<'_, '_>) {
+#[derive(Default)]
+pub(super) struct Reader<'a> {
+    pub(super) sql: &'a [u8],
+    pub(super) dialect: Dialect,
+    pub(super) list: Vec<Effect>,
+    steps: Vec<Step>,
+    pub(super) before: Before,
+    /// An earlier statement may have run a procedure or a trigger, which may have assigned any variable.
+    pub(super) may_have_run_program: bool,
+    pub(super) read_variables: HashSet<String>,
+    /// Those that the query gives a value which does not depend on their old one.
+    pub(super) initialised_variables: HashSet<String>,
+}
+
+impl Reader<'_> {
+    /// Returns the length of the list.
+    fn read(&mut self, mut statement: Cursor<'_, '_>) -> usize {
+        let earlier = self.list.len();
+        self.before.is_in_block |= self.dialect.is_mariadb() && opens_block(statement);
+        let may_not_run = self.before.is_in_block || self.depends_on_version(statement);
+        self.before.end = statement.0.last().map_or(self.before.end, |last| last.end());
         if statement.eat("set statement") {
             self.list.extend([Effect::ExplainsChange, Effect::BorrowsVariables]);
             while statement.next().is_some_and(|token| !token.is("for")) {}
         }
+        let step = if may_not_run { Step::opaque(self.dialect) } else { Step::of(statement, self.dialect) };
+        // MariaDB clears the conditions before such a statement can count them.
+        self.before.has_cleared_conditions |= self.dialect.is_mariadb() && step.conditions == Conditions::Cleared;
+
         let is_definition = statement.starts_with("create|alter");
         let copies_rows = is_definition && !defines_program(statement) && statement.contains("select");
+        let names_accounts = statement.starts_with("drop|rename|grant|revoke|show")
+            || statement.starts_with("set password|role|default");
         // The `@` of an account is no variable, and a column's default is not evaluated now.
-        if copies_rows || !(is_definition || statement.starts_with("drop|rename|grant|revoke|show")) {
-            let earlier = self.list.len();
+        if copies_rows || !(is_definition || names_accounts) {
             self.read_expressions(statement);
-            // There the id is compared with the server's own ids, so it must be one of them.
-            let is_own_id = |effect: &mut Effect| matches!(effect, Effect::Reads(SessionValue::ConnectionId, _));
-            if self.list[earlier..].iter_mut().any(is_own_id) && statement.0.iter().any(shows_thread_ids) {
-                self.list.extract_if(earlier.., is_own_id).for_each(drop);
-            }
+        }
+        if is_diagnostic(statement) {
+            self.read_diagnostic(statement, may_not_run);
         }
         self.read_verb(statement);
-        self.is_first = false;
-        self.has_selected |= statement.starts_with("select|with|table|values|(");
+        let is_void = |effect: &mut Effect| match effect {
+            Effect::ReadsUserVariable(variable) => self.initialised_variables.contains(&variable.name),
+            effect => may_not_run && ends_state(effect),
+        };
+        self.list.extract_if(earlier.., is_void).for_each(drop);
+        self.note(statement, step);
+        self.list.len()
+    }
+
+    fn note(&mut self, statement: Cursor<'_, '_>, step: Step) {
+        let before = &mut self.before;
+        before.has_row_count |= step.sets_row_count;
+        before.has_found_rows |= !matches!(step.found_rows, FoundRows::Unchanged | FoundRows::Unsure);
+        before.may_have_found_rows |= step.found_rows == FoundRows::Unsure;
+        before.has_cleared_conditions |= step.conditions == Conditions::Cleared;
+        before.may_have_cleared_conditions |= step.conditions == Conditions::Unsure;
+        before.may_have_raised_conditions |= !is_diagnostic(statement);
+        self.may_have_run_program |= statement.starts_with("call|execute")
+            || matches!(verb(statement).0, Verb::Insert | Verb::Update | Verb::Delete | Verb::Load);
+        self.steps.push(step);
+    }
+
+    /// Whether the statement starts in a comment that only some servers run.
+    fn depends_on_version(&self, statement: Cursor<'_, '_>) -> bool {
+        let gap = statement.0.first().map_or(&[][..], |first| &self.sql[self.before.end..first.start]);
+        memchr::memchr_iter(b'!', gap).filter(|at| gap[..*at].ends_with(b"/*") || gap[..*at].ends_with(b"/*M")).any(
+            |at| {
+                let digits = gap[at + 1..].iter().take_while(|byte| byte.is_ascii_digit()).take(6);
+                digits.fold(0, |version, digit| version * 10 + u32::from(digit - b'0')) > ALWAYS_RUN_VERSION
+            },
+        )
+    }
+
+    fn read_diagnostic(&mut self, statement: Cursor<'_, '_>, may_not_run: bool) {
+        let before = &self.before;
+        if before.has_cleared_conditions {
+            return;
+        }
+        let can_stand_in = |read: &ConditionsRead| match read {
+            _ if may_not_run || before.may_have_cleared_conditions => false,
+            ConditionsRead::Get(_, items) => {
+                let reads_newer_count = before.has_row_count && items.iter().any(|item| item.1 == Diagnostic::RowCount);
+                !(before.may_have_raised_conditions || reads_newer_count)
+            }
+            _ => true,
+        };
+        let read = ConditionsRead::recognise(self.steps.len(), statement).filter(can_stand_in);
+        self.list.push(Effect::ReadsConditions(read.unwrap_or(ConditionsRead::Other)));
+    }
+
+    pub(super) fn read_condition_count(&mut self, value: SessionValue, place: Range<usize>) {
+        match self.before {
+            Before { has_cleared_conditions: true, .. } => {}
+            Before { may_have_cleared_conditions: true, .. } => {
+                self.list.push(Effect::ReadsConditions(ConditionsRead::Other));
+            }
+            _ => self.list.push(Effect::Reads(value, place)),
+        }
     }
 
     fn read_verb(&mut self, mut rest: Cursor<'_, '_>) {
@@ -193,10 +318,10 @@ impl Reader {
             "use" => &[ExplainsChange],
             "call" => {
                 let name = table_name(&mut rest).map(|name| String::from_utf8_lossy(&name.table).to_lowercase());
-                &[Calls(name.unwrap_or_default()), UsesInsertId, CountsUnsentRows]
+                &[Calls(name.unwrap_or_default()), UsesInsertId]
             }
             "load" => &[UsesInsertId],
-            "prepare" | "execute" => &[Leaves(Lasting::SqlPrepare), UsesInsertId, CountsUnsentRows],
+            "prepare" | "execute" => &[Leaves(Lasting::SqlPrepare), UsesInsertId],
             "handler" => &[Leaves(Lasting::Handler)],
             "lock" if rest.starts_with("instance") => &[Leaves(Lasting::Other)],
             "backup" | "binlog" => &[Leaves(Lasting::Other)],
@@ -205,8 +330,16 @@ impl Reader {
             "flush" if rest.contains("read lock") || rest.contains("for export") => &[FlushesWithLock],
             "savepoint" => &[SetsSavepoint],
             "commit" | "rollback" if !rest.contains("to") => &[EndsTransaction],
-            "get" if self.is_first => &[ReadsConditions],
-            "show" if rest.starts_with("warnings|errors|count") && self.is_first => &[ReadsConditions],
+            "begin" if rest.is_empty() || rest.starts_with("work") => &[BeginsTransaction],
+            "start" if rest.starts_with("transaction") => &[BeginsTransaction],
+            "xa" if rest.starts_with("start|begin") => &[BeginsXa],
+            "xa" if rest.starts_with("prepare|commit|rollback") => &[EndsXa],
+            // Anywhere else the call may be in a branch that is not taken.
+            "select" | "do"
+                if rest.eat("release_all_locks ( )") && rest.0.len() <= 2 && !rest.contains("limit|where|from") =>
+            {
+                &[ReleasesAllLocks]
+            }
             "show" if rest.starts_with("variables") || rest.starts_with("session|local variables") => {
                 &[TouchesTracking, UsesInsertId]
             }
@@ -220,6 +353,10 @@ impl Reader {
                 &[ExplainsChange]
             }
             "alter" | "rename" if statement.contains("rename") => &[Renames, Administers],
+            // A column's default can do what a trigger does.
+            "create" | "alter" if rest.contains("nextval|next|connection_id|@") || rest.contains("like") => {
+                &[Administers]
+            }
             "create" | "alter" | "drop" if rest.starts_with("table|index|unique") => &[],
             "create" | "alter" | "drop" | "grant" | "revoke" | "flush" => &[Administers],
             _ => &[],
@@ -251,7 +388,6 @@ impl Reader {
         let mut default_is_global = false;
         for mut item in rest.list() {
             if item.user_variable().is_some() {
-                self.list.push(Effect::Leaves(Lasting::UserVariable));
                 continue;
             }
             let is_global = if item.eat("@ @") {
@@ -272,86 +408,17 @@ impl Reader {
             }
         }
     }
-
-    fn read_expressions(&mut self, statement: Cursor<'_, '_>) {
-        let assigns_all = statement.starts_with("call|load|get|execute");
-        let is_set = statement.starts_with("set");
-        let mut rest = statement;
-        loop {
-            let before = &statement.0[..statement.0.len() - rest.0.len()];
-            let Some(&Token { kind, start, .. }) = rest.0.first() else { return };
-            if kind != Kind::Symbol(b'@') {
-                // A built-in function can be called by a quoted name too.
-                let may_be_built_in =
-                    kind == Kind::Word || (kind == Kind::QuotedName && rest.0.get(1).is_some_and(|next| next.is("(")));
-                if may_be_built_in && before.last().is_none_or(|token| token.kind != Kind::Symbol(b'.')) {
-                    self.read_word(rest);
-                }
-                rest.next();
-            } else if rest.eat("@ @") {
-                self.read_system_variable(&mut rest, start, is_set);
-            } else if rest.user_variable().is_some() {
-                self.list.push(Effect::MentionsUserVariable);
-                if assigns_all || before.last().is_some_and(|token| token.is("into")) || rest.starts_with(": =") {
-                    self.list.push(Effect::Leaves(Lasting::UserVariable));
-                }
-            } else {
-                rest.next();
-            }
-        }
-    }
-
-    fn read_system_variable(&mut self, rest: &mut Cursor<'_, '_>, start: usize, is_set: bool) {
-        if !rest.eat("session|local .") && rest.eat("global|persist|persist_only .") {
-            rest.next();
-            return;
-        }
-        let Some((name, end)) = rest.next().and_then(|token| Some((token.name()?, token.end()))) else { return };
-        let is_assigned = is_set && (rest.starts_with("=") || rest.starts_with(": ="));
-        self.list.push(match &*name {
-            "warning_count" if self.is_first && !is_assigned => Effect::Reads(SessionValue::WarningCount, start..end),
-            "error_count" if self.is_first && !is_assigned => Effect::Reads(SessionValue::ErrorCount, start..end),
-            "identity" | "last_insert_id" => Effect::UsesInsertId,
-            _ if name.starts_with("session_track_") => Effect::TouchesTracking,
-            _ => Effect::ReadsVariable(name),
-        });
-    }
-
-    fn read_word(&mut self, here: Cursor<'_, '_>) {
-        let Some(word) = here.0.first() else { return };
-        let reads = |value| Effect::Reads(value, word.start..here.0.get(2).map_or(word.end(), |close| close.end()));
-        let mut lower = [0; 20];
-        let spelling = word.spelling().unwrap_or_default();
-        let length = spelling.len().min(lower.len());
-        lower[..length].copy_from_slice(&spelling[..length]);
-        lower.make_ascii_lowercase();
-        let after = Cursor(&here.0[1..]);
-        self.list.push(match &lower[..length] {
-            _ if word.kind == Kind::QuotedName && !is_quotable_function(spelling) => return,
-            b"connection_id" if after.starts_with("( )") => reads(SessionValue::ConnectionId),
-            b"row_count" if after.starts_with("( )") && self.is_first => reads(SessionValue::RowCount),
-            b"found_rows" if after.starts_with("( )") && !self.has_selected => reads(SessionValue::FoundRows),
-            b"last_insert_id" | b"identity" => Effect::UsesInsertId,
-            b"sql_calc_found_rows" | b"offset" => Effect::CountsUnsentRows,
-            b"limit" if after.0.get(1).is_some_and(|token| token.is(",")) => Effect::CountsUnsentRows,
-            b"get_lock" if after.starts_with("(") => Effect::TakesLock(match after.0 {
-                [_, name, comma, ..] if name.kind == Kind::Text && comma.is(",") => Some(name.start..name.end()),
-                _ => None,
-            }),
-            b"release_lock" if after.starts_with("(") => Effect::ReleasesLock,
-            b"release_all_locks" if after.starts_with("(") => Effect::ReleasesAllLocks,
-            b"nextval" | b"next" if self.dialect.is_mariadb() && after.starts_with("(|value") => {
-                Effect::Leaves(Lasting::Other)
-            }
-            name if name.starts_with(b"session_track_") => Effect::TouchesTracking,
-            _ => return,
-        });
-    }
 }
 
-fn shows_thread_ids(token: &Token<'_>) -> bool {
-    const NAMES: [&str; 5] = ["is_used_lock", "processlist", "processlist_id", "ps_thread_id", "trx_mysql_thread_id"];
-    token.spelling().is_some_and(|spelling| NAMES.iter().any(|name| spelling.eq_ignore_ascii_case(name.as_bytes())))
+fn ends_state(effect: &Effect) -> bool {
+    use Effect::*;
+    matches!(effect, Drops(_) | UnlocksTables | BeginsTransaction | EndsTransaction | EndsXa | ReleasesAllLocks)
+}
+
+fn opens_block(statement: Cursor<'_, '_>) -> bool {
+    let has_label = statement.0.get(1).is_some_and(|second| second.is(":"));
+    let has_body = statement.starts_with("begin") && statement.0.len() > 1 && !statement.starts_with("begin work");
+    has_label || has_body || statement.starts_with("if|case|loop|while|repeat|for|declare")
 }
 
 fn table_name(rest: &mut Cursor<'_, '_>) -> Option<TableName> {

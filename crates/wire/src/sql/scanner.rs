@@ -66,6 +66,10 @@ pub struct Summary {
     pub notable: u32,
     /// How many of those read something that the server keeps per connection.
     pub session_reads: u32,
+    /// Whether any of them changes definitions.
+    pub defines: bool,
+    /// Whether a write may have a subquery or a join.
+    pub writes_with_reads: bool,
     /// Whether it may take locks or run other statements, whatever its verb.
     pub locks_or_calls: bool,
     /// Whether it rolls back, or sets a savepoint for that.
@@ -78,6 +82,11 @@ impl Summary {
     /// Whether the query is one `SELECT`, `INSERT`, `UPDATE` or `DELETE`, which cannot itself start a transaction.
     pub fn is_lone_dml(&self) -> bool {
         self.statements == 1 && self.verb.is_dml()
+    }
+
+    /// Whether its [`Effects`](super::Effects) can say more than its verb does.
+    pub fn needs_closer_look(&self) -> bool {
+        self.notable > 0 || self.statements > 1 || self.writes_with_reads
     }
 
     /// For a command that belongs to the query without running it.
@@ -98,6 +107,8 @@ enum Position {
     AfterSet,
     BeforeFor,
     AfterRollback,
+    /// Among the tables of an `UPDATE` or a `DELETE`.
+    Targets,
     InStatement,
     /// In a stored program, whose semicolons end nothing that runs now.
     InProgram,
@@ -131,12 +142,13 @@ impl Findings {
         }
         summary.statements = summary.statements.saturating_add(1);
         summary.notable = summary.notable.saturating_add(u32::from(!verb.is_dml()));
+        summary.defines |= verb == Verb::Define;
         match verb {
             Verb::Select | Verb::Show => summary.reads = summary.reads.saturating_add(1),
             Verb::Other => {}
             _ => summary.writes = summary.writes.saturating_add(1),
         }
-        Position::InStatement
+        if matches!(verb, Verb::Update | Verb::Delete) { Position::Targets } else { Position::InStatement }
     }
 
     #[inline]
@@ -155,6 +167,11 @@ impl Findings {
             }
             (Kind::Symbol(b','), _) => self.until_limit_comma == 1,
             (_, b"last_insert_id" | b"identity" | b"sql_calc_found_rows" | b"offset") => true,
+            (_, b"into") => self.summary.verb == Verb::Select && self.summary.writes == 0,
+            (_, b"select") => {
+                self.summary.writes_with_reads |= self.summary.writes > 0;
+                false
+            }
             (_, b"get_lock" | b"release_lock" | b"release_all_locks" | b"nextval" | b"next") => true,
             _ => reads_session,
         };
@@ -184,6 +201,11 @@ impl Findings {
             },
             (Position::AfterRollback, _) if word == b"to" => {
                 self.names_savepoint = true;
+                Position::InStatement
+            }
+            (Position::Targets, _) if matches!(word, b"set" | b"where") => Position::InStatement,
+            (Position::Targets, _) if kind == Kind::Symbol(b',') || matches!(word, b"join" | b"using") => {
+                self.summary.writes_with_reads = true;
                 Position::InStatement
             }
             (Position::AfterSet, _) if word == b"statement" => Position::BeforeFor,

@@ -23,6 +23,15 @@ impl Token<'_> {
             && expected.split('|').any(|choice| self.text.eq_ignore_ascii_case(choice.as_bytes()))
     }
 
+    /// How many parentheses are open after it, if `depth` were before it.
+    pub(super) fn depth_after(&self, depth: usize) -> usize {
+        match self.kind {
+            Kind::Symbol(b'(') => depth + 1,
+            Kind::Symbol(b')') => depth.saturating_sub(1),
+            _ => depth,
+        }
+    }
+
     pub(super) fn number(&self) -> Option<u64> {
         std::str::from_utf8(self.text).ok()?.parse().ok()
     }
@@ -86,6 +95,15 @@ impl<'t, 'a> Cursor<'t, 'a> {
         (0..self.0.len()).any(|index| Cursor(&self.0[index..]).starts_with(pattern))
     }
 
+    pub(super) fn position_outside_parentheses(self, expected: &str) -> Option<usize> {
+        let mut depth = 0;
+        self.0.iter().position(|token| {
+            let is_outside = depth == 0;
+            depth = token.depth_after(depth);
+            is_outside && token.is(expected)
+        })
+    }
+
     /// The span of a user variable that comes next, from its `@`. Its name may have dots in it.
     pub(super) fn user_variable(&mut self) -> Option<Range<usize>> {
         let [at, name, rest @ ..] = self.0 else { return None };
@@ -107,7 +125,7 @@ impl<'t, 'a> Cursor<'t, 'a> {
     pub(super) fn list(self) -> impl Iterator<Item = Self> {
         let mut depth = 0usize;
         let items = self.0.split(move |token| {
-            depth = (depth + usize::from(token.is("("))).saturating_sub(usize::from(token.is(")")));
+            depth = token.depth_after(depth);
             depth == 0 && token.is(",")
         });
         items.map(Cursor)

@@ -1,6 +1,6 @@
 //! What a pooling proxy learns from a query's text.
 
-use holdup_wire::sql::{Control, Dialect, Effect, Effects, Lasting, Opening, Scanner, SessionValue};
+use holdup_wire::sql::{Control, Dialect, Effect, Effects, Lasting, Listing, Opening, Scanner, SessionValue, Step};
 use proptest::prelude::*;
 
 use crate::{default_keys, seeded};
@@ -11,11 +11,11 @@ fn effects(sql: &str) -> Effects {
 
 #[test]
 fn state_that_the_server_does_not_report_is_found() {
-    let sets_variable = Effect::Leaves(Lasting::UserVariable);
+    let sets_variable = Effect::AssignsUserVariable("a".into());
     for (sql, effect) in [
         ("SELECT @a := 1", &sets_variable),
-        ("SELECT 1 INTO @`a b`", &sets_variable),
-        ("CALL p(@out)", &sets_variable),
+        ("SELECT 1, 2 INTO @b, @`A`", &sets_variable),
+        ("CALL p(@a)", &sets_variable),
         ("DO 1; /*!50000 SET @a = 1 */", &sets_variable),
         ("SELECT get_lock(CONCAT('a', 1), 0)", &Effect::TakesLock(None)),
         ("SELECT GET_LOCK('a', 0)", &Effect::TakesLock(Some(16..19))),
@@ -52,7 +52,7 @@ fn only_a_whole_plain_query_is_answered_by_the_proxy() {
         ("/* a */ begin;", Some(Control::Open(vec![begin]))),
         ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN", Some(Control::Open(vec![isolation, begin]))),
         ("KILL /*!50000 QUERY */ 7", Some(Control::Kill { only_query: true, target: Some(7) })),
-        ("SHOW ERRORS LIMIT 2, 3", Some(Control::ShowConditions { only_errors: true, rows: 2..5 })),
+        ("SHOW ERRORS LIMIT 2, 3", Some(Control::ShowConditions(Listing { only_errors: true, rows: 2..5 }))),
         ("START TRANSACTION WITH CONSISTENT SNAPSHOT", None),
         ("START TRANSACTION /*!40100 WITH CONSISTENT SNAPSHOT */", None),
         ("SET SESSION TRANSACTION READ ONLY", None),
@@ -65,9 +65,58 @@ fn only_a_whole_plain_query_is_answered_by_the_proxy() {
     }
 }
 
+#[test]
+fn state_ends_only_by_a_statement_that_is_sure_to_run() {
+    let on_mariadb = |sql: &str| Effects::of(sql.as_bytes(), Dialect::default().on_mariadb(true));
+    for (sql, effect, is_sure) in [
+        ("UNLOCK TABLES", Effect::UnlocksTables, true),
+        ("/*!40000 UNLOCK TABLES */", Effect::UnlocksTables, true),
+        ("DO 1; /*!99999 UNLOCK TABLES */", Effect::UnlocksTables, false),
+        ("IF 0 THEN DO 1; UNLOCK TABLES; END IF", Effect::UnlocksTables, false),
+        ("BEGIN WORK", Effect::BeginsTransaction, true),
+        ("BEGIN NOT ATOMIC DO 1; END", Effect::BeginsTransaction, false),
+        ("SELECT RELEASE_ALL_LOCKS() AS n", Effect::ReleasesAllLocks, true),
+        ("SELECT RELEASE_ALL_LOCKS() FROM t", Effect::ReleasesAllLocks, false),
+        ("DO IF(0, RELEASE_ALL_LOCKS(), 0)", Effect::ReleasesAllLocks, false),
+    ] {
+        assert_eq!(on_mariadb(sql).has(&effect), is_sure, "{sql}");
+    }
+}
+
+#[test]
+fn a_variable_is_read_from_an_earlier_query_unless_this_one_gives_it_a_value() {
+    for (sql, expected) in [
+        ("SELECT @a, @A, @`b`", &["a", "b"][..]),
+        ("SET @a = IF(@b, @c = 1, 0), @d = @a", &["b", "c"]),
+        ("SET @n = @n + 1", &["n"]),
+        ("SELECT @n := @n + 1 FROM t, (SELECT @n := 0) AS start", &[]),
+        ("INSERT INTO t VALUES (@a); SELECT @b", &["a"]),
+        ("SET PASSWORD FOR a@b = 'c'", &[]),
+    ] {
+        let read = effects(sql).list.into_iter().filter_map(|effect| match effect {
+            Effect::ReadsUserVariable(variable) => Some(variable.name),
+            _ => None,
+        });
+        assert_eq!(read.collect::<Vec<_>>(), expected, "{sql}");
+    }
+}
+
+#[test]
+fn a_column_that_would_be_named_after_a_replacement_is_found() {
+    for (select, is_found) in [
+        ("a, CONNECTION_ID() FROM t", true),
+        ("* FROM (SELECT CONCAT(ROW_COUNT(), 'x')) AS d", true),
+        ("CONCAT(ROW_COUNT(), 'x') AS a, FOUND_ROWS() b", false),
+        ("a FROM t WHERE b = CONNECTION_ID()", false),
+    ] {
+        let sql = format!("CREATE TABLE c SELECT {select}");
+        assert_eq!(effects(&sql).has(&Effect::NamesColumnAfterValue), is_found, "{sql}");
+    }
+}
+
 fn soup() -> impl Strategy<Value = String> {
     let words = "select insert with set statement for create procedure end into limit offset get_lock `get_lock` `offset` connection_id \
-                 row_count session_track_schema next value t 1 @ @@ := ; , . ( ) ' \" ` \\ /* /*! */ -- #";
+                 update delete join using where order by show warnings row_count session_track_schema next value t 1 @ @@ := ; , . ( ) ' \" ` \\ /* /*! */ -- #";
     let word = prop::sample::select(words.split(' ').chain(["\n"]).collect::<Vec<_>>());
     prop::collection::vec((word, prop::sample::select(vec![" ", " ", ""])), 0..14)
         .prop_map(|words| words.into_iter().flat_map(<[&str; 2]>::from).collect())
@@ -76,13 +125,20 @@ fn soup() -> impl Strategy<Value = String> {
 proptest! {
     #![proptest_config(ProptestConfig { cases: 5000, ..seeded(11) })]
 
-    /// The proxy takes the closer look only where the scanner saw something notable.
+    /// The proxy takes the closer look only where the scanner asks for it.
     #[test]
-    fn a_read_without_notable_tokens_has_no_effects(rest in soup()) {
-        let sql = format!("SELECT {rest}");
+    fn a_statement_that_needs_no_closer_look_does_what_its_verb_says(
+        verb in prop::sample::select(vec!["SELECT", "INSERT", "UPDATE", "DELETE"]),
+        rest in soup(),
+    ) {
+        let sql = format!("{verb} {rest}");
         let mut scanner = Scanner::new(default_keys());
         scanner.start(Dialect::default());
         scanner.feed(sql.as_bytes());
-        prop_assert!(scanner.finish().notable > 0 || effects(&sql).list.is_empty(), "{:?}", effects(&sql));
+        let (summary, effects) = (scanner.finish(), effects(&sql));
+        if !summary.needs_closer_look() {
+            prop_assert_eq!(effects.list, []);
+            prop_assert_eq!(effects.steps[0], Step::plain(summary.verb, Dialect::default()));
+        }
     }
 }

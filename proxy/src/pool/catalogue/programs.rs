@@ -139,13 +139,16 @@ impl Programs {
         while let Some((kind, name, mut risk)) = news.pop() {
             // A write runs a table's defaults as it does its triggers.
             let kind = if kind == ColumnDefault { Trigger } else { kind };
-            risk.hides_state &= !trusted.contains(name);
+            if trusted.contains(name) {
+                risk = risk.trusted();
+            }
             if risk == Risk::default() {
                 continue;
             }
             let known = &mut risks.entry(name.clone()).or_default()[kind as usize];
             let before = *known;
             *known |= risk;
+            let risk = risk.for_caller();
             for (user, writes) in self.users_of.get(name).filter(|_| *known != before).into_iter().flatten() {
                 let Some(Program { name, .. }) = self.by_key.get(user) else { continue };
                 match (kind, user.0) {

@@ -83,6 +83,30 @@ fn the_last_insert_id() {
 }
 
 #[test]
+fn a_clients_settings_do_not_reach_the_proxys_own_statements() {
+    const STORED: &str =
+        "SELECT id, v, LAST_INSERT_ID(), @@time_zone, @@session_track_system_variables FROM t LIMIT 99";
+    is_carried(|run| {
+        for setting in [
+            "SET sql_select_limit = 0",
+            "SET collation_connection = utf16_general_ci",
+            "SET character_set_results = utf16",
+            "SET /*M! sql_mode = 'EMPTY_STRING_IS_NULL', */ session_track_system_variables = _utf8mb4 X'', NAMES latin1",
+            "SET sql_safe_updates = 1, sql_big_selects = 0, sql_notes = 0, sql_buffer_result = 1, lc_messages = 'ja_JP'",
+            "SET /*M! max_statement_time = 600, */ /*!80000 max_execution_time = 600000, */ big_tables = 1",
+        ] {
+            run.queries(&[
+                setting,
+                "INSERT INTO t (v) VALUES (1)",
+                "INSERT INTO t (v) VALUES (LAST_INSERT_ID())",
+                STORED,
+            ]);
+            run.command(&[code::RESET]);
+        }
+    });
+}
+
+#[test]
 fn counts_and_conditions() {
     is_carried(|run| {
         for sql in

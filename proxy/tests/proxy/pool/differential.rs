@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 use std::thread;
 
+use holdup_servers::Mysql;
 use holdup_wire::code;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::unseen::plain_account;
 use crate::client::{Answer, CLASSIC, Client, Execution, MODERN, Statement, Target};
 use crate::replay::{assert_same, comparable, drop_early_hints, drop_stale_warning_count};
-use crate::rig::{Rig, unique};
+use crate::rig::{Rig, new_schema, unique};
 
 const CLIENTS: usize = 5;
 const POOL_SIZE: usize = 3;
@@ -46,6 +48,17 @@ const PASSING: &[Recipe] = &[
     &["SET div_precision_increment = {n}; SELECT 2 / 3; SELECT nothing; SET time_zone = '-01:00'"],
     &["USE information_schema", "SELECT DATABASE()", "USE {schema}"],
     &["DO LAST_INSERT_ID({n})"],
+    &["SELECT {n} + 'x'", "SHOW WARNINGS; SELECT @@warning_count, ROW_COUNT()"],
+    &["SELECT {n} + 'x'; SHOW COUNT(*) WARNINGS", "SHOW WARNINGS"],
+    &["DO {n}; SHOW ERRORS; SHOW WARNINGS"],
+    &["SELECT id FROM t{c} ORDER BY id; UPDATE t{c} SET v = {n} WHERE id % 2 = 0", "SELECT FOUND_ROWS() AS n LIMIT 1"],
+    &["SELECT id FROM t{c} ORDER BY id", "INSERT INTO t{c} (v) VALUES ({n}); SELECT FOUND_ROWS() AS n, ROW_COUNT()"],
+    &["INSERT INTO t{c} (v) VALUES ({n}); SELECT nothing; DELETE FROM t{c}", "SHOW WARNINGS; SELECT LAST_INSERT_ID()"],
+    &["SET sql_select_limit = 0", "INSERT INTO t{c} (v) VALUES (LAST_INSERT_ID())", "SET sql_select_limit = {n}"],
+    &["SET sql_select_limit = DEFAULT, sql_safe_updates = 0"],
+    &["SET sql_safe_updates = 1, max_sort_length = 8{n}"],
+    &["SET /*!80000 max_execution_time = 60000{n} */ /*M! max_statement_time = 60{n} */"],
+    &["UNLOCK TABLES"],
     &["COMMIT"],
     &["BEGIN", "ROLLBACK"],
     &["!prepare"],
@@ -64,6 +77,14 @@ const HOLDING: &[Recipe] = &[
     &["SET autocommit = 0", "SAVEPOINT s", "ROLLBACK TO s", "COMMIT", "ROLLBACK", "SET autocommit = 1"],
     &["SELECT GET_LOCK('{lock}', 0)", "SELECT RELEASE_LOCK('{lock}')"],
     &["CREATE TEMPORARY TABLE scratch (a INT)", "INSERT INTO scratch VALUES ({n})", "DROP TABLE scratch"],
+    &["LOCK TABLES locked{c} WRITE", "INSERT INTO locked{c} VALUES ({n})", "UNLOCK TABLES"],
+    &["LOCK TABLES locked{c} READ", "CREATE TEMPORARY TABLE scratch (a INT)", "DROP TABLE scratch", "BEGIN", "COMMIT"],
+    &[
+        "LOCK TABLES locked{c} READ; CREATE TEMPORARY TABLE scratch (a INT); DROP TABLE scratch; SELECT nothing",
+        "UNLOCK TABLES",
+    ],
+    &["CREATE TEMPORARY TABLE scratch (a INT); LOCK TABLES locked{c} WRITE", "UNLOCK TABLES; DROP TABLE scratch"],
+    &["SET max_join_size = 1{n}, max_error_count = 1", "!reset"],
     &["SET @x = {n}", "SELECT @x", "!reset"],
     &["SELECT counts({n})", "BEGIN", "SELECT @x", "!reconnect"],
     &["CALL sets_zone({n})", "!reset"],
@@ -111,7 +132,7 @@ impl Player {
                 let sql =
                     ["SELECT ? || 'x', LAST_INSERT_ID(), FROM_UNIXTIME(0)", "SELECT COUNT(*) FROM t0 WHERE id < ?"];
                 let (statement, answer) = self.client.prepare(sql[number % sql.len()]);
-                self.statements.push(statement);
+                self.statements.extend(statement.is_prepared().then_some(statement));
                 answer
             }
             ("!ping", _) => {
@@ -133,48 +154,67 @@ impl Player {
     }
 }
 
-fn play(rig: &Rig, target: &Target, script: &[(usize, String)]) -> Vec<(String, Answer)> {
-    let mut setup = rig.direct.connect();
+/// It stops at the first answer that is not the `expected` one: after that, every step might wait for the pool.
+fn play(
+    rig: &Rig,
+    target: &Target,
+    script: &[(usize, String)],
+    expected: &[(String, Answer)],
+) -> Vec<(String, Answer)> {
+    let mut setup = rig.admin().connect();
     for client in 0..CLIENTS {
         setup.run(format!(
-            "DROP TABLE IF EXISTS t{client}, other{client};
+            "DROP TABLE IF EXISTS t{client}, other{client}, locked{client}; CREATE TABLE locked{client} (a INT);
              CREATE TABLE t{client} (id INT AUTO_INCREMENT PRIMARY KEY, v INT) AUTO_INCREMENT = {client}00"
         ));
     }
     let mut players: Vec<_> =
         (0..CLIENTS).map(|_| Player { client: target.connect(), statements: Vec::new() }).collect();
-    let play_step = |(number, (client, step)): (usize, &(usize, String))| {
+    let mut seen = Vec::new();
+    for (number, (client, step)) in script.iter().enumerate() {
         let mut answer = players[*client].play(target, number, step);
         drop_early_hints(&mut answer);
-        (format!("{client}: {step}"), comparable(answer, target.capabilities))
-    };
-    let seen = script.iter().enumerate().map(play_step).collect();
+        seen.push((format!("{client}: {step}"), comparable(answer, target.capabilities)));
+        if expected.get(number).is_some_and(|expected| *expected != seen[number]) {
+            break;
+        }
+    }
     players.iter_mut().for_each(|player| drop(player.client.command(&[code::RESET])));
     seen
 }
 
+/// An account that may not see triggers is refused a variable that it has not assigned, once it has written.
+fn without_unassigned_reads(script: Vec<(usize, String)>) -> Vec<(usize, String)> {
+    script.into_iter().map(|(client, step)| (client, step.replace("@x IS NULL", "1"))).collect()
+}
+
 #[test]
 fn random_interleaved_clients_see_no_difference() {
-    let seeds = 4 * std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse::<u64>().unwrap());
-    let check = |first: u64, capabilities| {
-        let (rig, lock) = (Rig::pooled(POOL_SIZE, ""), unique("lock"));
-        rig.direct.connect().run(
+    let seeds = 2 * std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse::<u64>().unwrap());
+    let check = |first: u64, capabilities, has_least_privilege: bool| {
+        let (admin, lock) = (new_schema(Mysql::shared().unwrap()), unique("lock"));
+        let programs =
             "CREATE PROCEDURE sets_zone(n INT) BEGIN SET time_zone = CONCAT('-0', n + 1, ':30'); SELECT n; END;
-             CREATE FUNCTION counts(n INT) RETURNS INT RETURN @x := n",
-        );
-        let direct = Target { capabilities, ..rig.direct.clone() };
-        for seed in (first..seeds).step_by(2) {
-            let script = script(seed, direct.schema.as_ref().unwrap(), &lock);
-            assert_same(
-                &play(&rig, &direct, &script),
-                &play(&rig, &rig.via(&direct), &script),
-                &format!("seed {seed}"),
-            );
+             CREATE FUNCTION counts(n INT) RETURNS INT RETURN @x := n";
+        let account = plain_account(&admin, programs);
+        let rights = if has_least_privilege { "EXECUTE, LOCK TABLES, CREATE TEMPORARY TABLES" } else { "ALL" };
+        admin.connect().run(format!("GRANT {rights} ON {}.* TO {}", admin.schema.as_ref().unwrap(), account.user));
+        let rig = Rig::pool_for(&[&account], POOL_SIZE, "");
+        let direct = Target { capabilities, ..account };
+        for seed in (first..).step_by(3).take(seeds as usize) {
+            let mut script = script(seed, direct.schema.as_ref().unwrap(), &lock);
+            if has_least_privilege {
+                script = without_unassigned_reads(script);
+            }
+            let expected = play(&rig, &direct, &script, &[]);
+            let found = play(&rig, &rig.via(&direct), &script, &expected);
+            assert_same(&expected[..found.len()], &found, &format!("seed {seed}"));
         }
         rig.await_lent(0);
     };
     thread::scope(|scope| {
-        scope.spawn(|| check(0, CLASSIC));
-        check(1, MODERN);
+        scope.spawn(|| check(0, CLASSIC, false));
+        scope.spawn(|| check(1, MODERN, true));
+        check(2, MODERN, false);
     });
 }

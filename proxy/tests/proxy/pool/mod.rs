@@ -2,13 +2,16 @@
 
 mod carrying;
 mod catalogue;
+mod diagnostics;
 mod differential;
 mod failures;
+mod globals;
 mod kill;
 mod login;
 mod pins;
 mod queue;
 mod statements;
+mod stragglers;
 mod unseen;
 
 use crate::client::Client;

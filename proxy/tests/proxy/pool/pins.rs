@@ -75,6 +75,64 @@ fn a_pin_is_counted_and_ends_with_its_reason() {
 }
 
 #[test]
+fn a_lock_pins_until_it_has_really_ended() {
+    let (rig, lock) = (Rig::pooled(2, ""), unique("lock"));
+    let (mut client, mut other) = (rig.connect(), rig.direct.connect());
+    other.run("CREATE TABLE t SELECT 1 AS a; SET lock_wait_timeout = 0");
+    let (scratch, computed) =
+        ("CREATE TEMPORARY TABLE s (a INT); DROP TABLE s", format!("DO GET_LOCK(CONCAT('{lock}'), 0)"));
+    let cases: [(&[&str], &str); 7] = [
+        (
+            &["LOCK TABLES t WRITE", "CREATE TEMPORARY TABLE s SELECT a FROM t", "DROP TEMPORARY TABLE s"],
+            "UNLOCK TABLES",
+        ),
+        (&["LOCK TABLES t READ", scratch, "COMMIT", "/*!99999 UNLOCK TABLES */"], "BEGIN; COMMIT"),
+        (&[&format!("LOCK TABLES t WRITE; {scratch}; SELECT nothing; UNLOCK TABLES")], "UNLOCK TABLES; SELECT nothing"),
+        (&["SET autocommit = 0", "LOCK TABLES t WRITE", scratch, "ROLLBACK"], "UNLOCK TABLES; SET autocommit = 1"),
+        (&[&computed, "DO IF(RAND() > 1, RELEASE_ALL_LOCKS(), 0)"], "DO RELEASE_ALL_LOCKS()"),
+        (
+            &[
+                &format!("DO GET_LOCK('\\{lock}', 0)"),
+                "SET sql_mode = 'NO_BACKSLASH_ESCAPES'",
+                "DO RELEASE_LOCK('other')",
+            ],
+            "DO RELEASE_ALL_LOCKS()",
+        ),
+        (
+            &[&format!("DO GET_LOCK('{lock}', 0); LOCK TABLES t READ; {scratch}"), "DO RELEASE_ALL_LOCKS()"],
+            "UNLOCK TABLES",
+        ),
+    ];
+    for (statements, end) in cases {
+        statements.iter().for_each(|sql| drop(client.query(sql)));
+        client.run("DO 1");
+        let mut is_free = || {
+            other.value(format!("SELECT IS_FREE_LOCK('{lock}')")) == "1"
+                && other.query("UPDATE t SET a = 2").error().is_none()
+        };
+        assert_eq!((rig.pool().pinned, is_free()), (1, false), "{statements:?}");
+        client.query(end);
+        rig.await_lent(0);
+        assert!(is_free(), "{statements:?}");
+    }
+}
+
+#[test]
+fn an_xa_transaction_that_lost_a_deadlock_keeps_its_connection() {
+    let (rig, xid) = (Rig::pooled(2, ""), unique("xid"));
+    let (mut victim, mut winner) = (rig.connect(), rig.direct.connect());
+    winner.run("CREATE TABLE t (id INT PRIMARY KEY); BEGIN; INSERT INTO t VALUES (1), (2), (3), (4), (5)");
+    victim.run(format!("XA START '{xid}'; INSERT INTO t VALUES (9)"));
+    victim.send_query("INSERT INTO t VALUES (1)");
+    winner.run("INSERT INTO t VALUES (9); COMMIT");
+    assert_eq!(victim.receive().unwrap().error().unwrap().code, 1213);
+    rig.connect().run("INSERT INTO t VALUES (10)");
+    assert!(victim.error("INSERT INTO t VALUES (11)").to_string().contains("XA"));
+    victim.run(format!("XA ROLLBACK '{xid}'"));
+    rig.await_lent(0);
+}
+
+#[test]
 fn pins_never_take_the_last_connection() {
     let rig = Rig::pooled(2, "pool.wait_timeout = '200ms'");
     let (mut first, mut second) = (rig.connect(), rig.connect());
@@ -101,6 +159,9 @@ fn stored_programs_pin_only_if_they_hide_state() {
          CREATE VIEW counted AS SELECT counts() AS a;
          CREATE PROCEDURE gives(OUT n INT) SET n = 5;
          CREATE PROCEDURE reads_only() SELECT twice(2);
+         CREATE PROCEDURE claims(n INT) BEGIN
+             DECLARE changed INT; UPDATE plain SET a = 0 WHERE a = n; SET changed = ROW_COUNT();
+             IF changed = 0 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_found'; END IF; END;
          CREATE TRIGGER doubles BEFORE INSERT ON plain FOR EACH ROW SET NEW.a = twice(NEW.a);
          CREATE TRIGGER watches BEFORE INSERT ON watched FOR EACH ROW SELECT 5 INTO @x",
     );
@@ -108,6 +169,10 @@ fn stored_programs_pin_only_if_they_hide_state() {
     other.run("SELECT twice(1); INSERT INTO plain VALUES (1)");
     other.run("SELECT * FROM watched");
     other.run("CALL reads_only()");
+    other.run("BEGIN; INSERT INTO plain VALUES (2)");
+    other.run("CALL claims(4)");
+    assert_eq!(other.error("CALL claims(4)").code, 1644);
+    other.run("COMMIT");
     assert_eq!(pins(&rig), 0);
     for hiding in ["SELECT counts()", "SELECT * FROM counted", "INSERT INTO watched VALUES (1)", "CALL gives(@x)"] {
         let (mut client, before) = (rig.connect(), pins(&rig));
@@ -133,4 +198,29 @@ fn a_role_does_not_outlive_its_client() {
         let mut both = [super::holder(&rig, "a"), super::holder(&rig, "b")];
         both.iter_mut().for_each(|next| assert_eq!(next.value("SELECT IFNULL(CURRENT_ROLE(), 'NONE')"), "NONE"));
     }
+}
+
+#[test]
+fn a_procedure_with_only_local_variables_pins_nobody() {
+    let rig = Rig::pooled(2, "");
+    let mut client = rig.connect();
+    client
+        .run("CREATE TABLE holds (id INT PRIMARY KEY, state TEXT); INSERT INTO holds VALUES (1, 'held'), (2, 'held')");
+    client.run(
+        "CREATE PROCEDURE claims(wanted INT) SQL SECURITY INVOKER BEGIN
+             DECLARE was TEXT; DECLARE CONTINUE HANDLER FOR NOT FOUND SET was = 'not_found';
+             SELECT state INTO was FROM holds WHERE id = wanted FOR UPDATE;
+             UPDATE holds SET state = 'claimed' WHERE id = wanted AND state = 'held';
+             IF ROW_COUNT() = 0 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = was; END IF;
+         END",
+    );
+    for sql in ["BEGIN", "CALL claims(1)", "COMMIT"] {
+        client.run(sql);
+    }
+    let (statement, _) = client.prepare("CALL claims(?)");
+    assert_eq!(client.command(&statement.execute(Execution::Plain, &[Some(b"2")])).error(), None);
+    assert_eq!(client.error("CALL claims(1)").message, b"claimed");
+    assert_eq!(client.error("CALL claims(3)").message, b"not_found");
+    rig.await_lent(0);
+    assert_eq!(super::pins(&rig), 0);
 }

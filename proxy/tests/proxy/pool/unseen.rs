@@ -2,19 +2,27 @@
 
 use holdup_servers::Mysql;
 
-use crate::client::Client;
+use crate::client::{Client, Target};
 use crate::rig::{Rig, new_account, new_schema, unique};
 
-/// A pool whose account may use the data that `definitions` make, and read views, but see no trigger or routine.
-fn for_plain_account(definitions: &str) -> Rig {
-    let admin = new_schema(Mysql::shared().unwrap());
-    let account = new_account(&admin, "", "");
+/// An account that may use the data that `definitions` make, and read views, but see no trigger or routine.
+pub(super) fn plain_account(admin: &Target, definitions: &str) -> Target {
+    let account = new_account(admin, "", "");
     let (schema, user) = (admin.schema.as_ref().unwrap(), &account.user);
     admin.connect().run(format!(
         "{definitions}; REVOKE ALL ON {schema}.* FROM {user};
          GRANT SELECT, INSERT, UPDATE, DELETE, SHOW VIEW ON {schema}.* TO {user}"
     ));
-    Rig::pool_for(&[&account], 2, "")
+    account
+}
+
+fn for_plain_account(definitions: &str) -> Rig {
+    Rig::pool_for(&[&plain_account(&new_schema(Mysql::shared().unwrap()), definitions)], 2, "")
+}
+
+/// MariaDB lists every account's triggers, so there a write that fires one pins.
+fn is_mariadb(rig: &Rig) -> bool {
+    rig.direct.connect().value("SELECT VERSION()").contains("MariaDB")
 }
 
 /// It comes after all others have left, and so gets the connection that they used.
@@ -74,17 +82,127 @@ fn a_lock_taken_out_of_sight_stays_with_its_client() {
 }
 
 #[test]
-fn a_procedure_does_not_read_another_clients_counts() {
-    let rig = Rig::pooled(1, "");
-    rig.direct.connect().run(
-        "CREATE TABLE t (a INT); CREATE PROCEDURE counts() SELECT ROW_COUNT();
-         CREATE PROCEDURE pages() SELECT SQL_CALC_FOUND_ROWS a FROM t LIMIT 1",
+fn a_variable_from_an_unseen_trigger_is_right_or_refused() {
+    let rig = for_plain_account(
+        "CREATE TABLE t (a INT); CREATE TRIGGER hidden AFTER INSERT ON t FOR EACH ROW SELECT NEW.a INTO @last",
     );
-    let (mut writer, mut caller) = (rig.connect(), rig.connect());
-    writer.run("INSERT INTO t VALUES (1), (2), (3)");
-    assert_eq!(caller.value("CALL counts()"), "-1");
-    caller.run("CALL pages()");
-    assert_eq!(caller.value("SELECT FOUND_ROWS()"), "3");
+    let mut client = rig.connect();
+    client.run("INSERT INTO t VALUES (1)");
+    rig.connect().run("BEGIN; SELECT @other");
+    for reading in ["SELECT @last", "SET @copy = @last", "INSERT INTO t VALUES (@last)"] {
+        let refusal = client.query(reading).error().map(|error| error.to_string());
+        assert_eq!(refusal.is_some_and(|text| text.contains("reading @last")), !is_mariadb(&rig), "{reading}");
+    }
+    client.run("BEGIN");
+    client.run("INSERT INTO t VALUES (2)");
+    assert_eq!(client.value("SELECT @last"), "2");
+    client.run("COMMIT");
+    assert_eq!(client.value("INSERT INTO t VALUES (3); SELECT @last"), "3");
+    assert_eq!(client.value("SELECT @n := @n + 1 FROM (SELECT @n := 0) AS start"), "1");
+    client.run("SET @mine = NULL");
+    assert_eq!(client.value("SELECT @mine"), "NULL");
+}
+
+#[test]
+fn a_procedure_that_fires_an_unseen_trigger_leaves_nothing_for_others() {
+    let rig = for_plain_account(
+        "CREATE TABLE t (a INT); CREATE TRIGGER hidden AFTER INSERT ON t FOR EACH ROW SELECT NEW.a INTO @last",
+    );
+    let (schema, user) = (rig.direct.schema.as_ref().unwrap(), &rig.direct.user);
+    rig.admin().connect().run(format!("GRANT CREATE ROUTINE, EXECUTE ON {schema}.* TO {user}"));
+    rig.direct.connect().run(
+        "CREATE PROCEDURE adds() INSERT INTO t VALUES (1);
+         CREATE FUNCTION adding() RETURNS INT BEGIN INSERT INTO t VALUES (2); RETURN 0; END",
+    );
+    for sql in ["CALL adds()", "SELECT adding()"] {
+        newcomer(&rig).run(sql);
+        assert_eq!(newcomer(&rig).value("SELECT @last"), "NULL", "{sql}");
+    }
+    assert_eq!(super::pins(&rig) == 0, !is_mariadb(&rig));
+}
+
+const AUDITED: &str = "CREATE TABLE t (a INT); CREATE TABLE audit (id BIGINT, a INT);
+    CREATE TRIGGER audits AFTER INSERT ON t FOR EACH ROW INSERT INTO audit VALUES (CONNECTION_ID(), NEW.a)";
+const OWN_ROWS: &str = "SELECT a FROM audit WHERE id = CONNECTION_ID()";
+
+#[test]
+fn a_client_and_its_stored_programs_agree_on_the_connection_id() {
+    let rig = Rig::pooled(2, "");
+    rig.connect().run(format!(
+        "{AUDITED}; CREATE VIEW mine AS SELECT a FROM audit WHERE id = CONNECTION_ID();
+         CREATE TABLE stamped (id BIGINT DEFAULT (CONNECTION_ID()), a INT)"
+    ));
+    for (writing, reading, value) in [
+        ("INSERT INTO t VALUES (1)", OWN_ROWS, "1"),
+        ("INSERT INTO audit VALUES (CONNECTION_ID(), 2)", "SELECT a FROM mine", "2"),
+        ("INSERT INTO stamped (a) VALUES (3)", "SELECT a FROM stamped WHERE id = CONNECTION_ID()", "3"),
+    ] {
+        let mut client = newcomer(&rig);
+        client.run(writing);
+        assert_eq!(client.run(reading).column(), [value], "{writing}");
+    }
+    let mut told = newcomer(&rig);
+    assert_eq!(told.value("SELECT CONNECTION_ID()"), told.id.to_string());
+    assert!(told.error("INSERT INTO t VALUES (4)").to_string().contains("`pool.trusted_programs`"));
+
+    let trusting = Rig::pool_for(&[&rig.direct], 2, "pool.trusted_programs = ['t']");
+    trusting.connect().run("SELECT CONNECTION_ID(); INSERT INTO t VALUES (5)");
+    assert_eq!(super::pins(&trusting), 0);
+}
+
+#[test]
+fn a_lookup_by_the_id_that_an_unseen_trigger_stored_is_right_or_refused() {
+    let rig = for_plain_account(AUDITED);
+    let mut late = rig.connect();
+    late.run("INSERT INTO t VALUES (1)");
+    match late.query(OWN_ROWS) {
+        answer if is_mariadb(&rig) => assert_eq!(answer.column(), ["1"]),
+        answer => assert!(answer.error().unwrap().to_string().contains("grant the account TRIGGER")),
+    }
+    drop(late);
+    let mut early = newcomer(&rig);
+    assert!(early.run(OWN_ROWS).column().is_empty());
+    early.run("INSERT INTO t VALUES (2)");
+    assert_eq!(early.run(OWN_ROWS).column(), ["2"]);
+}
+
+#[test]
+fn the_last_value_of_a_sequence_is_the_clients_own() {
+    let rig = Rig::pooled(3, "");
+    let mut admin = rig.connect();
+    if !is_mariadb(&rig) {
+        return assert_eq!(admin.error("CREATE SEQUENCE numbers").code, 1064);
+    }
+    for sql in [
+        "CREATE SEQUENCE numbers",
+        "CREATE TABLE by_default (id INT DEFAULT NEXT VALUE FOR numbers, a INT)",
+        "CREATE TABLE by_trigger (id INT, a INT)",
+        "CREATE TRIGGER numbering BEFORE INSERT ON by_trigger FOR EACH ROW SET NEW.id = NEXT VALUE FOR numbers",
+    ] {
+        admin.run(sql);
+    }
+    for table in ["by_default", "by_trigger"] {
+        let mut clients = [newcomer(&rig), rig.connect()];
+        (0..2).for_each(|index| drop(clients[index].run(format!("INSERT INTO {table} (a) VALUES ({index})"))));
+        for (index, client) in clients.iter_mut().enumerate() {
+            assert_eq!(client.value(format!("SELECT a FROM {table} WHERE id = LASTVAL(numbers)")), index.to_string());
+        }
+        assert_eq!(admin.value("SELECT PREVIOUS VALUE FOR numbers"), "NULL");
+    }
+}
+
+#[test]
+fn a_reset_after_a_write_does_not_list_the_variables_again() {
+    let rig = for_plain_account("CREATE TABLE t (a INT)");
+    let rig = Rig::pool_for(&[&rig.direct], 1, "");
+    let mut writers = [rig.connect(), rig.connect()];
+    for _ in 0..3 {
+        writers.iter_mut().for_each(|writer| drop(writer.run("INSERT INTO t VALUES (1)")));
+    }
+    // On MySQL the counter starts again at each reset. MariaDB has needed none, and counts the listing at login.
+    let listings = writers[0].run("SHOW SESSION STATUS LIKE 'Com_show_variables'");
+    let expected = if is_mariadb(&rig) { b"\x011" } else { b"\x010" };
+    assert!(listings.0.iter().any(|(_, row)| row.ends_with(expected)), "{listings:?}");
 }
 
 #[test]

@@ -1,0 +1,135 @@
+//! `ROW_COUNT()` and `FOUND_ROWS()`: follows them through a reply, and puts them back for SQL that reads the server's.
+
+use holdup_wire::OkPacket;
+use holdup_wire::sql::{Effect, Effects, FoundRows, Step};
+
+use super::Session;
+use super::translator::Seen;
+use crate::detour::detour;
+use crate::fault::Fault;
+use crate::pool::{Risk, Variables};
+
+/// `FOUND_ROWS()` is put back by skipping as many rows, which takes the server seconds at this size.
+const MAX_RESTORED_ROWS: u64 = 1 << 24;
+
+/// The same for a program that may not even read it.
+const MAX_CHEAPLY_RESTORED_ROWS: u64 = 1 << 12;
+
+/// What a query has made of `FOUND_ROWS()` so far.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Found {
+    #[default]
+    Unchanged,
+    Known(u64),
+    /// The query has set it, so the server's value is the client's.
+    OnServer,
+    /// The server's value may still be another client's.
+    Unknown,
+}
+
+/// Matches the results of a reply with the statements of its query.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    /// How many statements are known to have succeeded.
+    pub(super) finished: usize,
+    /// It has come to a statement with any number of results.
+    is_lost: bool,
+    pub(super) row_count: Option<i64>,
+    found: Found,
+    pub(super) has_warnings: bool,
+}
+
+impl Tally {
+    /// Takes the end of a result, which had this many `rows` if it was a result set.
+    #[inline]
+    pub(super) fn follow(&mut self, steps: &[Step], ok: &OkPacket<'_>, rows: Option<u64>, variables: &Variables) {
+        let step = steps.get(self.finished);
+        self.is_lost |= step.is_some_and(|step| !step.has_one_result);
+        let step = step.filter(|_| !self.is_lost);
+        self.finished += usize::from(!self.is_lost);
+        self.has_warnings |= ok.completion.warnings > 0;
+        if step.is_none_or(|step| step.sets_row_count) {
+            let affected = i64::try_from(ok.completion.affected_rows).ok();
+            self.row_count = Some(affected.filter(|_| rows.is_none()).unwrap_or(-1));
+        }
+        let known = match step.map(|step| step.found_rows) {
+            Some(FoundRows::Unchanged) => return,
+            None if rows.is_none() && !self.is_lost => return,
+            Some(FoundRows::Sent) => rows.map(Found::Known),
+            Some(FoundRows::Reported) => first_number(ok.info).map(Found::Known),
+            Some(FoundRows::One) => Some(Found::Known((variables.get("sql_select_limit") != "0").into())),
+            Some(FoundRows::Hidden) => Some(Found::OnServer),
+            Some(FoundRows::Unsure) => None,
+            None => rows.map(|_| Found::OnServer),
+        };
+        let was_set = matches!(self.found, Found::Known(_) | Found::OnServer);
+        self.found = known.unwrap_or(if was_set { Found::OnServer } else { Found::Unknown });
+    }
+}
+
+fn first_number(text: &[u8]) -> Option<u64> {
+    let digits = text.split(|byte| !byte.is_ascii_digit()).find(|digits| !digits.is_empty())?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+pub(super) fn found_rows_is_unknown() -> Fault {
+    Fault::Unsupported("FOUND_ROWS() after a statement other than a SELECT that may have changed it".into())
+}
+
+/// A query after which `FOUND_ROWS()` is `count` and `ROW_COUNT()` is -1.
+fn finding(count: u64) -> String {
+    let Some(skipped @ 1..) = count.checked_sub(1) else { return format!("SELECT 1 FROM DUAL WHERE {count} LIMIT 1") };
+    let sixteen = ["SELECT 1"; 16].join(" UNION ALL ");
+    let tables: Vec<_> = (0..=skipped.ilog(16)).map(|index| format!("({sixteen}) AS t{index}")).collect();
+    format!("SELECT 1 FROM {} LIMIT {skipped}, 1", tables.join(", "))
+}
+
+impl Session<'_> {
+    pub(super) async fn count_found_rows(&mut self, seen: &Seen) -> Result<(), Fault> {
+        self.state.diagnostics.found_rows = match seen.tally.found {
+            Found::Unchanged => return Ok(()),
+            _ if seen.leaves_cursor() => None,
+            Found::Known(count) => Some(count),
+            Found::Unknown => None,
+            Found::OnServer => {
+                let channel = &mut self.lease()?.connection.channel;
+                Some(detour(|| channel.select_number(&["FOUND_ROWS()"])).await?)
+            }
+        };
+        Ok(())
+    }
+
+    /// The text of a stored program cannot be given the client's counts, so the connection must have them.
+    pub(super) async fn restore_counts(
+        &mut self,
+        effects: &Effects,
+        risk: Risk,
+        is_new_hold: bool,
+    ) -> Result<(), Fault> {
+        let needs_found_rows = risk.needs_found_rows || effects.has(&Effect::NeedsFoundRows);
+        // Otherwise a program that reads them after all would get another client's.
+        if !(needs_found_rows || risk.needs_row_count || (risk.reads_counts && is_new_hold)) {
+            return Ok(());
+        }
+        let (row_count, found_rows) = (self.state.diagnostics.row_count, self.state.diagnostics.found_rows);
+        let channel = &mut self.lease()?.connection.channel;
+        if risk.needs_row_count && row_count > 0 {
+            let what = "a stored program that starts by reading ROW_COUNT(), after a write that it does not directly \
+                        follow in one transaction (pass the count as an argument)";
+            let is_still_there = !is_new_hold && !needs_found_rows && channel.progress.has_client_counts;
+            return if is_still_there { Ok(()) } else { Err(Fault::Unsupported(what.into())) };
+        }
+        let count = match found_rows {
+            Some(count) if needs_found_rows && count <= MAX_RESTORED_ROWS => count,
+            _ if needs_found_rows => return Err(found_rows_is_unknown()),
+            Some(count) if risk.is_unknown && count <= MAX_CHEAPLY_RESTORED_ROWS => count,
+            _ => 0,
+        };
+        channel.ask(finding(count)).await?;
+        if row_count == 0 && (risk.needs_row_count || risk.is_unknown) {
+            // `DO` would change the other count.
+            channel.ask("SET SESSION sql_notes = @@sql_notes").await?;
+        }
+        Ok(())
+    }
+}
