@@ -82,7 +82,9 @@ impl FreeStock {
         for (key, _) in &pools {
             self.blockers.extend(work.busy_stock([key]).map(|blocker| (key.item_key(), blocker)));
         }
-        self.expire_rivals(session, work).await
+        self.expire_rivals(session, work).await?;
+        // A lapsed hold that was claimed in part since the settlement has left its lines, and freed units as pending.
+        work.settle(session, &Vec::from_iter(self.shortfalls(work).into_iter().map(|(key, _)| key))).await
     }
 
     /// For items that cannot simply be served where they were held: how far each location is from serving all claims.

@@ -15,7 +15,7 @@ use crate::{Operation, ReserveOutcome, Result};
 /// From this many units of one item in a batch, one update of the ledger is cheaper than their unit rows.
 const BULK_UNITS: i64 = 16;
 /// From this many items in a batch, one read of their ledger rows is cheaper than a pick from each pool.
-const MANY_ITEMS: usize = 16;
+const MANY_ITEMS: usize = 2;
 /// Freeing more lapsed units than this may take long, so it is left to the slow lane.
 const MOST_TO_FREE_IN_BATCH: i64 = 2 * expire::PER_TRANSACTION;
 
@@ -136,10 +136,14 @@ async fn lock_stock(session: &mut Session<'_>, work: &mut UnitOfWork, needs: &Ne
     let is_bulk = |units: i64, ledger: &Ledger| units >= BULK_UNITS && ledger.spare() > 0;
     let has_ledger = |work: &UnitOfWork, key| work.ledger(key).is_some();
 
+    let has_many_items = needs.units.len() >= MANY_ITEMS;
+    let is_ample = |units: i64, ledger: &Ledger| has_many_items && ledger.spare() > units;
+
     // All the waiting comes first.
     let mut waited = &needs.ledger_rows | &needs.restocked;
-    let past_pool =
-        needs.units.iter().filter(|(_, (units, ledger))| is_bulk(*units, ledger) || !ledger.may_have_units());
+    let past_pool = needs.units.iter().filter(|(_, (units, ledger))| {
+        is_bulk(*units, ledger) || !(ledger.may_have_units() || is_ample(*units, ledger))
+    });
     waited.extend(past_pool.map(|(key, _)| key.clone()));
     work.lock_ledger(session, &waited).await?;
     work.settle(session, &Vec::from_iter(needs.restocked.iter().cloned())).await?;
@@ -147,13 +151,9 @@ async fn lock_stock(session: &mut Session<'_>, work: &mut UnitOfWork, needs: &Ne
     let short: Vec<_> = short.map(|(key, (units, _))| (key.clone(), units - work.takeable(key).max(0))).collect();
     work.lock_units(session, &short).await?;
 
-    // The pools are left for the items whose ledger rows others hold.
-    let has_many_items = needs.units.len() >= MANY_ITEMS;
-    if has_many_items {
-        let ample =
-            needs.units.iter().filter(|(key, (units, ledger))| !waited.contains(key) && ledger.spare() > *units);
-        work.try_lock_ledger(session, &ample.map(|(key, _)| key).collect::<Vec<_>>()).await?;
-    }
+    // The pools are left for the items whose ledger rows others hold. Such an item gets a pool in the next round.
+    let ample = needs.units.iter().filter(|(key, (units, ledger))| !waited.contains(key) && is_ample(*units, ledger));
+    work.try_lock_ledger(session, &ample.map(|(key, _)| key).collect::<Vec<_>>()).await?;
 
     let from_pool = needs.units.iter().filter(|(key, (_, ledger))| !has_ledger(work, key) && ledger.may_have_units());
     let from_pool: Vec<_> = from_pool.map(|(key, (units, ledger))| (key, *ledger, *units)).collect();
@@ -169,9 +169,9 @@ async fn lock_stock(session: &mut Session<'_>, work: &mut UnitOfWork, needs: &Ne
     work.settle(session, &backlogged).await?;
 
     let ran_low = needs.units.iter().filter(|(key, (units, ledger))| {
-        let chose_ledger =
-            is_bulk(*units, ledger) || (has_many_items && !waited.contains(key) && !drained.contains(key));
-        has_ledger(work, key) && !(chose_ledger && ledger.may_have_units() && work.takeable(key) > *units)
+        let was_free = has_many_items && !waited.contains(key) && !drained.contains(key);
+        let chose_ledger = was_free || (is_bulk(*units, ledger) && ledger.may_have_units());
+        has_ledger(work, key) && !(chose_ledger && work.takeable(key) > *units)
     });
     Ok(ran_low.map(|(key, (units, _))| (key.clone(), *units)).collect())
 }

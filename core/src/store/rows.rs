@@ -99,6 +99,9 @@ pub(super) const RECORD_COLUMNS: &str = "shop_id, id, state, expires_at_us, ende
 #[derive(Serialize, Deserialize)]
 struct Detail {
     lines: Vec<StoredLine>,
+    /// The lines in lock order, for the procedure, where they are not in that order already.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    by_key: Option<Vec<StoredLine>>,
     #[serde(default, skip_serializing_if = "is_default")]
     routing: Routing,
     /// What a claim took, where that differs from `lines`.
@@ -121,14 +124,16 @@ pub(super) fn has_same_detail(a: &Record, b: &Record) -> bool {
 }
 
 pub(super) fn detail_json(record: &Record) -> Result<String> {
-    let store = |lines: &[Placed]| {
+    let store = |lines: &[Placed]| -> Vec<StoredLine> {
         lines
             .iter()
             .map(|line| (line.key.item.clone(), line.key.location.clone(), line.group_id, line.quantity))
             .collect()
     };
     let (lines, routing, claimed) = (store(&record.lines), record.routing.clone(), other_claim(record).map(store));
-    serde_json::to_string(&Detail { lines, routing, claimed }).map_err(unreadable)
+    let mut by_key = (!lines.is_sorted()).then(|| lines.clone());
+    by_key.iter_mut().for_each(|lines| lines.sort_unstable());
+    serde_json::to_string(&Detail { lines, by_key, routing, claimed }).map_err(unreadable)
 }
 
 pub(super) fn read_record(row: Row) -> Result<(ReservationKey, Record)> {
@@ -149,7 +154,7 @@ fn parse_record(
     ended_at: Option<Timestamp>,
 ) -> Result<Record, String> {
     let state = State::ALL.into_iter().find(|known| known.word() == state).ok_or("unknown state")?;
-    let Detail { lines, routing, claimed } = serde_json::from_slice(detail).map_err(|error| error.to_string())?;
+    let Detail { lines, routing, claimed, .. } = serde_json::from_slice(detail).map_err(|error| error.to_string())?;
     let place =
         |(item, location, group_id, quantity)| Placed { key: StockKey { shop, item, location }, group_id, quantity };
     let load = |lines: Vec<StoredLine>| lines.into_iter().map(place).collect::<Vec<_>>();

@@ -166,8 +166,8 @@ pub(crate) async fn find_lapsed(
     wanted: &[(StockId, i64, Option<&LapsedLine>)],
 ) -> Result<HashMap<GroupId, Vec<LapsedLine>>> {
     let table = &session.tables().quantities;
-    // A locked line belongs to a claim or an extend that began before the deadline, and may be waiting for the caller.
-    let lock = if session.is_callers() { session.for_update_if_free() } else { "" };
+    // A locked line belongs to a claim or an extend, which may be waiting for the caller, and may yet roll back.
+    let lock = if session.is_callers() { "FOR UPDATE NOWAIT" } else { "" };
     let script = Script::union(wanted.iter().map(|(id, limit, last)| {
         let later = |last: &LapsedLine| {
             after(&[("expires_at_us", &last.expires_at), ("reservation_id", &Text(&last.reservation.id))])

@@ -195,6 +195,8 @@ async fn many_items_come_from_their_ledger_rows_or_else_from_their_pools() {
     }
     let one_of_each = names.iter().map(|name| format!("{name}=1")).collect::<Vec<_>>().join(" ");
     assert_eq!(rig.reserve("first", &one_of_each).await, "reserved");
+    assert_eq!(rig.number("SELECT COUNT(*) FROM reservation_units").await, 0);
+    assert_eq!([rig.reserve("alone", "item7=1").await, rig.release("alone").await], ["reserved", "released"]);
     let pooled = rig.number("SELECT COUNT(*) FROM reservation_units").await;
 
     let _holder = holding(&rig, &ledger_row("item7")).await;

@@ -169,6 +169,58 @@ async fn a_hold_whose_stock_has_moved_is_sent_back_to_reserve_again() {
 }
 
 #[tokio::test]
+async fn a_cart_that_lists_no_location_may_move_too_and_waits_for_no_open_order() {
+    let rig = Rig::new().await;
+    rig.set("hat@east", 2).await;
+    rig.set("hat@west", 5).await;
+    assert_eq!([rig.reserve("moves", "hat=2").await, rig.reserve("open", "hat=1").await], ["reserved"; 2]);
+    rig.set("hat@east", 0).await;
+    let _open = holding(&rig, "CALL claim_reservation(1, 'open')").await;
+    assert_eq!([&*rig.order("moves").await, rig.reserve("moves", "hat=2").await], ["expired", "reserved"]);
+    assert_eq!(rig.order("moves").await, "ok");
+}
+
+#[tokio::test]
+async fn a_call_that_is_killed_while_it_waits_has_written_nothing() {
+    let rig = Rig::new().await;
+    rig.set("hat@east", 2).await;
+    rig.set("hat@west", 2).await;
+    let west_first = cart("hat=3").ship_from(["west", "east"].map(location)).unwrap();
+    assert!(!rig.shop.reserve(&id("a"), &west_first, long()).await.unwrap().is_refusal());
+    let guard = |at: &str| {
+        format!("SELECT 1 FROM inventory_guards WHERE (shop_id, item, location) = (1, 'hat', '{at}') FOR UPDATE")
+    };
+    let mut cut = holding(&rig, &guard("west")).await;
+    let mut order = holding(&rig, "DO 0").await;
+    let thread = order.id();
+    let kill = async {
+        // The guards are taken in lock order, not in the cart's, so the call has east's while it waits for west's.
+        let is_taken = async || rig.connection().await.query_drop(guard("east") + " NOWAIT").await.is_err();
+        until(is_taken).await;
+        rig.connection().await.query_drop(format!("KILL QUERY {thread}")).await.unwrap();
+    };
+    tokio::join!(call(&mut order, CLAIM, (1, "a")), kill).0.unwrap_err();
+    cut.query_drop("ROLLBACK").await.unwrap();
+    assert_eq!(call(&mut order, CLAIM, (1, "a")).await.unwrap(), "ok");
+    order.query_drop("COMMIT").await.unwrap();
+    assert_eq!(rig.counts("hat").await, "1/0/1 0/0/0");
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_refused_order_that_stays_open_delays_no_buyer_of_its_other_items() {
+    let rig = Rig::new().await;
+    rig.set("cap", 5).await;
+    rig.set("hat", 1).await;
+    assert_eq!([rig.reserve("both", "cap=1 hat=1").await, rig.reserve("other", "cap=1").await], ["reserved"; 2]);
+    rig.set("hat", 0).await;
+    let mut connection = rig.connection().await;
+    let mut refused = begin(&mut connection, RepeatableRead).await;
+    assert_eq!(call(&mut refused, CLAIM, (1, "both")).await.unwrap(), "sold_out");
+    assert_eq!(rig.order("other").await, "ok");
+}
+
+#[tokio::test]
 async fn a_restock_applies_once_for_its_id_through_any_door() {
     let rig = Rig::new().await;
     rig.set("hat", 0).await;

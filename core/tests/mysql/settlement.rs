@@ -186,5 +186,6 @@ async fn a_claim_does_not_commit_beside_a_missing_line() {
     let rig = unsettled().await;
     rig.sql::<Row>("DELETE FROM reserved_quantities").await;
     assert!(matches!(rig.shop.claim(&id("live")).await, Err(Error::Inconsistent(_))));
+    assert_eq!(rig.order("live").await, "inconsistent");
     assert_eq!(rig.state("live").await, Some(State::Held));
 }

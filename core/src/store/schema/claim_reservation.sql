@@ -2,88 +2,94 @@ CREATE PROCEDURE {prefix}claim_reservation(IN shop BIGINT UNSIGNED, IN reservati
 MODIFIES SQL DATA SQL SECURITY INVOKER COMMENT '{mark}'
 BEGIN
     DECLARE v_reference VARBINARY(1024) DEFAULT reservation;
-    DECLARE v_state VARBINARY(16);
-    DECLARE v_detail LONGTEXT CHARACTER SET utf8mb4;
-    DECLARE v_item, v_location VARBINARY(255);
-    DECLARE v_deadline, v_now, v_group, v_others BIGINT UNSIGNED;
-    DECLARE v_quantity, v_delta, v_on_hand BIGINT;
-    DECLARE v_is_cut, v_in_rollout, v_has_cut, v_is_last BOOLEAN;
-    DECLARE held_lines CURSOR FOR
-        SELECT CAST(item AS BINARY), CAST(location AS BINARY), quantity
-        FROM JSON_TABLE(v_detail, '$.lines[*]' COLUMNS (
-            item VARCHAR(255) CHARACTER SET utf8mb4 PATH '$[0]',
-            location VARCHAR(255) CHARACTER SET utf8mb4 PATH '$[1]',
-            quantity BIGINT PATH '$[3]'
-        )) AS line
-        ORDER BY 1, 2;
-    DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_is_last = TRUE;
+    DECLARE v_state, v_item, v_location VARBINARY(255);
+    DECLARE v_deadline, v_now, v_group BIGINT UNSIGNED;
+    DECLARE v_delta BIGINT;
+    DECLARE v_is_cut, v_in_rollout, v_has_cut, v_is_missing BOOLEAN;
+    DECLARE v_lines JSON;
+    {declare_lines}
+    DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_is_missing = TRUE;
     {all_or_nothing}
 
     -- Only locking reads tell the truth in a transaction that has an old snapshot.
-    SELECT state, expires_at_us, detail, {now} INTO v_state, v_deadline, v_detail, v_now
+    SELECT state, expires_at_us, {now}, COALESCE(JSON_EXTRACT({detail}, '$.by_key'), JSON_EXTRACT({detail}, '$.lines'))
+    INTO v_state, v_deadline, v_now, v_lines
     FROM {prefix}reservations WHERE shop_id = shop AND id = v_reference FOR UPDATE;
     IF NOT v_state <=> 'held' THEN
         {refuse_in_rollout}
         CASE v_state
             WHEN 'claimed' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'already_claimed: another order has this reservation';
             WHEN 'released' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'already_released: the reservation was given up';
-            WHEN 'expired' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: reserve again with the same id, and retry';
+            WHEN 'expired' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: roll back, reserve again with the same id, and retry';
             ELSE SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_found: no reservation has this id';
         END CASE;
     END IF;
 
+    -- All waits and refusals come before the first write, since MySQL runs no handler for a call that is killed.
     -- A covered line owns its units, lapsed or not, so its ledger row has nothing to decide.
-    OPEN held_lines;
-    covered: LOOP
-        FETCH held_lines INTO v_item, v_location, v_quantity;
-        IF v_is_last THEN LEAVE covered; END IF;
+    {each_line}
+        {read_place}
         {lock_guard}
-        IF v_is_last OR v_in_rollout THEN
+        IF v_is_missing OR v_in_rollout OR v_is_cut THEN
             {refuse_in_rollout}
-            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: held stock has no guard row, which audit can repair';
-        END IF;
-        DELETE FROM {prefix}reserved_quantities
-        WHERE shop_id = shop AND inventory_group_id = v_group AND expires_at_us = v_deadline AND reservation_id = v_reference;
-        IF v_is_cut THEN
+            IF v_is_missing THEN
+                SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: held stock has no guard row, which audit can repair';
+            END IF;
             SET v_has_cut = TRUE;
-        ELSE
-            INSERT INTO {prefix}inventory_pending (shop_id, inventory_group_id, at_us, reference, cause, delta, freed)
-            VALUES (shop, v_group, v_now, v_reference, 'claim', -v_quantity, 0);
         END IF;
-    END LOOP;
+    {end_each}
 
-    -- Cut stock is served while it lasts. This is a second pass, since all guards come before any ledger row.
-    IF v_has_cut THEN
+    -- Cut stock is served while it lasts. This is a pass of its own, since all guards come before any ledger row.
+    IF v_has_cut THEN BEGIN
+        DECLARE v_on_hand, v_others BIGINT;
+        DECLARE v_from JSON;
         IF v_deadline <= {now} THEN
-            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: reserve again with the same id, and retry';
+            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: roll back, reserve again with the same id, and retry';
         END IF;
-        CLOSE held_lines;
-        SET v_is_last = FALSE;
-        OPEN held_lines;
-        cut: LOOP
-            FETCH held_lines INTO v_item, v_location, v_quantity;
-            IF v_is_last THEN LEAVE cut; END IF;
+        {each_line}
+            {read_place}
+            {read_amount}
             {lock_guard}
-            IF NOT v_is_cut THEN ITERATE cut; END IF;
-            SELECT MAX(IF(location = v_location, settled_on_hand, NULL)) INTO v_on_hand
-            FROM {prefix}inventory_ledger WHERE shop_id = shop AND item = v_item FOR UPDATE;
-            IF v_on_hand < v_quantity THEN
+            IF v_is_cut THEN
+                SELECT MAX(IF(location = v_location, settled_on_hand, NULL)) INTO v_on_hand
+                FROM {prefix}inventory_ledger WHERE shop_id = shop AND item = v_item FOR UPDATE;
+            END IF;
+            IF v_is_cut AND v_on_hand + v_delta < 0 THEN
                 -- Placement is the core's job, so a hold that might move is sent back to it.
+                SELECT JSON_EXTRACT({detail}, '$.routing.from') INTO v_from
+                FROM {prefix}reservations WHERE shop_id = shop AND id = v_reference FOR UPDATE;
                 SELECT COUNT(*) INTO v_others
                 FROM {prefix}inventory_ledger AS ledger
                 LEFT JOIN {prefix}inventory_pending AS pending USING (shop_id, inventory_group_id)
                 WHERE shop_id = shop AND item = v_item AND location <> v_location AND (settled_on_hand > 0 OR delta > 0)
-                    AND COALESCE(JSON_CONTAINS(v_detail, JSON_QUOTE(CONVERT(location USING utf8mb4)), '$.routing.from'), TRUE)
-                LOCK IN SHARE MODE;
+                    AND (v_from IS NULL OR JSON_CONTAINS(v_from, JSON_QUOTE(CONVERT(location USING utf8mb4))))
+                FOR UPDATE SKIP LOCKED;
                 IF v_others > 0 THEN
-                    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: its stock has moved, so reserve again with the same id';
+                    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: its stock has moved, so roll back and reserve again with the same id';
                 END IF;
                 SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'sold_out: the stock was cut below this reservation';
             END IF;
-            SET v_delta = -v_quantity;
-            {change_ledger:claim}
-        END LOOP;
-    END IF;
+        {end_each}
+    END; END IF;
 
+    -- First, so that a call which is killed after all can never be repeated on top of its own deductions.
     UPDATE {prefix}reservations SET state = 'claimed' WHERE shop_id = shop AND id = v_reference;
+    {each_line}
+        {read_amount}
+        DELETE /*+ INDEX({prefix}reserved_quantities PRIMARY) */ FROM {prefix}reserved_quantities
+        WHERE shop_id = shop AND inventory_group_id = v_group AND expires_at_us = v_deadline AND reservation_id = v_reference;
+        IF ROW_COUNT() <> 1 THEN
+            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: a held line is missing, which audit can repair';
+        END IF;
+        IF v_has_cut THEN
+            {read_place}
+            {lock_guard}
+        END IF;
+        IF v_is_cut THEN
+            {change_ledger:claim}
+        ELSE
+            INSERT INTO {prefix}inventory_pending (shop_id, inventory_group_id, at_us, reference, cause, delta, freed)
+            VALUES (shop, v_group, v_now, v_reference, 'claim', v_delta, 0);
+        END IF;
+    {end_each}
 END

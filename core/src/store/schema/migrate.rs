@@ -63,9 +63,10 @@ pub async fn migration_sql(config: &Config) -> Result<MigrationSql> {
     session.close().await;
     let Steps { from, statements, .. } = steps?;
     // A procedure keeps the SQL mode in which it was made.
-    let settings =
-        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, sql_safe_updates = 0"
-            .to_owned();
+    let settings = format!(
+        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, sql_safe_updates = 0, \
+         lock_wait_timeout = {TABLE_WAIT_SECONDS}"
+    );
     let terminate = |sql: String| match sql.starts_with("CREATE PROCEDURE") {
         true => format!("DELIMITER //\n{sql}//\nDELIMITER ;\n\n"),
         false => format!("{sql};\n\n"),

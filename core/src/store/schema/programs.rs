@@ -5,6 +5,7 @@
 use sha2::{Digest, Sha256};
 
 use super::{MARK, Table, Tables};
+use crate::store::db::Flavor;
 use crate::store::hooks::ROLLOUT_UNDER_WAY;
 use crate::store::read::level_columns;
 use crate::store::sql::NOW;
@@ -35,6 +36,46 @@ const REFUSE_IN_ROLLOUT: &str = "SELECT {rollout_under_way} INTO v_in_rollout FR
             SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'rollout: holds may be in Redis, so use the HTTP API until the stage is mysql-only';
         END IF;";
 
+/// A loop over the JSON array `v_lines`. On MySQL a cursor would make two temporary tables for each call.
+const LINES_BY_INDEX: [(&str, &str); 5] = [
+    ("{declare_lines}", "DECLARE v_index INT;"),
+    ("{each_line}", "SET v_index = 0;\n    REPEAT"),
+    (
+        "{read_place}",
+        "SET v_item = JSON_UNQUOTE(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][0]'))),
+            v_location = JSON_UNQUOTE(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][1]')));",
+    ),
+    (
+        "{read_amount}",
+        "SET v_group = JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][2]')),
+            v_delta = -CAST(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][3]')) AS SIGNED);",
+    ),
+    ("{end_each}", "    SET v_index = v_index + 1;\n    UNTIL v_index >= JSON_LENGTH(v_lines) END REPEAT;"),
+];
+
+/// The same for MariaDB, whose JSON is text that each look-up would read again.
+const LINES_BY_CURSOR: [(&str, &str); 6] = [
+    (
+        "{declare_lines}",
+        "DECLARE held_lines CURSOR FOR
+        SELECT CAST(item AS BINARY), CAST(location AS BINARY), group_id, -quantity
+        FROM JSON_TABLE(v_lines, '$[*]' COLUMNS (
+            item VARCHAR(255) CHARACTER SET utf8mb4 PATH '$[0]',
+            location VARCHAR(255) CHARACTER SET utf8mb4 PATH '$[1]',
+            group_id BIGINT UNSIGNED PATH '$[2]',
+            quantity BIGINT PATH '$[3]'
+        )) AS line;",
+    ),
+    ("{each_line}", "OPEN held_lines;\n    {fetch}\n    REPEAT"),
+    ("{read_place}", ""),
+    ("{read_amount}", ""),
+    (
+        "{end_each}",
+        "    {fetch}\n    UNTIL v_is_missing END REPEAT;\n    CLOSE held_lines;\n    SET v_is_missing = FALSE;",
+    ),
+    ("{fetch}", "FETCH held_lines INTO v_item, v_location, v_group, v_delta;"),
+];
+
 /// Writes one change to a ledger row that is locked and has nothing pending.
 fn change_ledger(cause: Cause) -> String {
     let stock = "WHERE shop_id = shop AND item = v_item AND location = v_location";
@@ -62,7 +103,7 @@ pub(super) struct Procedure<'a> {
     pub(super) sql: String,
 }
 
-pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix) -> [Procedure<'a>; 2] {
+pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: Flavor) -> [Procedure<'a>; 2] {
     let sources = [
         (&tables.claim_reservation, include_str!("claim_reservation.sql")),
         (&tables.restock, include_str!("restock.sql")),
@@ -80,14 +121,16 @@ pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix) -> [Proce
         ("{json:v_location}", json_string("v_location")),
         ("{rollout_under_way}", ROLLOUT_UNDER_WAY.to_owned()),
         ("{on_hand}", on_hand),
+        ("{detail}", "CONVERT(detail USING utf8mb4)".to_owned()),
         ("{now}", NOW.to_owned()),
         ("{quantity_limit}", limits::QUANTITY.to_string()),
         ("{on_hand_limit}", limits::ON_HAND.to_string()),
         ("{prefix}", prefix.to_string()),
     ];
+    let lines = if flavor == Flavor::Mysql { &LINES_BY_INDEX[..] } else { &LINES_BY_CURSOR };
     sources.map(|(name, source)| {
-        let sql =
-            parts.iter().fold(source.trim_end().to_owned(), |sql, (placeholder, part)| sql.replace(placeholder, part));
+        let parts = lines.iter().copied().chain(parts.iter().map(|(placeholder, part)| (*placeholder, part.as_str())));
+        let sql = parts.fold(source.trim_end().to_owned(), |sql, (placeholder, part)| sql.replace(placeholder, part));
         let comment = format!("{MARK} {:.16x}", Sha256::digest(&sql));
         Procedure { name, sql: sql.replace("{mark}", &comment), comment }
     })

@@ -81,7 +81,7 @@ impl Steps {
     /// A dump leaves procedures out unless asked, so they are looked for at every version.
     async fn install_procedures(&mut self, session: &mut Session<'_>, prefix: &TablePrefix) -> Result<()> {
         let comments = catalog::procedure_comments(session).await?;
-        for procedure in programs::procedures(session.tables(), prefix) {
+        for procedure in programs::procedures(session.tables(), prefix, session.flavor()) {
             let name = &procedure.name.bare;
             match comments.get(name) {
                 Some(comment) if *comment == procedure.comment => continue,
