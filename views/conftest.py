@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,10 +15,12 @@ from pathlib import Path
 
 import pytest
 import yaml
+from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parent.parent
 HOLDUP = Path(os.environ["BUILT"]) / "holdup"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("HOLDUP_")}
+expect.set_options(timeout=30_000)
 
 
 def get(url, **headers):
@@ -97,3 +100,31 @@ def demo(tmp_path_factory):
             shop.send_signal(signal.SIGINT)
             ending = shop.stdout.read()
     assert shop.returncode == 0, ending
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
+
+
+@pytest.fixture
+def open_page(browser):
+    """A test fails if its page logs an error, opens a dialog or asks another address for anything."""
+    faults = []
+    context = browser.new_context(viewport={"width": 1400, "height": 1090}, locale="en-GB")
+
+    def opened(url):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda line: line.type == "error" and "net::ERR_" not in line.text and faults.append(line.text))
+        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        page.goto(url)
+        return page
+
+    yield opened
+    for page in context.pages:
+        page.unroute_all(behavior="ignoreErrors")
+    context.close()
+    assert faults == []

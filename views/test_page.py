@@ -1,33 +1,19 @@
 """The live page in headless Chromium."""
 
 import os
-import shutil
 import urllib.error
 import urllib.parse
 
 import pytest
 from conftest import eventually, get
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 HOSTILE = "<img src=x onerror=alert(1)></td>\u202e&amp;"
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
-def page(demo):
-    """A test fails if the page logs an error, opens a dialog or asks another address for anything."""
-    faults = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 1090}, locale="en-GB")
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda line: line.type == "error" and "ERR_FAILED" not in line.text and faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(demo.page) or faults.append(request.url))
-        page.goto(demo.page)
-        yield page
-        browser.close()
-    assert faults == []
+def page(demo, open_page):
+    return open_page(demo.page)
 
 
 def test_it_shows_the_demos_story(page):

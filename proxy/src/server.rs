@@ -69,9 +69,7 @@ impl Proxy {
         let inside_control = control.runtime.enter();
         let (clients, address) = bind("listen", listen)?;
         let (pages, http_address) = bind("http", http)?;
-        if shared.settings().config.backend == address.into() {
-            return Err(ConfigError::new("backend", "is the proxy's own `listen` address").into());
-        }
+        refuse_loop(&shared.settings().config, address)?;
         let runtimes: Vec<Handle> = workers.iter().map(|worker| worker.runtime.clone()).collect();
         let for_clients = Arc::clone(&shared);
         let accepting = tokio::spawn(async move { listener::accept_clients(clients, &for_clients, &runtimes).await });
@@ -82,6 +80,12 @@ impl Proxy {
         }
         drop(inside_control);
         Ok(Self { shared, address, http_address, accepting, control, _workers: workers })
+    }
+
+    /// Finds what [`Proxy::start`] would refuse in the settings and the files that they name. It opens no socket.
+    pub fn check(config: Config) -> Result<(), ConfigError> {
+        refuse_loop(&config, config.listen)?;
+        Settings::load(config).map(drop)
     }
 
     /// Where applications connect.
@@ -157,6 +161,13 @@ impl fmt::Debug for Proxy {
             .field("http", &self.http_address)
             .finish_non_exhaustive()
     }
+}
+
+fn refuse_loop(config: &Config, listening: SocketAddr) -> Result<(), ConfigError> {
+    if config.backend == listening.into() {
+        return Err(ConfigError::new("backend", "is the proxy's own `listen` address"));
+    }
+    Ok(())
 }
 
 fn bind(key: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {

@@ -30,6 +30,7 @@ impl Settings {
         const MAX_THREADS: usize = 256;
         for (key, duration) in [
             ("forget_tags_after", config.forget_tags_after),
+            ("log_holds_over", config.log_holds_over),
             ("connect_timeout", config.connect_timeout),
             ("login_timeout", config.login_timeout),
             ("packet_timeout", config.packet_timeout),

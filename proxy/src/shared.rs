@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
 use crate::Mode;
 use crate::accounting::findings::Origin;
 use crate::accounting::history::History;
-use crate::accounting::holds::{HoldRegistry, LimitScope};
+use crate::accounting::holds::{Details, HoldRegistry, LimitScope};
 use crate::clients::{Clients, Signal};
 use crate::fault::Fault;
 use crate::health::NotReady;
@@ -17,7 +17,7 @@ use crate::password_key::PasswordKey;
 use crate::pool::Pool;
 use crate::session::Checkers;
 use crate::settings::Settings;
-use crate::stats::Stats;
+use crate::stats::{Counters, Stats};
 
 /// A broken backend fails every client alike, so the log gets a sample of the faults.
 const MAX_LOGGED_FAULTS_PER_SECOND: u32 = 10;
@@ -40,25 +40,28 @@ pub(crate) struct Shared {
     pub(crate) draining: AtomicBool,
     pub(crate) clients_accepted: AtomicU64,
     client_faults: AtomicU64,
-    /// Since the Unix epoch, and by the steady clock.
-    started: (Duration, Instant),
+    last_fault: Mutex<Option<String>>,
+    /// The result of the last check of readiness.
+    pub(crate) not_ready: Mutex<Option<String>>,
     logged: Mutex<(Instant, u32)>,
 }
 
 impl Shared {
     pub(crate) fn new(settings: Settings, workers: usize) -> Self {
+        let holds = Arc::new(HoldRegistry::new(workers, &settings.config));
         Self {
-            holds: Arc::new(HoldRegistry::new(workers, settings.config.max_tags)),
+            history: Mutex::new(History::new(holds.clock.started)),
+            holds,
             pool: (settings.config.pool.mode == Mode::Transaction).then(|| Arc::new(Pool::new(&settings.config))),
             settings: RwLock::new(Arc::new(settings)),
             clients: Clients::default(),
-            history: Mutex::default(),
             checkers: Checkers::default(),
             password_key: PasswordKey::default(),
             draining: AtomicBool::new(false),
             clients_accepted: AtomicU64::new(0),
             client_faults: AtomicU64::new(0),
-            started: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()),
+            last_fault: Mutex::default(),
+            not_ready: Mutex::default(),
             logged: Mutex::new((Instant::now(), 0)),
         }
     }
@@ -70,7 +73,7 @@ impl Shared {
     pub(crate) fn replace_settings(&self, settings: Settings) {
         let new = Arc::new(settings);
         let old = std::mem::replace(&mut *self.settings.write(), Arc::clone(&new));
-        self.holds.set_max_tags(new.config.max_tags);
+        self.holds.configure(&new.config);
         if let Some(pool) = &self.pool {
             pool.configure(&new.config);
             let route = |Settings { config, .. }: &Settings| {
@@ -95,21 +98,16 @@ impl Shared {
         if let Some(pool) = &self.pool {
             pool.upkeep(now, |tag| forgotten.contains(tag));
         }
-        self.holds.tidy_evidence(now);
+        self.holds.upkeep(now);
         let capacity = self.pool.as_ref().map_or(self.clients.count(), |_| self.settings().config.pool.size);
         let mut history = self.history.lock();
-        history.sample(now, self.holds.held_times(now), capacity as u64);
-        history.keep_reading(self.started.0, self.started.1.elapsed(), || self.stats());
-    }
-
-    pub(crate) fn last_minute(&self) -> Stats {
-        let now = self.stats();
-        self.history.lock().last_minute(now)
+        history.sample(self.holds.clock.date(now), self.holds.held_times(now), capacity as u64);
+        history.keep_reading(self.holds.clock.date(now), || self.stats());
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let (findings, longest_holds) = self.holds.evidence(Instant::now);
-        let mut stats = Stats { findings, longest_holds, ..self.totals() };
+        let Details { findings, statements, longest_holds } = self.holds.details(Instant::now);
+        let mut stats = Stats { findings, statements, longest_holds, ..self.totals() };
         stats.sort();
         stats
     }
@@ -117,18 +115,21 @@ impl Shared {
     /// Without findings and single holds.
     pub(crate) fn totals(&self) -> Stats {
         let (pool, blocked) = self.pool.as_ref().map(|pool| pool.stats()).unzip();
+        let (started, until) = (self.holds.clock.started, self.holds.clock.date(Instant::now()));
         let mut stats = Stats {
             pool,
-            blocked: blocked.unwrap_or_default(),
-            started: self.started.0,
-            window: self.started.1.elapsed(),
+            blocked: Counters::merged(blocked.unwrap_or_default()),
+            started,
+            until,
+            window: until - started,
             clients: self.clients.count() as u64,
             clients_accepted: self.clients_accepted.load(Ordering::Relaxed),
             client_faults: self.client_faults.load(Ordering::Relaxed),
             turned_away: self.holds.turned_away(),
-            tags: self.holds.read(Instant::now),
-            findings: Vec::new(),
-            longest_holds: Vec::new(),
+            tags: self.holds.totals(Instant::now),
+            last_fault: self.last_fault.lock().clone(),
+            locks_hidden: Some("there is no [monitor] account".into()),
+            ..Stats::default()
         };
         stats.sort();
         stats
@@ -160,6 +161,7 @@ impl Shared {
         }
         if *count < MAX_LOGGED_FAULTS_PER_SECOND {
             *count += 1;
+            *self.last_fault.lock() = Some(fault.to_string());
             tracing::warn!(%client, "{fault}");
         }
     }
@@ -170,6 +172,8 @@ impl Shared {
             return Err(NotReady("the proxy is shutting down".into()));
         }
         let settings = self.settings();
-        settings.health.check(&settings).await
+        let readiness = settings.health.check(&settings).await;
+        *self.not_ready.lock() = readiness.as_ref().err().map(NotReady::to_string);
+        readiness
     }
 }

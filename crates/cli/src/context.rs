@@ -79,6 +79,14 @@ impl Context {
         self.database_at(&self.url().ok_or_else(|| self.no_url())?)
     }
 
+    /// The URL's server and account, whatever database it names. Any account may use `information_schema`.
+    pub(crate) fn server(&self) -> Result<mysql_async::Opts, Failure> {
+        let url = self.url().ok_or_else(|| self.no_url())?;
+        let mut url = url::Url::parse(&url).map_err(|error| Failure::usage(format!("the database URL: {error}")))?;
+        url.set_path("/information_schema");
+        Ok(holdup_core::Config::from_url(url.as_str())?.opts())
+    }
+
     pub(crate) fn no_url(&self) -> Failure {
         Failure::usage(match self.config.pods[..] {
             [] => "no database: pass --url or set HOLDUP_URL",

@@ -47,10 +47,13 @@ pub struct StatsPort {
 impl StatsPort {
     /// Listens, and calls `read` for each query that names a table.
     pub fn start(address: SocketAddr, read: impl Fn() -> Stats + Send + Sync + 'static) -> Result<Self, StartError> {
-        if !address.ip().is_loopback() {
-            return Err(StartError::NotLoopback(address));
-        }
+        Self::check(address)?;
         Self::listen(address, Arc::new(read)).map_err(|cause| StartError::Listen(address, cause))
+    }
+
+    /// Refuses an address that [`StatsPort::start`] would, without listening.
+    pub fn check(address: SocketAddr) -> Result<(), StartError> {
+        if address.ip().is_loopback() { Ok(()) } else { Err(StartError::NotLoopback(address)) }
     }
 
     /// Where the mysql shell connects.

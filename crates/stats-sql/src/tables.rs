@@ -43,6 +43,9 @@ pub(crate) const TABLES: &[Table] = &[
             ("wait_p99_ms", Real),
             ("refusals", Integer),
             ("pins", Integer),
+            ("lock_wait_seconds", Real),
+            ("waiting", Integer),
+            ("oldest_wait_seconds", Real),
         ],
     },
     Table {
@@ -60,6 +63,9 @@ pub(crate) const TABLES: &[Table] = &[
             ("reason", Text),
             ("summary", Text),
             ("fix", Text),
+            ("trace_id", Text),
+            ("source", Text),
+            ("chain", Text),
         ],
     },
     Table {
@@ -76,7 +82,31 @@ pub(crate) const TABLES: &[Table] = &[
             ("thread_id", Integer),
             ("ended_seconds_ago", Real),
             ("statement", Text),
+            ("backend", Text),
+            ("local_port", Integer),
+            ("started_microseconds", Integer),
+            ("trace_id", Text),
+            ("source", Text),
+            ("proxy", Text),
         ],
+    },
+    Table {
+        name: "statements",
+        read: |report, columns| cells(&report.statements, columns),
+        columns: &[
+            ("conn_tag", Text),
+            ("statement", Text),
+            ("runs", Integer),
+            ("busy_seconds", Real),
+            ("lock_wait_seconds", Real),
+            ("connections", Real),
+            ("mean_ms", Real),
+        ],
+    },
+    Table {
+        name: "lock_waits",
+        read: |report, columns| cells(&report.lock_waits, columns),
+        columns: &[("conn_tag", Text), ("by", Text), ("seconds", Real)],
     },
 ];
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use crate::sql::{Dialect, Fingerprint, QueryText, Scanner, Summary, TagKeys};
+use crate::sql::{Dialect, QueryText, Scanner, Summary, TagKeys};
 use crate::{
     COMMAND_HEAD_BYTES, Capabilities, Command, Framer, HEADER_BYTES, OkPacket, Part, Piece, ProtocolError, Reply,
     StatementId, Status, query_payload, write_message,
@@ -27,7 +27,7 @@ pub trait Observer {
     fn finished(&mut self, finished: Finished);
 
     /// The text of a query, or of a statement to prepare, is passing.
-    fn saw(&mut self, _fingerprint: Fingerprint, _query: &QueryText<'_>) {}
+    fn saw(&mut self, _summary: &Summary, _query: &QueryText<'_>) {}
 }
 
 /// How a command ended.
@@ -51,6 +51,7 @@ pub enum Verdict {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each command")]
 enum Awaited {
     Command(Command, Summary),
     Probe,
@@ -180,9 +181,9 @@ impl Conversation {
             (false, _) => Summary::default(),
         };
         // The first piece has all the text that a fingerprint covers.
-        if let Some(fingerprint) = summary.fingerprint.filter(|_| piece.starts_message) {
+        if piece.starts_message && summary.fingerprint.is_some() {
             let (is_prepared, dialect) = (command == Command::Prepare, self.dialect.with_status(self.status));
-            observer.saw(fingerprint, &QueryText { sql: text, is_whole: piece.ends_message, is_prepared, dialect });
+            observer.saw(&summary, &QueryText { sql: text, is_whole: piece.ends_message, is_prepared, dialect });
         }
         if piece.ends_message {
             self.arriving = None;

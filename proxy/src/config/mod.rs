@@ -40,6 +40,9 @@ pub struct Config {
     /// A tag that has held nothing for this long is dropped from the metrics, and makes room for another.
     #[serde(with = "humantime_serde")]
     pub forget_tags_after: Duration,
+    /// A hold that lasted this long is logged when it ends.
+    #[serde(with = "humantime_serde")]
+    pub log_holds_over: Duration,
 
     /// The certificate chain shown to clients, in PEM. Without one the proxy generates a self-signed certificate.
     pub tls_cert: Option<PathBuf>,
@@ -70,7 +73,7 @@ pub struct Config {
     /// Who may log in, in transaction mode.
     #[serde(rename = "user")]
     pub users: Vec<User>,
-    /// Limits for tags, in transaction mode.
+    /// Limits for tags.
     #[serde(rename = "budget")]
     pub budgets: Vec<Budget>,
 }
@@ -88,6 +91,7 @@ impl Default for Config {
             tag_keys: TagKeys::DEFAULT.map(String::from).into(),
             max_tags: 1000,
             forget_tags_after: Duration::from_secs(3600),
+            log_holds_over: Duration::from_secs(10),
             tls_cert: None,
             tls_key: None,
             backend_tls: BackendTls::default(),

@@ -154,8 +154,12 @@ impl super::Config {
         const MAX_SIZE: usize = 10_000;
         let refuse = |key, problem: &dyn fmt::Display| Err(ConfigError::new(key, problem));
         if self.pool.mode == Mode::Session {
-            let needs_mode = "has no effect in session mode: set `pool.mode` to \"transaction\"";
-            return if self.budgets.is_empty() { Ok(()) } else { refuse("budget", &needs_mode) };
+            if self.budgets.iter().any(|it| it.reserved > 0 || it.max.is_some() || it.max_idle_in_transaction.is_none())
+            {
+                let problem = "has no effect in session mode, but for `max_idle_in_transaction`: set `pool.mode` to \"transaction\"";
+                return refuse("budget", &problem);
+            }
+            return self.check_budgets();
         }
         if !(1..=MAX_SIZE).contains(&self.pool.size) {
             return refuse("pool.size", &format_args!("must be between 1 and {MAX_SIZE}"));
@@ -169,6 +173,11 @@ impl super::Config {
         if let Some(name) = first_repeat(self.users.iter().map(|user| &user.name)) {
             return refuse("user", &format_args!("{name:?} is listed twice"));
         }
+        self.check_budgets()
+    }
+
+    fn check_budgets(&self) -> Result<(), ConfigError> {
+        let refuse = |key, problem: &dyn fmt::Display| Err(ConfigError::new(key, problem));
         if let Some(tag) = first_repeat(self.budgets.iter().map(|budget| &budget.tag)) {
             return refuse("budget", &format_args!("{tag:?} is listed twice"));
         }
@@ -189,7 +198,7 @@ impl super::Config {
                 .map_or(Ok(()), |limit| ConfigError::check_duration("budget.max_idle_in_transaction", limit))?;
         }
         let reserved = self.budgets.iter().fold(0usize, |sum, budget| sum.saturating_add(budget.reserved));
-        if reserved >= self.pool.size {
+        if reserved > 0 && reserved >= self.pool.size {
             return refuse("budget.reserved", &format_args!("{reserved} in all leaves other tags none of `pool.size`"));
         }
         Ok(())

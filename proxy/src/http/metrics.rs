@@ -7,9 +7,9 @@ use std::time::Duration;
 use prometheus::TextEncoder;
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 
-use crate::stats::{Distribution, PoolStats, Stats, TagStats, UNTAGGED};
+use crate::stats::{Blocked, Distribution, PoolStats, Stats, TagStats, UNTAGGED};
 
-const BUCKET_MICROSECONDS: [u64; 20] = [
+pub(super) const BUCKET_MICROSECONDS: [u64; 20] = [
     100,
     250,
     500,
@@ -102,10 +102,11 @@ impl Families {
         );
         let refusals = tags().map(|(labels, tag)| (labels, tag.refusals as f64));
         self.counters("wait_refusals_total", "Waits that ended without a connection.", refusals);
-        let blocked = stats
-            .blocked
-            .iter()
-            .map(|pair| (vec![("conn_tag", &*pair.conn_tag), ("by", &*pair.by)], pair.time.as_secs_f64()));
+        let waiting = tags().map(|(labels, tag)| (labels, tag.open_wait_ages.count() as f64));
+        self.gauges("waiting_statements", "Statements that wait for the pool now.", waiting);
+        let oldest = tags().map(|(labels, tag)| (labels, tag.open_wait_ages.max().as_secs_f64()));
+        self.gauges("oldest_wait_seconds", "Age of the oldest open wait for the pool.", oldest);
+        let blocked = pairs(&stats.blocked);
         self.counters("blocked_seconds_total", "Time that conn_tag waited while by held the pool.", blocked);
         let pins = stats
             .tags
@@ -129,6 +130,9 @@ impl Families {
         self.counters("clients_accepted_total", "Clients that connected.", one(stats.clients_accepted));
         self.counters("client_faults_total", "Errors of the proxy's own that clients got.", one(stats.client_faults));
         self.counters("clients_turned_away_total", "Clients told \"too many connections\".", one(stats.turned_away));
+        let help = "Time that conn_tag waited for locks at whose root was by.";
+        self.counters("lock_wait_seconds_total", help, pairs(&stats.lock_waits));
+        self.gauges("locks_visible", "Whether lock waits can be seen.", one(stats.locks_hidden.is_none().into()));
         self.gauges("start_time_seconds", "When the proxy started, since the epoch.", one(stats.started.as_secs()));
     }
 
@@ -178,6 +182,10 @@ impl Families {
 
 fn one(value: u64) -> [(Labels<'static>, f64); 1] {
     [(Labels::new(), value as f64)]
+}
+
+fn pairs(pairs: &[Blocked]) -> impl Iterator<Item = (Labels<'_>, f64)> {
+    pairs.iter().map(|pair| (vec![("conn_tag", &*pair.conn_tag), ("by", &*pair.by)], pair.time.as_secs_f64()))
 }
 
 fn tag_label(tag: &TagStats) -> Labels<'_> {

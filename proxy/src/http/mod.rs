@@ -1,18 +1,21 @@
-//! The HTTP address: the page, metrics, figures and health checks. Nothing here changes the proxy.
+//! The HTTP address: the page, metrics, figures and health checks. Only a fence changes anything.
 
 mod connections;
 mod metrics;
 mod view;
 
+use std::io::Read;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use flate2::Compression;
+use flate2::bufread::GzEncoder;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
@@ -22,8 +25,9 @@ use crate::shared::Shared;
 
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let exporter = Arc::new(Mutex::new(Exporter::default()));
-    let metrics = async move |State(shared): State<Arc<Shared>>| {
-        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], exporter.lock().render(shared.totals()))
+    let metrics = async move |State(shared): State<Arc<Shared>>, headers: HeaderMap| {
+        let text = exporter.lock().render(shared.totals());
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], compressed(text, &headers))
     };
     let router = view::routes()
         .route("/metrics", get(metrics))
@@ -31,6 +35,18 @@ pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         .route("/readyz", get(ready))
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), refuse_foreign_host));
     connections::accept(listener, router.with_state(shared)).await;
+}
+
+/// Prometheus accepts gzip, and its format repeats each name and tag on every line.
+fn compressed(text: String, request: &HeaderMap) -> Response {
+    let accepted = request.get(header::ACCEPT_ENCODING).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let mut packed = Vec::new();
+    if accepted.split(',').any(|encoding| encoding.trim() == "gzip")
+        && GzEncoder::new(text.as_bytes(), Compression::fast()).read_to_end(&mut packed).is_ok()
+    {
+        return ([(header::CONTENT_ENCODING, "gzip")], packed).into_response();
+    }
+    text.into_response()
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {

@@ -1,80 +1,158 @@
 //! The page, and the figures that it and the commands fetch.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::{Query, State};
-use axum::http::header;
-use axum::routing::{MethodRouter, get};
+use axum::http::{StatusCode, header};
+use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
-use crate::accounting::history::Timeline;
+use super::metrics::{BUCKET_MICROSECONDS, buckets};
+use crate::accounting::history::{LIVE_TIMELINE, Timeline};
 use crate::shared::Shared;
-use crate::stats::{Report, Stats};
+use crate::stats::{HoldId, HoldRow, Report, Stats, TagStats};
 
 /// The page lists no more than this.
 const MAX_FINDINGS: usize = 100;
+
+/// How long a request waits to hear whether the backend is up. A slower answer serves the next request.
+const READINESS_WAIT: Duration = Duration::from_millis(300);
 
 /// Should a tag ever be taken for markup, it still could not run or fetch anything.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-#[derive(Default, Deserialize)]
+type Rejection = (StatusCode, &'static str);
+
+#[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Window {
-    #[default]
+enum Named {
     All,
     Minute,
 }
 
+/// One of: a `window`; `since` and `until`, in seconds ago; `from` and `to`, in seconds since the Unix epoch.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ViewQuery {
-    #[serde(default)]
-    window: Window,
-    /// The tag whose distribution is wanted. By default the one that held most.
-    tag: Option<String>,
+struct WindowQuery {
+    window: Option<Named>,
+    since: Option<f64>,
+    until: Option<f64>,
+    from: Option<f64>,
+    to: Option<f64>,
 }
 
-impl ViewQuery {
-    fn stats(&self, shared: &Shared) -> Stats {
-        match self.window {
-            Window::All => shared.stats(),
-            Window::Minute => shared.last_minute(),
-        }
+enum Window {
+    Named(Named),
+    /// Since the Unix epoch.
+    Past(Range<Duration>),
+}
+
+impl WindowQuery {
+    fn resolve(self, now: Duration) -> Result<Window, Rejection> {
+        let bad = |message| (StatusCode::BAD_REQUEST, message);
+        let time = |seconds| Duration::try_from_secs_f64(seconds).map_err(|_| bad("times are seconds, from zero up\n"));
+        let range = match self {
+            Self { window, since: None, until: None, from: None, to: None } => {
+                return Ok(Window::Named(window.unwrap_or(Named::All)));
+            }
+            Self { window: None, since: Some(since), until, from: None, to: None } => {
+                let end = until.map(time).transpose()?.map_or(Duration::MAX, |until| now.saturating_sub(until));
+                now.saturating_sub(time(since)?)..end
+            }
+            Self { window: None, since: None, until: None, from: Some(from), to: Some(to) } => time(from)?..time(to)?,
+            _ => return Err(bad("give `window`, or `since` and perhaps `until`, or `from` and `to`\n")),
+        };
+        if range.start > range.end { Err(bad("the window ends before it starts\n")) } else { Ok(Window::Past(range)) }
     }
 }
 
+/// The figures of the window, and the time that its charts cover.
+async fn read(shared: &Arc<Shared>, query: WindowQuery) -> Result<(Stats, Range<Duration>), Rejection> {
+    let checker = Arc::clone(shared);
+    let _ = tokio::time::timeout(READINESS_WAIT, tokio::spawn(async move { checker.readiness().await })).await;
+    let now = Stats { not_ready: shared.not_ready.lock().clone(), ..shared.stats() };
+    let live = now.until.saturating_sub(LIVE_TIMELINE)..Duration::MAX;
+    let history = shared.history.lock();
+    Ok(match query.resolve(now.until)? {
+        Window::Named(Named::All) => (now, live),
+        Window::Named(Named::Minute) => (history.last_minute(now), live),
+        Window::Past(range) => (history.between(range.clone(), &now), range),
+    })
+}
+
+/// It has every tag's distribution, so that the page can show any of them without asking again.
 #[derive(Serialize)]
 struct View {
     #[serde(flatten)]
     report: Report,
+    /// The present, since the Unix epoch.
+    now_seconds: f64,
+    are_locks_visible: bool,
     timeline: Timeline,
-    distribution: Option<Histogram>,
+    /// The upper bounds of the buckets of `/metrics`.
+    bucket_seconds: Vec<f64>,
+    /// By tag, the holds that did not exceed each bound, then all of them. Open holds count by their age.
+    distributions: BTreeMap<String, Vec<u64>>,
 }
 
-#[derive(Serialize)]
-struct Histogram {
-    conn_tag: String,
-    /// The buckets of `/metrics`: each upper bound in seconds, and the holds that did not exceed it.
-    buckets: Vec<(f64, u64)>,
-    count: u64,
+async fn view(State(shared): State<Arc<Shared>>, Query(query): Query<WindowQuery>) -> Result<Json<View>, Rejection> {
+    let (stats, charted) = read(&shared, query).await?;
+    let distribution = |tag: &TagStats| {
+        let holds = tag.all_holds();
+        (tag.conn_tag.clone(), buckets(&holds).into_iter().map(|(_, count)| count).chain([holds.count()]).collect())
+    };
+    let mut report = Report::from(&stats);
+    report.findings.truncate(MAX_FINDINGS);
+    Ok(Json(View {
+        report,
+        now_seconds: shared.holds.clock.date(Instant::now()).as_secs_f64(),
+        are_locks_visible: stats.locks_hidden.is_none(),
+        timeline: shared.history.lock().timeline(charted),
+        bucket_seconds: BUCKET_MICROSECONDS.map(|bound| Duration::from_micros(bound).as_secs_f64()).into(),
+        distributions: stats.tags.iter().map(distribution).collect(),
+    }))
+}
+
+async fn stats(State(shared): State<Arc<Shared>>, Query(query): Query<WindowQuery>) -> Result<Json<Stats>, Rejection> {
+    Ok(Json(read(&shared, query).await?.0))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TagQuery {
+    tag: String,
+}
+
+async fn open_holds(State(shared): State<Arc<Shared>>, Query(query): Query<TagQuery>) -> Json<Vec<HoldRow>> {
+    Json(shared.holds.open_holds(&query.tag, Instant::now()))
+}
+
+/// The body must be declared as JSON, which a page of another origin cannot do unasked.
+async fn fence(State(shared): State<Arc<Shared>>, Json(hold): Json<HoldId>) -> Json<bool> {
+    Json(shared.holds.fence(hold, Instant::now()))
 }
 
 pub(super) fn routes() -> Router<Arc<Shared>> {
     const SCRIPT: &str = "text/javascript; charset=utf-8";
     const STYLE: &str = "text/css; charset=utf-8";
-    let stats = async |State(shared): State<Arc<Shared>>, Query(query): Query<ViewQuery>| Json(query.stats(&shared));
     Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
         .route("/page/page.css", file(STYLE, include_str!("page/page.css")))
         .route("/page/page.js", file(SCRIPT, include_str!("page/page.js")))
+        .route("/page/sections.js", file(SCRIPT, include_str!("page/sections.js")))
         .route("/page/charts.js", file(SCRIPT, include_str!("page/charts.js")))
         .route("/page/text.js", file(SCRIPT, include_str!("page/text.js")))
         .route("/page/uplot.css", file(STYLE, include_str!("page/uplot/uPlot.min.css")))
         .route("/page/uplot.js", file(SCRIPT, include_str!("page/uplot/uPlot.iife.min.js")))
         .route("/api/stats", get(stats))
         .route("/api/view", get(view))
+        .route("/api/holds", get(open_holds))
+        .route("/api/fence", post(fence))
 }
 
 fn file(kind: &'static str, text: &'static str) -> MethodRouter<Arc<Shared>> {
@@ -85,17 +163,4 @@ fn file(kind: &'static str, text: &'static str) -> MethodRouter<Arc<Shared>> {
         (header::CACHE_CONTROL, "no-cache"),
     ];
     get(async move || (headers, text))
-}
-
-async fn view(State(shared): State<Arc<Shared>>, Query(query): Query<ViewQuery>) -> Json<View> {
-    let stats = query.stats(&shared);
-    let chosen = query.tag.and_then(|name| stats.tag(&name)).or(stats.tags.first());
-    let distribution = chosen.map(|tag| Histogram {
-        conn_tag: tag.conn_tag.clone(),
-        buckets: super::metrics::buckets(&tag.holds).into(),
-        count: tag.holds.count(),
-    });
-    let mut report = Report::from(&stats);
-    report.findings.truncate(MAX_FINDINGS);
-    Json(View { report, timeline: shared.history.lock().timeline(), distribution })
 }

@@ -68,6 +68,15 @@ impl Link {
         }
     }
 
+    /// Zero if the socket has failed.
+    pub(crate) fn local_port(&self) -> u16 {
+        let socket = match &self.stream {
+            Stream::Plain(socket) => socket,
+            Stream::Tls(tls) => tls.get_ref().0,
+        };
+        socket.local_addr().map_or(0, |address| address.port())
+    }
+
     pub(crate) fn is_tls(&self) -> bool {
         matches!(self.stream, Stream::Tls(_))
     }

@@ -106,6 +106,7 @@ pub(crate) struct Channel {
     pub(crate) is_mariadb: bool,
     /// MySQL's id for the connection, and the server that it means something to.
     pub(crate) thread: (u32, SocketAddr),
+    pub(crate) local_port: u16,
     /// Packets that are yet to be sent.
     pub(crate) out: Vec<u8>,
     /// Commands whose replies have not been read. While there are any, the connection can only be closed.

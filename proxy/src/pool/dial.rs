@@ -107,6 +107,7 @@ impl<'a> Credentials<'a> {
                     let (progress, is_mariadb) = (Progress::new(status), greeting.is_mariadb());
                     let thread = (greeting.connection_id, peer);
                     return Ok(Channel {
+                        local_port: link.local_port(),
                         link,
                         capabilities,
                         progress,

@@ -93,14 +93,14 @@ impl Legs {
                     (Greeted::connect(settings).await?, login.fit(head), login.to_payload(head))
                 }
             };
-            let thread = greeted.greeting.connection_id;
+            let thread = (greeted.greeting.connection_id, greeted.peer);
             let mut backend = greeted.secure(settings, &head).await?;
             backend.write_message(&payload).await.map_err(Fault::backend)?;
             let key = &client.shared.password_key;
             let status =
                 Exchange { client: &mut link, backend: &mut backend, key, nonce: &mut nonce }.run(plugin).await?;
             client.meter.log_in(&user);
-            client.meter.use_thread(thread);
+            client.meter.use_thread(thread, backend.local_port(), false);
             Ok((backend, status))
         });
         match relayed.await {

@@ -14,6 +14,7 @@ use self::relay::{Relay, Stop};
 use crate::clients::Client;
 use crate::detour::detour;
 use crate::fault::Fault;
+use crate::greeter::farewell;
 use crate::net::Link;
 
 pub(crate) async fn serve(link: Link, host: IpAddr, client: &mut Client) -> Result<(), Fault> {
@@ -25,6 +26,16 @@ pub(crate) async fn serve(link: Link, host: IpAddr, client: &mut Client) -> Resu
             Stop::Closed => return Ok(()),
             Stop::Draining => {
                 return detour(|| legs.backend.write_command(&[code::QUIT])).await.map_err(Fault::backend);
+            }
+            Stop::IdleInTransaction(limit) => {
+                // MySQL rolls back as the connection ends. The client reads the error as its next command's answer.
+                let _ = detour(|| legs.backend.write_command(&[code::QUIT])).await;
+                let fault = Fault::IdleInTransaction(limit);
+                legs.client.sequence = 1;
+                if let Some(error) = fault.parting_error(false) {
+                    detour(|| farewell(&mut legs.client, error)).await;
+                }
+                return Err(fault);
             }
             Stop::ChangeUser => detour(|| legs.change_user(client)).await?,
         }

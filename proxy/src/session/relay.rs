@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use holdup_wire::{Conversation, Verdict};
 
@@ -17,6 +17,8 @@ pub(super) enum Stop {
     Draining,
     /// The client's next command is a login.
     ChangeUser,
+    /// Its transaction has been idle for longer than this limit of its tag's budget.
+    IdleInTransaction(Duration),
 }
 
 /// How far the client-to-backend direction has got.
@@ -81,7 +83,8 @@ impl<'a> Relay<'a> {
             self.upstream = Upstream::Ended;
         }
         if self.to_backend == 0 && self.is_answered() {
-            if self.conversation.is_change_user(self.client.unread()) && self.upstream == Upstream::Open {
+            let is_open = self.upstream == Upstream::Open && self.owner.meter.fenced_until.is_none();
+            if self.conversation.is_change_user(self.client.unread()) && is_open {
                 return Poll::Ready(Ok(Stop::ChangeUser));
             }
             if self.owner.handle.is_set(Signal::Drain)
@@ -90,8 +93,27 @@ impl<'a> Relay<'a> {
             {
                 return self.client.poll_flush(cx).map(|_| Ok(Stop::Draining));
             }
+            if self.owner.meter.is_holding()
+                && let Poll::Ready(limit) = self.poll_idle_limit(cx)
+            {
+                return Poll::Ready(Ok(Stop::IdleInTransaction(limit)));
+            }
         }
         self.poll_stalled(cx)
+    }
+
+    fn poll_idle_limit(&mut self, cx: &mut Context<'_>) -> Poll<Duration> {
+        if self.owner.handle.take(Signal::Reload) {
+            self.owner.settings = self.owner.shared.settings();
+        }
+        let Client { settings, meter, .. } = &self.owner;
+        if !settings.config.budgets.is_empty()
+            && let Some((tag, since)) = meter.idle_hold()
+            && let Some(limit) = settings.budget(&tag).and_then(|(_, budget)| budget.max_idle_in_transaction)
+        {
+            return self.alarm.poll_until(cx, since + limit).map(|()| limit);
+        }
+        Poll::Pending
     }
 
     fn is_answered(&self) -> bool {
@@ -140,6 +162,10 @@ impl<'a> Relay<'a> {
                 self.probe = probe;
             }
             ready!(self.backend.poll_drain(cx, &mut self.probe))?;
+            if let Some(until) = self.owner.meter.fenced_until {
+                ready!(self.alarm.poll_until(cx, until));
+                self.owner.meter.fenced_until = None;
+            }
             self.to_backend = self.conversation.client_bytes(self.client.unread(), &mut self.owner.meter);
             if self.to_backend > 0 {
                 continue;

@@ -131,7 +131,7 @@ impl Session<'_> {
         }
         let insert_id = if std::mem::take(&mut connection.has_insert_id) { InsertId::Current } else { InsertId::Zero };
         connection.last_client = Some(self.client.id);
-        self.client.meter.use_thread(connection.channel.thread.0);
+        self.client.meter.use_thread(connection.channel.thread, connection.channel.local_port, false);
         self.client.handle.activity.lock().thread = Some(connection.channel.thread);
         let lease = self.lease.insert(Lease {
             connection,
@@ -206,7 +206,10 @@ impl Session<'_> {
         let label = Arc::clone(&claim.tag);
         let (slot, waited) = match self.pool.request(claim, self.client.settings.config.pool.max_waiting, asked) {
             Ok(Ok(slot)) => (Ok(slot), Duration::ZERO),
-            Ok(Err(waiting)) => (self.wait(waiting).await, asked.elapsed()),
+            Ok(Err(waiting)) => {
+                let _counted = self.client.meter.start_wait(&label, asked);
+                (self.wait(waiting).await, asked.elapsed())
+            }
             Err(fault) => (Err(fault), Duration::ZERO),
         };
         Ok((slot.inspect_err(|_| self.client.meter.count_refusal(&label, waited))?, waited))
@@ -328,7 +331,7 @@ impl Session<'_> {
         self.client.meter.finish_command(lease.outcome(), now);
         let mut activity = self.client.handle.activity.lock();
         activity.thread = None;
-        Some((lease, std::mem::take(&mut activity.is_targeted)))
+        Some((lease, std::mem::take(&mut activity.is_targeted) | self.client.meter.fenced_until.take().is_some()))
     }
 
     fn end_hold_without_connection(&mut self) {

@@ -15,10 +15,15 @@ fn report(rig: &Rig) -> Report {
     (&rig.proxy.stats()).into()
 }
 
+/// A loaded machine can make any statement slow.
+fn habits(rig: &Rig) -> usize {
+    report(rig).all_findings().filter(|finding| finding.kind != FindingKind::SlowStatement).count()
+}
+
 /// The costliest of that kind and tag.
 #[track_caller]
 fn finding(rig: &Rig, kind: FindingKind, tag: &str) -> FindingRow {
-    let find = || report(rig).findings.into_iter().find(|finding| finding.kind == kind && finding.conn_tag == tag);
+    let find = || report(rig).all_findings().find(|finding| finding.kind == kind && finding.conn_tag == tag).cloned();
     eventually(&format!("{tag} has a finding of the kind {kind}"), || find().is_some());
     find().unwrap()
 }
@@ -74,7 +79,7 @@ fn needless_transactions_loops_and_untagged_work_are_found() {
         );
         assert_eq!(finding(&rig, FindingKind::RepeatedStatement, "looper").count, 30);
 
-        assert!(report(&rig).findings.iter().all(|finding| finding.kind != FindingKind::Untagged));
+        assert!(report(&rig).all_findings().all(|finding| finding.kind != FindingKind::Untagged));
         let a_tenth_at_least = report(&rig).tags.iter().map(|tag| tag.held_seconds).sum::<f64>() / 5.0;
         client.run(format!("SELECT SLEEP({a_tenth_at_least}), '{}'", "long".repeat(100_000)));
         let untagged = finding(&rig, FindingKind::Untagged, UNTAGGED);
@@ -92,7 +97,7 @@ fn a_pin_is_traced_to_the_statement_that_began_it() {
     sleep(PAUSE);
     let pinned = finding(&rig, FindingKind::Pinned, "pinner");
     assert_eq!((&*pinned.statement, pinned.reason), ("SET @cart = ?", Some(PinReason::UserVariable)));
-    assert_eq!((report(&rig).findings.len(), report(&rig).holds[0].state), (1, HoldState::Pinned));
+    assert_eq!((habits(&rig), report(&rig).holds[0].state), (1, HoldState::Pinned));
 }
 
 #[test]
@@ -108,11 +113,11 @@ fn idle_connections_are_named_once_a_client_is_turned_away() {
         let mut hoard: Vec<_> = (0..3).map(|_| target.connect()).collect();
         hoard.iter_mut().for_each(|client| _ = client.run("/* conn_tag:hoarder */ SELECT 1"));
         rig.settled("hoarder", 3);
-        assert!(report(rig).findings.is_empty());
+        assert_eq!(habits(rig), 0);
         assert!(target.try_connect().is_err());
         let idle = finding(rig, FindingKind::IdleConnections, "hoarder");
         assert_eq!((idle.count, idle.user), (3, Some(target.user)));
-        assert_eq!(report(rig).findings.len(), 1, "another account's connections are not to blame");
+        assert_eq!(habits(rig), 1, "another account's connections are not to blame");
         assert_eq!(rig.metric("holdup_clients_turned_away_total"), 1.0);
     }
 }
@@ -126,9 +131,11 @@ fn the_page_is_served_whole_and_its_figures_are_those_of_the_metrics() {
     let files: Vec<_> = page.split('"').filter(|part| part.starts_with("page/")).collect();
     assert_eq!(files.iter().map(|file| rig.get(&format!("/{file}")).0).collect::<Vec<_>>(), [200; 4]);
 
-    let view: Value = serde_json::from_str(&rig.get("/api/view?window=minute&tag=%3Cb%3E").1).unwrap();
+    let view: Value = serde_json::from_str(&rig.get("/api/view?window=minute").1).unwrap();
     let held = rig.metric(r#"holdup_hold_duration_seconds_sum{conn_tag="<b>"}"#);
     assert!((view["tags"][0]["held_seconds"].as_f64().unwrap() - held).abs() < 1e-9);
-    assert_eq!((&view["distribution"]["conn_tag"], &view["distribution"]["count"]), (&"<b>".into(), &1.into()));
-    assert_eq!(rig.get("/api/view?window=year").0, 400);
+    assert_eq!(view["distributions"]["<b>"].as_array().unwrap().last().unwrap(), 1);
+    for query in ["window=year", "since=-1", "since=NaN", "since=1&until=2", "from=1", "window=all&since=1"] {
+        assert_eq!(rig.get(&format!("/api/view?{query}")).0, 400, "{query}");
+    }
 }

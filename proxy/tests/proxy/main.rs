@@ -6,6 +6,7 @@ mod client;
 mod findings;
 mod health;
 mod holds;
+mod incident;
 mod login;
 mod operation;
 mod pool;

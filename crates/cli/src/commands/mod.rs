@@ -7,6 +7,7 @@ mod claim;
 mod demo;
 mod doctor;
 mod extend;
+mod kill;
 mod lines;
 mod migrate;
 mod proxy;
@@ -37,6 +38,8 @@ pub(crate) enum Command {
     Top(top::Args),
     /// Print hold time by tag and what to fix, compare it with a saved report, or hold it to limits
     Report(report::Args),
+    /// End a tag's open holds with your own MySQL account, after showing them
+    Kill(kill::Args),
     /// Read a server's settings and load, and say what will cap it
     Doctor(doctor::Args),
     /// Create or update the reservation tables
@@ -82,6 +85,7 @@ impl Command {
             Self::Proxy(args) => proxy::run(args, context),
             Self::Top(args) => top::run(args, context),
             Self::Report(args) => report::run(args, context),
+            Self::Kill(args) => kill::run(args, context),
             Self::Doctor(args) => doctor::run(args, context),
             Self::Migrate(args) => migrate::run(args, context),
             Self::Stock(command) => command.run(context),

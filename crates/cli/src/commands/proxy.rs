@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// Threads that relay traffic [default: one per core, up to 8]
     #[arg(long, env = "HOLDUP_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Check the settings and the files that they name, then exit. It opens no socket
+    #[arg(long)]
+    check: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -80,6 +83,11 @@ impl Args {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let config = args.over(&context.config)?;
+    if args.check {
+        Proxy::check(config).map_err(Failure::usage)?;
+        args.stats_sql.map(StatsPort::check).transpose().map_err(stats_port_failure)?;
+        return context.output.ok(json!({}), "The settings are valid.");
+    }
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     log.with_target(false).log_internal_errors(false).init();
     // Each client takes two descriptors, and the usual soft limit is 1,024.
@@ -138,10 +146,14 @@ fn report_if_not_ready(proxy: &Proxy) {
 }
 
 fn open_stats_port(address: SocketAddr, proxy: &Proxy) -> Result<StatsPort, Failure> {
-    StatsPort::start(address, proxy.stats_reader()).map_err(|error| match error {
+    StatsPort::start(address, proxy.stats_reader()).map_err(stats_port_failure)
+}
+
+fn stats_port_failure(error: holdup_stats_sql::StartError) -> Failure {
+    match error {
         holdup_stats_sql::StartError::NotLoopback(_) => Failure::usage(format!("--stats-sql: {error}")),
         _ => Failure::failed(format!("--stats-sql: {error}")),
-    })
+    }
 }
 
 fn reload(proxy: &Proxy, args: &Args, context: &Context) -> Result<(), Failure> {

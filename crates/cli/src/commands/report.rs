@@ -33,6 +33,15 @@ pub(crate) struct Args {
     /// Cover the last 60 to 75 seconds
     #[arg(long, group = "window")]
     last_minute: bool,
+    /// Cover the past from this long ago, such as 30m. Each proxy keeps a day, coarser with age
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, group = "window")]
+    since: Option<Duration>,
+    /// With --since, end this long ago [default: now]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, requires = "since")]
+    until: Option<Duration>,
+    /// Show only this tag's statements, and not the costliest of all tags
+    #[arg(long, value_name = "TAG")]
+    statements_of: Option<String>,
     /// How to print it
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
@@ -67,6 +76,14 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     if context.output.json && args.format == Format::Markdown {
         return Err(Failure::usage("--json and --format markdown exclude each other"));
     }
+    let span = match (args.since, args.until.unwrap_or_default()) {
+        (Some(since), until) if since <= until => {
+            return Err(Failure::usage("--since must be longer ago than --until"));
+        }
+        (Some(since), until) => Span::Past { since, until },
+        (None, _) if args.last_minute => Span::LastMinute,
+        (None, _) => Span::SinceStart,
+    };
     let baseline = args.compare.as_deref().map(Baseline::read).transpose()?;
     let sources = args.sources.resolve(context)?;
     let stats = match (args.seconds, args.command.split_first()) {
@@ -76,10 +93,17 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         })?,
         (None, Some((program, arguments))) => measure(&sources, || run_command(program, arguments))?,
         (None, None) => {
-            let each = sources.fetch_all(if args.last_minute { Span::LastMinute } else { Span::SinceStart })?;
+            let each = sources.fetch_all(span)?;
             let windows = || each.iter().map(|stats| stats.window);
             if windows().min() < windows().max().map(|longest| longest.mul_f64(0.9)) {
                 output::note("holdup: the proxies differ in age, and rates are over the oldest's time; try --seconds");
+            }
+            if let Span::Past { since, until } = span
+                && windows().max() < Some((since - until).mul_f64(0.9))
+            {
+                output::note(
+                    "holdup: some of that time is missing: a proxy keeps one day, and nothing from before its start",
+                );
             }
             merged(each)
         }
@@ -89,9 +113,11 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let comparison = baseline.map(|baseline| Comparison::new(&baseline, &report));
     let breaches: Vec<_> = args.max.iter().flat_map(|limit| limit.check(&report, comparison.as_ref())).collect();
     let mut document = Document::new(if args.format == Format::Markdown { Style::Markdown } else { Style::Plain });
+    document.warnings(&report, top);
     document.tags(&report, top);
     document.findings(&report, top);
     document.waits(&report, top);
+    document.statements(&report, args.statements_of.as_deref(), top);
     document.longest_holds(&report, top);
     comparison.iter().for_each(|comparison| document.comparison(comparison, top));
     if !args.max.is_empty() {

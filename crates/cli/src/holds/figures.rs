@@ -19,6 +19,11 @@ pub(crate) fn amount(value: f64) -> String {
     }
 }
 
+/// What a finding costs. Over a long window that can be little, and must not read as nothing.
+pub(crate) fn cost(connections: f64) -> String {
+    if connections < 0.005 { "<0.01".into() } else { amount(connections) }
+}
+
 pub(crate) fn percent(fraction: f64) -> String {
     format!("{:.0}%", 100.0 * fraction)
 }

@@ -80,21 +80,21 @@ impl Limit {
     pub(crate) fn check(&self, report: &Report, comparison: Option<&Comparison>) -> Vec<Breach> {
         let breach = |tag: &str, value, words| Breach { limit: self.text.clone(), conn_tag: tag.into(), value, words };
         let tags: Vec<_> = report.tags.iter().filter(|tag| self.covers(&tag.conn_tag)).collect();
-        if tags.is_empty() {
+        // The holder of a lock has a finding here even if it is not this proxy's client.
+        if tags.is_empty()
+            && !report.all_findings().any(|found| {
+                matches!(self.measure, Measure::Findings(kind) if kind == found.kind) && self.covers(&found.conn_tag)
+            })
+        {
             return vec![breach(&self.tags, None, "held no connection".into())];
         }
         let number = |row: Value| row[&self.figure].as_f64().unwrap_or(0.0);
-        let column = |tag: &TagRow| match (&*self.figure, tag.holds) {
-            (IDLE_SHARE, _) => tag.idle_share(),
-            // A hold that never ends must not pass for a short one.
-            ("max_ms", _) | ("p50_ms" | "p99_ms", 0) => number(json!(tag)).max(1000.0 * tag.oldest_open_seconds),
-            _ => number(json!(tag)),
-        };
+        let column = |tag: &TagRow| if self.figure == IDLE_SHARE { tag.idle_share() } else { number(json!(tag)) };
         let mut values = BTreeMap::<&str, f64>::new();
         match self.measure {
             Measure::Column => values.extend(tags.into_iter().map(|tag| (&*tag.conn_tag, column(tag)))),
             Measure::Findings(kind) => {
-                for found in report.findings.iter().filter(|found| found.kind == kind && self.covers(&found.conn_tag)) {
+                for found in report.all_findings().filter(|found| found.kind == kind && self.covers(&found.conn_tag)) {
                     *values.entry(&found.conn_tag).or_default() += found.connections;
                 }
             }
@@ -134,22 +134,5 @@ impl Document {
             vec![format!("{}: {} {}", self.quote(&breach.limit), self.quote(&breach.conn_tag), breach.words)]
         };
         self.list(&breaches.iter().map(line).collect::<Vec<_>>());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use holdup_proxy::stats::Stats;
-
-    use super::*;
-
-    #[test]
-    fn a_hold_that_never_ends_breaches_limits_on_its_length() {
-        let (mut report, mut stuck) = (Report::from(&Stats::default()), TagRow::default());
-        (stuck.open_holds, stuck.oldest_open_seconds) = (1, 2.0);
-        report.tags.push(stuck);
-        for (limit, breaches) in [("p99_ms=250", 1), ("max_ms=250", 1), ("max_ms=2500", 0)] {
-            assert_eq!(Limit::parse(limit).unwrap().check(&report, None).len(), breaches, "{limit}");
-        }
     }
 }

@@ -10,4 +10,5 @@ mod source;
 pub(crate) use compare::{Baseline, Comparison};
 pub(crate) use document::{Document, Style};
 pub(crate) use limit::{Breach, Limit};
+pub(crate) use sections::context;
 pub(crate) use source::{Sources, Span, StatsSource, merged};

@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use holdup_proxy::stats::Stats;
+use holdup_proxy::stats::{HoldId, HoldRow, Stats};
+use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::context::Context;
@@ -19,6 +20,11 @@ const MAX_REPLY_BYTES: u64 = 256 << 20;
 pub(crate) enum Span {
     SinceStart,
     LastMinute,
+    /// From the proxy's history. Both are times ago.
+    Past {
+        since: Duration,
+        until: Duration,
+    },
 }
 
 /// A proxy's HTTP address.
@@ -28,19 +34,57 @@ pub(crate) struct StatsSource(Url);
 impl StatsSource {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let with_scheme = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-        match Url::parse(&with_scheme).and_then(|url| url.join("/api/stats")) {
+        match Url::parse(&with_scheme).and_then(|url| url.join("/api/")) {
             Ok(url) if url.scheme() == "http" => Ok(Self(url)),
             _ => Err("it must be a proxy's HTTP address, such as http://127.0.0.1:9033".to_owned()),
         }
     }
 
     pub(crate) fn fetch(&self, span: Span) -> Result<Stats, Failure> {
+        let seconds = |time: Duration| time.as_secs_f64().to_string();
+        let query = match span {
+            Span::SinceStart => vec![("window", "all".into())],
+            Span::LastMinute => vec![("window", "minute".into())],
+            Span::Past { since, until } => vec![("since", seconds(since)), ("until", seconds(until))],
+        };
+        let mut stats: Stats = self.call("stats", &query, None)?;
+        self.name_proxy(&mut stats.longest_holds);
+        Ok(stats)
+    }
+
+    pub(crate) fn open_holds(&self, tag: &str) -> Result<Vec<HoldRow>, Failure> {
+        let mut holds: Vec<_> = self.call("holds", &[("tag", tag.into())], None)?;
+        self.name_proxy(&mut holds);
+        Ok(holds)
+    }
+
+    /// Asks that no other caller gets the hold's connection for a while. Returns false if the hold has ended.
+    pub(crate) fn fence(&self, hold: HoldId) -> Result<bool, Failure> {
+        self.call("fence", &[], Some(serde_json::json!(hold).to_string()))
+    }
+
+    fn name_proxy(&self, holds: &mut [HoldRow]) {
+        let name = &self.0[url::Position::BeforeHost..url::Position::AfterPort];
+        holds.iter_mut().for_each(|hold| hold.proxy = Some(name.to_owned()));
+    }
+
+    fn call<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        query: &[(&str, String)],
+        json: Option<String>,
+    ) -> Result<T, Failure> {
         let origin = self.0.origin().ascii_serialization();
         let failed = |cause: &dyn fmt::Display| Failure::failed(format!("cannot read a proxy at {origin}: {cause}"));
-        let request =
-            ureq::get(self.0.as_str()).query("window", if span == Span::LastMinute { "minute" } else { "all" });
-        let request = request.config().timeout_global(Some(FETCH_LIMIT)).max_redirects(0).proxy(None).build();
-        let mut response = request.call().map_err(|error| match error {
+        let mut url = self.0.join(name).map_err(|error| failed(&error))?;
+        url.query_pairs_mut().extend_pairs(query);
+        let agent = ureq::config::Config::builder().timeout_global(Some(FETCH_LIMIT)).max_redirects(0).proxy(None);
+        let agent = agent.build().new_agent();
+        let response = match json {
+            Some(json) => agent.post(url.as_str()).content_type("application/json").send(json),
+            None => agent.get(url.as_str()).call(),
+        };
+        let mut response = response.map_err(|error| match error {
             ureq::Error::StatusCode(403) => {
                 failed(&"it does not answer to this name; use localhost, or see `http_hosts`")
             }
@@ -76,6 +120,10 @@ impl Sources {
         self.from.sort();
         self.from.dedup();
         Ok(self)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &StatsSource> {
+        self.from.iter()
     }
 
     /// Asks all at once, so that their windows line up. The answers are always in the same order.

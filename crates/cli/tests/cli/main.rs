@@ -4,6 +4,7 @@
 mod bench;
 mod demo;
 mod doctor;
+mod incident;
 mod memory;
 mod pods;
 mod proxy;

@@ -85,7 +85,16 @@ fn it_sorts_drills_down_and_outlives_its_proxy() {
         "INSERT INTO orders VALUES (...)",
     ]);
     top.shows(&[HOSTILE_TAG_SHOWN]);
-    top.press("\r").shows(&["pay", "Hold lengths", &format!("held {held}"), "1 holds", "Longest holds", "ended"]);
+    top.press("\r").shows(&[
+        "pay",
+        "Hold lengths",
+        &format!("held {held}"),
+        "1 holds",
+        "Statements",
+        "COMMIT",
+        "Longest holds",
+        "ended",
+    ]);
     top.press("\r\x1b[D").shows(&["conn_tag▲", "browse", "pay", HOSTILE_TAG_SHOWN]);
     top.press("r").shows(&["conn_tag▼", HOSTILE_TAG_SHOWN, "pay", "browse"]);
     top.press("j\r").shows(&["browse", "3 reads"]);

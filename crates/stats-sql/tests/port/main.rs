@@ -27,6 +27,8 @@ fn figures() -> Stats {
         "conn_tag": "checkout", "state": "idle", "held_seconds": 0.5, "idle_seconds": 0.25, "statements": 1, "user": "app",
         "client": "10.0.0.7:4000", "thread_id": 81, "statement": "BEGIN",
     }]);
+    stats["lock_waits"] = json!([{"conn_tag": "cart_add", "by": "checkout", "seconds": 3}]);
+    stats["statements"] = json!([holdup_proxy::stats::StatementStats::default()]);
     serde_json::from_value(stats).unwrap()
 }
 

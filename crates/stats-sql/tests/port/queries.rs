@@ -24,7 +24,7 @@ async fn selects_filter_sort_and_limit_as_mysql_does() {
     let port = start();
     let mut connection = connect(&port).await;
     for (sql, expected) in [
-        ("SHOW TABLES", "conn_tags;findings;holds"),
+        ("SHOW TABLES", "conn_tags;findings;holds;statements;lock_waits"),
         ("show tables like 'H%'", "holds"),
         ("SELECT conn_tag, held_seconds, share FROM conn_tags LIMIT 1", "checkout,30,0.75"),
         ("SELECT CONN_TAG FROM stats.`conn_tags` ORDER BY `reads`, held_seconds", "it's é;checkout;cart_add"),
@@ -38,6 +38,7 @@ async fn selects_filter_sort_and_limit_as_mysql_does() {
         ("SELECT ROUND(100 * share, 1), -reads, 1 / errors FROM conn_tags WHERE reads = '900'", "18.8,-900,NULL"),
         ("SELECT kind, statement, connections FROM findings WHERE user IS NULL", "idle_in_transaction,BEGIN,2.9"),
         ("/* conn_tag:x */ SELECT thread_id, client, ended_seconds_ago FROM holds", "81,10.0.0.7:4000,NULL"),
+        ("SELECT `by`, seconds FROM lock_waits", "checkout,3"),
         ("SET NAMES utf8mb4", ""),
     ] {
         assert_eq!(text(&mut connection, sql).await.unwrap(), expected, "{sql}");
@@ -79,7 +80,13 @@ async fn the_columns_are_the_keys_of_a_report() {
     let port = start();
     let mut connection = connect(&port).await;
     let report = serde_json::to_value(Report::from(&figures())).unwrap();
-    for (table, list) in [("conn_tags", "tags"), ("findings", "findings"), ("holds", "holds")] {
+    for (table, list) in [
+        ("conn_tags", "tags"),
+        ("findings", "findings"),
+        ("holds", "holds"),
+        ("statements", "statements"),
+        ("lock_waits", "lock_waits"),
+    ] {
         let mut columns =
             connection.query_map(format!("DESCRIBE {table}"), |(name, _): (String, String)| name).await.unwrap();
         let mut keys: Vec<_> = report[list][0].as_object().unwrap().keys().cloned().collect();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::fingerprint::Fingerprinter;
 use super::lexer::{Kind, Lexer, Sink};
 use super::tag::TagReader;
-use super::{Dialect, Fingerprint, Tag, TagKeys};
+use super::{Dialect, Fingerprint, SourceId, Tag, TagKeys, TraceId};
 
 /// What a statement does, going by its leading keyword.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -76,6 +76,10 @@ pub struct Summary {
     pub may_undo: bool,
     /// What tells it from other queries, unless it has no words or is only about a savepoint, whose name is often new.
     pub fingerprint: Option<Fingerprint>,
+    /// The trace that its comments name.
+    pub trace_id: Option<TraceId>,
+    /// The line of source code that they name. [`QueryText::source_location`](super::QueryText::source_location) has the text.
+    pub source: Option<SourceId>,
 }
 
 impl Summary {
@@ -305,6 +309,7 @@ impl Scanner {
     pub fn so_far(&self) -> Summary {
         let Findings { tags, fingerprinter, summary, names_savepoint, .. } = &self.findings;
         let is_savepoint = *names_savepoint && summary.statements == 1;
-        Summary { tag: tags.tag(), fingerprint: fingerprinter.fingerprint().filter(|_| !is_savepoint), ..*summary }
+        let fingerprint = fingerprinter.fingerprint().filter(|_| !is_savepoint);
+        Summary { tag: tags.tag(), fingerprint, trace_id: tags.trace_id(), source: tags.source_id(), ..*summary }
     }
 }

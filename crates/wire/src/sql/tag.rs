@@ -4,6 +4,8 @@ use std::fmt;
 use std::hint::cold_path;
 use std::sync::Arc;
 
+use super::{SourceId, TraceId};
+
 const MAX_KEY_BYTES: usize = 64;
 const MAX_KEYS: usize = 16;
 
@@ -146,6 +148,7 @@ enum State {
 #[derive(Debug, Clone)]
 pub(super) struct TagReader {
     keys: Arc<TagKeys>,
+    /// One for each key, then the `traceparent` and the source location.
     values: Vec<Text<{ Tag::MAX_BYTES }>>,
     state: State,
     /// One byte longer than any wanted key, so that a longer one matches none.
@@ -156,7 +159,7 @@ pub(super) struct TagReader {
 
 impl TagReader {
     pub(super) fn new(keys: Arc<TagKeys>) -> Self {
-        let values = vec![Text::default(); keys.keys.len()];
+        let values = vec![Text::default(); keys.keys.len() + 2];
         Self { keys, values, state: State::Key, key: Text::default(), target: None }
     }
 
@@ -204,11 +207,40 @@ impl TagReader {
         Some(Tag::clean(&joined))
     }
 
+    fn trace_index(&self) -> usize {
+        self.values.len() - 2
+    }
+
+    fn source_index(&self) -> usize {
+        self.values.len() - 1
+    }
+
+    #[inline]
+    pub(super) fn trace_id(&self) -> Option<TraceId> {
+        TraceId::of(self.values[self.trace_index()].bytes())
+    }
+
+    #[inline]
+    pub(super) fn source_id(&self) -> Option<SourceId> {
+        SourceId::of(self.values[self.source_index()].bytes())
+    }
+
+    /// Without control characters, as a tag is.
+    pub(super) fn source_location(&self) -> Tag {
+        Tag::clean(&self.values[self.source_index()])
+    }
+
     #[inline]
     fn step(&mut self, state: State, byte: u8) -> State {
         match state {
             State::Key if matches!(byte, b':' | b'=') && self.key.length > 0 => {
                 let known = self.keys.keys.iter().position(|key| key.as_bytes() == self.key.bytes());
+                let known = known.or_else(|| match self.key.bytes() {
+                    b"traceparent" => Some(self.trace_index()),
+                    // As Rails, Marginalia and sqlcommenter name it.
+                    b"source_location" | b"line" | b"file" => Some(self.source_index()),
+                    _ => None,
+                });
                 self.target = known.filter(|&index| self.values[index].length == 0);
                 self.key.length = 0;
                 State::BeforeValue

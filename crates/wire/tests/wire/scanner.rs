@@ -164,3 +164,21 @@ proptest! {
         prop_assert_eq!(scan_in(dialect, &sql, &sizes), scan_in(dialect, &sql, &[usize::MAX]));
     }
 }
+
+#[test]
+fn comments_give_the_trace_and_the_source_line() {
+    const ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+    let not_an_id = "g".repeat(32);
+    for (comment, trace_id, source) in [
+        (format!("traceparent='00-{ID}-00f067aa0ba902b7-01',file='cart.py%3A7'"), Some(ID), Some("cart.py:7")),
+        (format!("source_location:app/a.rb:12:in 'pay',traceparent:00-{ID}-0-0"), Some(ID), Some("app/a.rb:12")),
+        (format!("traceparent='00-{not_an_id}-0-0',line:a\x1b.rb"), None, Some("a\u{FFFD}.rb")),
+        (format!("traceparent='{ID}',conn_tag:x"), None, None),
+    ] {
+        let (sql, dialect) = (format!("SELECT 'file:x' /*{comment}*/").into_bytes(), Dialect::default());
+        let summary = scan_in(dialect, &sql, &[3]);
+        assert_eq!(summary.trace_id.as_ref().and_then(|id| id.as_str()), trace_id, "{comment}");
+        let text = holdup_wire::sql::QueryText { sql: &sql, is_whole: true, is_prepared: false, dialect };
+        assert_eq!((summary.source.is_some(), text.source_location().as_deref()), (source.is_some(), source));
+    }
+}

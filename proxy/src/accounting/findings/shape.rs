@@ -18,8 +18,13 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub(super) fn of(query: &QueryText<'_>) -> Self {
+    pub(crate) fn of(query: &QueryText<'_>) -> Self {
         Self { outline: query.outline().into(), text: OnceLock::new() }
+    }
+
+    /// Empty for a statement that is not known.
+    pub(crate) fn text_of(shape: Option<&Self>) -> String {
+        shape.map(Self::text).unwrap_or_default().to_owned()
     }
 
     /// The first call does the work, so no relay thread makes it, and nobody who has a shard's lock.

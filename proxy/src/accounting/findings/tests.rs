@@ -7,8 +7,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Shape;
+use crate::Config;
 use crate::accounting::holds::{HoldRegistry, Meter};
 use crate::stats::{Finding, FindingKind as Kind, HoldState, PinReason, UNTAGGED};
+
+const TRACE_ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+const TRACED: &str = "DELETE FROM t /*conn_tag='t',source_location='app%2Fpay.rb%3A12',\
+                      traceparent='00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01'*/";
 
 fn text(sql: &str) -> QueryText<'_> {
     QueryText { sql: sql.as_bytes(), is_whole: true, is_prepared: false, dialect: Dialect::default() }
@@ -29,7 +34,7 @@ struct Caller {
 
 impl Caller {
     fn new() -> Self {
-        let registry = Arc::new(HoldRegistry::new(1, 10));
+        let registry = Arc::new(HoldRegistry::new(1, &Config::default()));
         let meter = registry.meter(0, ([10, 0, 0, 7], 4000).into());
         meter.log_in(b"shop");
         let scanner = Scanner::new(Arc::new(TagKeys::new(TagKeys::DEFAULT).unwrap()));
@@ -48,13 +53,17 @@ impl Caller {
     }
 
     fn run(&mut self, sql: &str) -> &mut Self {
+        self.run_for(1, sql)
+    }
+
+    fn run_for(&mut self, milliseconds: u64, sql: &str) -> &mut Self {
         let summary = self.pause(1).scan(sql);
-        summary.fingerprint.inspect(|fingerprint| self.meter.saw(*fingerprint, &text(sql)));
+        self.meter.saw(&summary, &text(sql));
         self.meter.start_command(&summary, self.now);
         let begins = sql.starts_with("BEGIN") && !self.in_transaction;
         self.in_transaction = (self.in_transaction || begins) && sql != "COMMIT";
         let finished = Finished { failed: false, transactions: begins.into(), in_transaction: self.in_transaction };
-        self.pause(1);
+        self.pause(milliseconds);
         self.meter.finish_command(finished, self.now);
         self
     }
@@ -66,7 +75,7 @@ impl Caller {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        self.registry.evidence(|| self.now).0
+        self.registry.details(|| self.now).findings
     }
 
     #[track_caller]
@@ -120,12 +129,12 @@ fn a_stuck_hold_is_a_finding_while_it_is_open_and_keeps_its_shape_in_a_flood() {
     caller.run("BEGIN").run("SELECT * FROM a FOR UPDATE /* conn_tag:stuck */");
     for table in 0..20_000 {
         let sql = format!("SELECT * FROM t{table}");
-        let fingerprint = caller.scan(&sql).fingerprint.unwrap();
-        caller.meter.saw(fingerprint, &text(&sql));
-        (table % 500 == 0).then(|| caller.registry.tidy_evidence(caller.now));
+        let summary = caller.scan(&sql);
+        caller.meter.saw(&summary, &text(&sql));
+        (table % 500 == 0).then(|| caller.registry.upkeep(caller.now));
     }
     caller.pause(5000).expect(&[(Kind::IdleInTransaction, "SELECT * FROM a FOR UPDATE", 5000, 1)]);
-    let holds = caller.registry.evidence(|| caller.now).1;
+    let holds = caller.registry.details(|| caller.now).longest_holds;
     assert_eq!((holds[0].state, holds[0].user.as_deref()), (HoldState::Idle, Some("shop")));
 }
 
@@ -162,6 +171,34 @@ fn a_loop_is_found_among_other_statements() {
 }
 
 #[test]
+fn slow_runs_are_a_finding_and_every_run_counts_for_its_statement() {
+    let mut caller = Caller::new();
+    let (read, write) = ("SELECT a FROM t /* conn_tag:t */", "DELETE FROM t /* conn_tag:t */");
+    caller.run_for(40, read).run_for(2, read).run_for(40, write).run_for(300, write);
+    caller.transaction(&[read, write]);
+    caller.expect(&[(Kind::SlowStatement, "DELETE FROM t", 300, 1), (Kind::SlowStatement, "SELECT a FROM t", 40, 1)]);
+    let statements = caller.registry.details(|| caller.now).statements;
+    let rows = statements.iter().map(|row| (&*row.statement, row.runs, row.busy.as_millis(), row.plain_reads));
+    let expected =
+        [("DELETE FROM t", 3, 341, 0), ("SELECT a FROM t", 3, 43, 2), ("BEGIN", 1, 1, 0), ("COMMIT", 1, 1, 0)];
+    assert_eq!(rows.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_finding_and_its_hold_keep_the_trace_and_the_source_line() {
+    let mut caller = Caller::new();
+    caller.run("BEGIN").run(TRACED).pause(99).run("COMMIT");
+    caller.run("BEGIN /* conn_tag:plain */").run("DELETE FROM t").pause(49).run("COMMIT");
+    let details = caller.registry.details(|| caller.now);
+    let (traced, plain) = ((Some(TRACE_ID), Some("app/pay.rb:12")), (None, None));
+    let idle = details.findings.iter().filter(|finding| finding.subject.kind == Kind::IdleInTransaction);
+    let examples = idle.map(|finding| (finding.example.trace_id.as_deref(), finding.example.source.as_deref()));
+    assert_eq!(examples.collect::<Vec<_>>(), [traced, plain]);
+    let holds = details.longest_holds.iter().map(|hold| (hold.trace_id.as_deref(), hold.source.as_deref()));
+    assert_eq!(holds.collect::<Vec<_>>(), [traced, plain]);
+}
+
+#[test]
 fn untagged_time_names_its_user_and_host() {
     let mut caller = Caller::new();
     caller.run("SELECT 1").run("select  2").expect(&[(Kind::Untagged, "SELECT ?", 2, 2)]);
@@ -176,7 +213,7 @@ fn untagged_time_names_its_user_and_host() {
 fn a_flood_of_shapes_is_bounded_and_does_not_hide_a_costly_one() {
     let mut caller = Caller::new();
     (0..10_000).for_each(|table| _ = caller.run(&format!("SELECT * FROM t{table}")));
-    caller.registry.tidy_evidence(caller.now);
+    caller.registry.upkeep(caller.now);
     caller.run("BEGIN /* conn_tag:t */").pause(999).run("COMMIT");
     let findings = caller.findings();
     assert!(findings.len() <= 1536, "{}", findings.len());
@@ -187,7 +224,7 @@ fn a_flood_of_shapes_is_bounded_and_does_not_hide_a_costly_one() {
 fn known_statements_allocate_nothing() {
     let mut caller = Caller::new();
     let mut round = || {
-        caller.run("SELECT 1").run("/* conn_tag:one */ SELECT `a` FROM t");
+        caller.run("SELECT 1").run("/* conn_tag:one */ SELECT `a` FROM t").run(TRACED);
         caller.transaction(&["SELECT a FROM t"; 12]).run("BEGIN").pause(5).run("COMMIT");
     };
     round();
@@ -254,7 +291,7 @@ proptest! {
                 _ => format!("SELECT * FROM t{step}"),
             });
         }
-        let held: Duration = caller.registry.read(|| caller.now).iter().map(|tag| tag.held()).sum();
+        let held: Duration = caller.registry.totals(|| caller.now).iter().map(|tag| tag.held()).sum();
         prop_assert!(caller.findings().iter().map(|finding| finding.time).sum::<Duration>() <= held);
     }
 }

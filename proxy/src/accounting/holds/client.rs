@@ -1,42 +1,37 @@
 //! One client, as its shard knows it.
 
-use std::hint::cold_path;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::hold::{Counts, Hold};
-use crate::accounting::findings::{Caller, HoldProfile, Observation, Origin, Shape};
-use crate::stats::{FindingKind, HoldRow, HoldState, MAX_ENDED_HOLDS_PER_TAG, UNTAGGED};
+use super::hold::Hold;
+use super::tags::TagSlot;
+use crate::accounting::findings::{Attribution, DigestCache, FindingTable, HoldProfile, Origin};
 
-/// How long an ended hold stays in the list.
-const RECENT: Duration = Duration::from_secs(300);
+/// A backend connection, as its server's process list shows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct BackendThread {
+    pub(super) id: u32,
+    pub(super) server: SocketAddr,
+    /// The port on the proxy's side.
+    pub(super) local_port: u16,
+}
 
-/// Who a client is.
 #[derive(Debug, Clone)]
 pub(super) struct Identity {
     /// Known once it has logged in.
     pub(super) origin: Option<Arc<Origin>>,
     pub(super) address: SocketAddr,
-    /// Of its own backend connection, in session mode.
-    pub(super) thread_id: Option<u32>,
+    /// Its own connection in session mode, and that of the open hold in transaction mode.
+    pub(super) thread: Option<BackendThread>,
 }
 
-/// Whose statements are in a hold's profile. A pinned hold outlasts the caller that began it.
-pub(super) enum StatementOwner {
-    Owner,
+/// Who runs the statements in a hold's profile. A pinned hold outlasts the caller that began it.
+pub(super) enum Runner {
+    HoldOwner,
+    /// A pinned client has begun new work, which has had no tag yet.
     Unknown,
     Later(Arc<str>),
-}
-
-impl StatementOwner {
-    #[inline]
-    pub(super) fn of<'a>(&'a self, observation: &Observation, owner: &'a Arc<str>) -> &'a Arc<str> {
-        match self {
-            Self::Later(tag) if !matches!(observation.kind, FindingKind::Pinned | FindingKind::Untagged) => tag,
-            _ => owner,
-        }
-    }
 }
 
 pub(super) struct ClientEntry {
@@ -44,91 +39,51 @@ pub(super) struct ClientEntry {
     pub(super) hold: Option<Hold>,
     /// Of the open hold.
     pub(super) profile: HoldProfile,
-    pub(super) caller: StatementOwner,
+    pub(super) runner: Runner,
+    /// Whether the open hold's connection is to a replica.
+    pub(super) is_on_replica: bool,
+    /// The tag under which it waits for the pool, and since when.
+    pub(super) wait: Option<(TagSlot, Instant)>,
+    /// Set while an operator's `KILL` may be on its way to the open hold's connection.
+    pub(super) fenced_until: Option<Instant>,
     /// The last tag that it used. A ping or an untagged statement does not replace it.
     pub(super) last_tag: Option<Arc<str>>,
+    /// Where its next tag is looked for first. The slot may have gone to another tag since.
+    pub(super) last_slot: Option<TagSlot>,
     pub(super) last_active: Instant,
 }
 
 impl ClientEntry {
     pub(super) fn new(address: SocketAddr, now: Instant) -> Self {
-        let identity = Identity { origin: None, address, thread_id: None };
         Self {
-            identity,
+            identity: Identity { origin: None, address, thread: None },
             hold: None,
             profile: HoldProfile::default(),
-            caller: StatementOwner::Owner,
+            runner: Runner::HoldOwner,
+            is_on_replica: false,
+            wait: None,
+            fenced_until: None,
             last_tag: None,
+            last_slot: None,
             last_active: now,
         }
     }
 }
 
-impl Identity {
-    pub(super) fn during(&self, hold: &Hold) -> Self {
-        Self { thread_id: hold.thread_id.or(self.thread_id), ..self.clone() }
+impl Runner {
+    #[inline]
+    pub(super) fn tag<'a>(&'a self, owner: &'a Arc<str>) -> &'a Arc<str> {
+        if let Self::Later(tag) = self { tag } else { owner }
     }
 
     #[inline]
-    pub(super) fn caller<'a>(&'a self, tag: &'a Arc<str>) -> Caller<'a> {
-        Caller { tag, origin: self.origin.as_ref().filter(|_| &**tag == UNTAGGED) }
-    }
-}
-
-/// One hold. Making one allocates nothing, so it can be done under a shard's lock.
-#[derive(Clone)]
-pub(super) struct HoldSnapshot {
-    pub(super) tag: Arc<str>,
-    pub(super) identity: Identity,
-    pub(super) state: HoldState,
-    pub(super) counts: Counts,
-    pub(super) shape: Option<Arc<Shape>>,
-    /// When it ended, or was seen.
-    pub(super) at: Instant,
-}
-
-impl HoldSnapshot {
-    pub(super) fn into_row(self, now: Instant) -> HoldRow {
-        let Identity { origin, address, thread_id } = self.identity;
-        let age = now.saturating_duration_since(self.at);
-        HoldRow {
-            conn_tag: self.tag.to_string(),
-            state: self.state,
-            held_seconds: self.counts.held().as_secs_f64(),
-            idle_seconds: self.counts.idle.as_secs_f64(),
-            statements: self.counts.reads + self.counts.writes,
-            user: origin.map(|origin| origin.user.clone()),
-            client: SocketAddr::new(address.ip().to_canonical(), address.port()),
-            thread_id,
-            ended_seconds_ago: (self.state == HoldState::Ended).then_some(age.as_secs_f64()),
-            statement: self.shape.map(|shape| shape.text().to_owned()).unwrap_or_default(),
-        }
-    }
-}
-
-/// A tag's longest holds of the last few minutes, the longest first.
-pub(super) struct Longest(Vec<HoldSnapshot>);
-
-impl Longest {
-    pub(super) fn new() -> Self {
-        Self(Vec::with_capacity(MAX_ENDED_HOLDS_PER_TAG))
-    }
-
-    #[inline]
-    pub(super) fn offer(&mut self, length: Duration, snapshot: impl FnOnce() -> HoldSnapshot) {
-        if self.0.get(MAX_ENDED_HOLDS_PER_TAG - 1).is_some_and(|shortest| shortest.counts.held() >= length) {
-            return;
-        }
-        cold_path();
-        self.0.truncate(MAX_ENDED_HOLDS_PER_TAG - 1);
-        self.0.insert(self.0.partition_point(|other| other.counts.held() >= length), snapshot());
-    }
-
-    pub(super) fn forget_old(&mut self, now: Instant) {
-        self.0.retain(|hold| now.saturating_duration_since(hold.at) < RECENT);
-    }
-
-    pub(super) fn holds(&self) -> &[HoldSnapshot] {
-        &self.0
+    pub(super) fn attribution<'a>(
+        &'a self,
+        owner: &'a Arc<str>,
+        identity: &'a Identity,
+        table: &'a mut FindingTable,
+        digests: &'a DigestCache,
+    ) -> Attribution<'a> {
+        Attribution { table, digests, owner, runner: self.tag(owner), origin: identity.origin.as_ref() }
     }
 }

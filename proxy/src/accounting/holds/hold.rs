@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use holdup_wire::Finished;
 use holdup_wire::sql::Summary;
 
-use super::shard::TagSlot;
-use crate::accounting::findings::Interval;
+use super::tags::TagSlot;
+use crate::accounting::findings::{HoldSummary, Interval};
 use crate::stats::TagStats;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -54,17 +54,16 @@ impl Counts {
 #[derive(Debug)]
 pub(super) struct Hold {
     pub(super) tag: Option<TagSlot>,
-    /// Of the connection that it borrowed, in transaction mode.
-    pub(super) thread_id: Option<u32>,
+    pub(super) started: Instant,
     pub(super) counts: Counts,
     is_busy: bool,
-    /// The time before this is in `counts`.
-    since: Instant,
+    /// When it last turned busy or idle. The time before this is in `counts`.
+    pub(super) since: Instant,
 }
 
 impl Hold {
     pub(super) fn open(tag: Option<TagSlot>, now: Instant) -> Self {
-        Self { tag, thread_id: None, counts: Counts::default(), is_busy: true, since: now }
+        Self { tag, started: now, counts: Counts::default(), is_busy: true, since: now }
     }
 
     pub(super) fn count_statements(&mut self, summary: &Summary) {
@@ -92,6 +91,16 @@ impl Hold {
     pub(super) fn interval_until(&self, now: Instant) -> Interval {
         let time = now.saturating_duration_since(self.since);
         if self.is_busy { Interval::Busy(time) } else { Interval::Idle(time) }
+    }
+
+    /// `is_complete` says that its last command has been answered, and left no transaction open.
+    #[inline]
+    pub(super) fn summary(&self, held: Duration, is_complete: bool, is_on_replica: bool) -> HoldSummary {
+        HoldSummary {
+            was_one_transaction: is_complete && (self.counts.transactions, self.counts.errors) == (1, 0),
+            is_autocommit_on_primary: self.counts.transactions == 0 && !is_on_replica,
+            untagged: self.tag.is_none().then_some(held),
+        }
     }
 
     pub(super) fn counts_at(&self, now: Instant) -> Counts {

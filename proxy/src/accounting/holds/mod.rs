@@ -3,14 +3,21 @@
 //! Each relay thread writes to a shard of its own, whose lock only a reading of the figures ever contends for.
 
 mod client;
-mod evidence;
+mod fence;
 mod hold;
+mod idle_clients;
+mod long_holds;
 mod meter;
+mod reading;
 mod registry;
 mod shard;
+mod snapshot;
+mod tags;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
-pub(crate) use evidence::LimitScope;
+pub use fence::{FENCE_TIME, MIN_FENCED_HOLD};
+pub(crate) use idle_clients::LimitScope;
 pub(crate) use meter::Meter;
+pub(crate) use reading::{Details, HeldTimes};
 pub(crate) use registry::HoldRegistry;

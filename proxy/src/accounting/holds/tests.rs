@@ -7,11 +7,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{HoldRegistry, Meter};
+use crate::Config;
 use crate::stats::{OTHER, TagStats, UNTAGGED};
 
-const IN_TRANSACTION: Finished = Finished { failed: false, transactions: 0, in_transaction: true };
+pub(crate) const IN_TRANSACTION: Finished = Finished { failed: false, transactions: 0, in_transaction: true };
 
-fn scan(sql: &str) -> Summary {
+pub(crate) fn scan(sql: &str) -> Summary {
     let mut scanner = Scanner::new(Arc::new(TagKeys::new(TagKeys::DEFAULT).unwrap()));
     scanner.start(Dialect::default());
     scanner.feed(sql.as_bytes());
@@ -25,7 +26,10 @@ struct Fixture {
 
 impl Fixture {
     fn new(max_tags: usize) -> Self {
-        Self { registry: Arc::new(HoldRegistry::new(2, max_tags)), start: Instant::now() }
+        Self {
+            registry: Arc::new(HoldRegistry::new(2, &Config { max_tags, ..Config::default() })),
+            start: Instant::now(),
+        }
     }
 
     fn meter(&self, shard: usize) -> Meter {
@@ -42,7 +46,7 @@ impl Fixture {
     }
 
     fn tag(&self, name: &str, millisecond: u64) -> Option<TagStats> {
-        self.registry.read(|| self.at(millisecond)).into_iter().find(|tag| tag.conn_tag == name)
+        self.registry.totals(|| self.at(millisecond)).into_iter().find(|tag| tag.conn_tag == name)
     }
 }
 
@@ -92,6 +96,35 @@ fn a_silent_tag_makes_room_only_once_every_shard_is_done_with_it() {
     assert_eq!(fixture.tag("open", 220).unwrap().open_holds, 1);
 }
 
+#[test]
+fn a_tag_that_only_waits_has_a_row_and_is_not_forgotten() {
+    let fixture = Fixture::new(10);
+    let meter = fixture.meter(0);
+    let wait = meter.start_wait("starved", fixture.at(0));
+    fixture.registry.forget_silent_tags(fixture.at(900), Duration::from_millis(100));
+    let starved = fixture.tag("starved", 900).unwrap();
+    assert_eq!((starved.open_wait_ages.count(), starved.waited.as_millis()), (1, 900));
+    drop(wait);
+    assert_eq!(fixture.tag("starved", 900).unwrap().open_wait_ages.count(), 0);
+}
+
+#[test]
+fn only_the_hold_that_was_named_is_fenced() {
+    let fixture = Fixture::new(10);
+    let mut meter = fixture.meter(0);
+    let fence = |hold, at| fixture.registry.fence(hold, fixture.at(at));
+    fixture.run(&mut meter, "/* conn_tag:job */ BEGIN", 0, 1, IN_TRANSACTION);
+    let first = fixture.registry.open_holds("job", fixture.at(10))[0].id();
+    assert_eq!([fence(first, 10), fence(first, 1500)], [false, true]);
+    fixture.run(&mut meter, "COMMIT", 1600, 1601, Finished::default());
+    assert_eq!(meter.fenced_until.take(), Some(fixture.at(3500)));
+
+    fixture.run(&mut meter, "/* conn_tag:job */ BEGIN", 4000, 4001, IN_TRANSACTION);
+    assert!(!fence(first, 9000));
+    fixture.run(&mut meter, "COMMIT", 9100, 9101, Finished::default());
+    assert_eq!(meter.fenced_until, None);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
 
@@ -114,7 +147,7 @@ proptest! {
         }
         held += opened.iter().flatten().map(|since| now - since).sum::<u64>();
 
-        let tags = fixture.registry.read(|| fixture.at(now));
+        let tags = fixture.registry.totals(|| fixture.at(now));
         prop_assert_eq!(tags.iter().map(TagStats::held).sum::<Duration>(), Duration::from_millis(held));
         prop_assert_eq!(tags.iter().map(|tag| tag.holds.count()).sum::<u64>(), holds);
         prop_assert!(tags.iter().filter(|tag| !tag.conn_tag.starts_with('(')).count() <= 3);

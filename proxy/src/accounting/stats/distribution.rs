@@ -90,6 +90,23 @@ impl Distribution {
         });
     }
 
+    pub(super) fn plus(&self, other: &Self) -> Self {
+        let mut sum = self.clone();
+        sum.merge(other);
+        sum
+    }
+
+    /// Keeps 16 buckets for each doubling, so that a duration may read up to 7% high. The longest stays as it is.
+    pub(crate) fn coarsen(&mut self) {
+        let longest = self.buckets.last().map_or(0, |(microseconds, _)| *microseconds);
+        for (microseconds, _) in &mut self.buckets {
+            let dropped_bits = microseconds.checked_ilog2().unwrap_or(0).saturating_sub(4);
+            *microseconds = (*microseconds | ((1 << dropped_bits) - 1)).min(longest);
+        }
+        self.merge(&Self::default());
+        self.buckets.shrink_to_fit();
+    }
+
     pub(super) fn since(&self, earlier: &Self) -> Self {
         let before: BTreeMap<_, _> = earlier.buckets.iter().copied().collect();
         let added = |&(bucket, count): &(u64, u64)| (bucket, count.saturating_sub(*before.get(&bucket).unwrap_or(&0)));

@@ -1,13 +1,13 @@
 //! Habits of callers that cost connection time.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use holdup_wire::sql::TraceId;
 use serde::{Deserialize, Serialize};
 
-use super::PinReason;
+use super::{Counters, PinReason};
 
 /// What a caller does wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -28,6 +28,12 @@ pub enum FindingKind {
     Untagged,
     /// It has connections open and unused while others are refused for want of one.
     IdleConnections,
+    /// It holds a lock, taken by the statement, that others wait for. It waits for none itself.
+    BlocksOthers,
+    /// The statement is at the server for long, and is not seen to wait for a lock.
+    SlowStatement,
+    /// Its plain reads, of which the statement is the costliest, are a large part of the primary's.
+    CouldUseReplica,
 }
 
 /// The word in JSON.
@@ -65,82 +71,72 @@ pub struct Finding {
     /// The connection time that fixing it would have freed.
     #[serde(with = "super::seconds", rename = "seconds")]
     pub time: Duration,
-    /// The gaps, transactions, runs, pins, holds or idle connections that were seen.
+    /// The gaps, transactions, runs, pins, holds, stalled statements or idle connections that were seen.
     pub count: u64,
     /// The holds in which they were seen or, for idle connections, the times that they were counted.
     pub occasions: u64,
+    /// One case of it.
+    #[serde(flatten)]
+    pub example: Example,
+}
+
+/// Where to look for one case of a finding. All of it is the application's own text.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Example {
+    /// The trace id in a `traceparent` comment.
+    pub trace_id: Option<String>,
+    /// The line of source code that a comment gives.
+    pub source: Option<String>,
+    /// Who waited for whom, at the worst moment of the latest pile-up behind a lock.
+    pub chain: Option<String>,
+}
+
+impl Example {
+    pub(crate) fn new(trace_id: Option<TraceId>, source: Option<&str>) -> Self {
+        let trace_id = trace_id.as_ref().and_then(TraceId::as_str).map(str::to_owned);
+        Self { trace_id, source: source.map(str::to_owned), chain: None }
+    }
+}
+
+impl Subject {
+    pub(crate) fn new(kind: FindingKind, conn_tag: &str, statement: &str) -> Self {
+        Self { kind, conn_tag: conn_tag.into(), statement: statement.into(), user: None, host: None, reason: None }
+    }
 }
 
 impl Finding {
-    /// Adds up those with the same subject, and puts the costliest first.
-    pub(crate) fn merged(findings: impl IntoIterator<Item = Self>) -> Vec<Self> {
-        let mut findings = Vec::from_iter(findings);
-        findings.sort_by(|a, b| a.subject.cmp(&b.subject));
-        findings.dedup_by(|later, kept| {
-            let same = later.subject == kept.subject;
-            if same {
-                kept.time += later.time;
-                kept.count += later.count;
-                kept.occasions += later.occasions;
-            }
-            same
-        });
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.time));
-        findings
+    pub(crate) fn new(subject: Subject) -> Self {
+        Self { subject, time: Duration::ZERO, count: 0, occasions: 0, example: Example::default() }
+    }
+}
+
+impl Counters for Finding {
+    type Key<'a> = &'a Subject;
+
+    fn key(&self) -> &Subject {
+        &self.subject
     }
 
-    pub(super) fn since(now: &[Self], earlier: &[Self]) -> Vec<Self> {
-        let before: HashMap<_, _> = earlier.iter().map(|finding| (&finding.subject, finding)).collect();
-        let added = now.iter().map(|finding| match before.get(&finding.subject) {
-            None => finding.clone(),
-            Some(old) => Self {
-                subject: finding.subject.clone(),
-                time: finding.time.saturating_sub(old.time),
-                count: finding.count.saturating_sub(old.count),
-                occasions: finding.occasions.saturating_sub(old.occasions),
-            },
-        });
-        Self::merged(added.filter(|finding| finding.count > 0 || !finding.time.is_zero()))
+    fn cost(&self) -> Duration {
+        self.time
     }
 
-    /// What was seen, in a sentence that leads up to the statement.
-    pub(super) fn summary(&self) -> String {
-        let each = Duration::from_secs_f64(self.time.as_secs_f64() / self.count.max(1) as f64);
-        let each = match each.as_secs_f64() {
-            seconds @ 10.0.. => format!("{seconds:.0} s"),
-            seconds @ 0.01.. => format!("{:.0} ms", seconds * 1000.0),
-            seconds => format!("{:.1} ms", seconds * 1000.0),
-        };
-        let at_once = (self.count as f64 / self.occasions.max(1) as f64).round();
-        match self.subject.kind {
-            FindingKind::IdleInTransaction => format!("Idle inside a transaction, {each} at a time, after"),
-            FindingKind::ReadOnlyTransaction => "A transaction that only reads, starting with".into(),
-            FindingKind::SingleStatementTransaction => "A transaction around the one statement".into(),
-            FindingKind::RepeatedStatement if self.occasions == 0 => "Repeats, in one long hold,".into(),
-            FindingKind::RepeatedStatement => format!("Repeats, {at_once} times a hold,"),
-            FindingKind::Pinned => {
-                let reason = self.subject.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-                format!("Pinned to a connection{reason} and idle, {each} at a time, after")
-            }
-            FindingKind::Untagged if self.subject.statement.is_empty() => "No tag on pings and other commands".into(),
-            FindingKind::Untagged => "No tag on".into(),
-            FindingKind::IdleConnections => {
-                format!("{at_once} open but unused, while others were told \"too many connections\"")
-            }
+    /// The example is the later one, unless that one is from a much smaller cost.
+    fn add(&mut self, other: &Self) {
+        let none = Example::default();
+        if other.example != none && (self.example == none || other.time >= self.time / 10) {
+            self.example.clone_from(&other.example);
         }
+        self.time += other.time;
+        self.count += other.count;
+        self.occasions += other.occasions;
     }
 
-    pub(super) fn fix(&self) -> &'static str {
-        match self.subject.kind {
-            FindingKind::IdleInTransaction => "Move what the code does after this statement out of the transaction.",
-            FindingKind::ReadOnlyTransaction => {
-                "Read outside a transaction, unless the reads need one snapshot or a function in them writes."
-            }
-            FindingKind::SingleStatementTransaction => "Drop BEGIN and COMMIT: one statement is atomic by itself.",
-            FindingKind::RepeatedStatement => "Handle the rows together, with IN, a join or a multi-row INSERT.",
-            FindingKind::Pinned => "Give up that state as soon as it has served, or do without it.",
-            FindingKind::Untagged => "Add /* conn_tag:NAME */ to this caller, to see which process it is.",
-            FindingKind::IdleConnections => "Shrink this application's pool, or share connections in transaction mode.",
-        }
+    fn subtract(&mut self, earlier: &Self) -> bool {
+        self.time = self.time.saturating_sub(earlier.time);
+        self.count = self.count.saturating_sub(earlier.count);
+        self.occasions = self.occasions.saturating_sub(earlier.occasions);
+        self.count > 0 || !self.time.is_zero()
     }
 }

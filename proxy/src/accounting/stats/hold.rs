@@ -53,13 +53,39 @@ pub struct HoldRow {
     pub client: SocketAddr,
     /// The backend connection's id in MySQL's process list.
     pub thread_id: Option<u32>,
+    /// The server that the connection is to.
+    pub backend: Option<SocketAddr>,
+    /// The connection's port on the proxy's side, which the process list shows after the host.
+    pub local_port: Option<u16>,
+    /// When it began, since the Unix epoch.
+    #[serde(default)]
+    pub started_microseconds: u64,
     /// How long ago it ended.
     pub ended_seconds_ago: Option<f64>,
     /// The shape of its last statement or, once it has ended, of the one that took longest with the idle time after it.
     pub statement: String,
+    /// The trace id in a `traceparent` comment of its statements.
+    pub trace_id: Option<String>,
+    /// The line of source code that a comment in `statement` gives.
+    pub source: Option<String>,
+    /// The HTTP address of its proxy. Whoever fetches the row fills this in.
+    pub proxy: Option<String>,
+}
+
+/// Tells one of a proxy's holds from all others, also from a later one on the same connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HoldId {
+    pub(crate) client: SocketAddr,
+    pub(crate) started_microseconds: u64,
 }
 
 impl HoldRow {
+    /// Which hold it is.
+    pub fn id(&self) -> HoldId {
+        HoldId { client: self.client, started_microseconds: self.started_microseconds }
+    }
+
     /// Puts the open holds first and each kind longest first, and keeps the list within its limits.
     pub(super) fn rank(holds: &mut Vec<Self>) {
         let has_ended = |hold: &Self| hold.state == HoldState::Ended;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Counters;
+
 /// The pool at the moment of a reading.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -36,7 +38,7 @@ impl PoolStats {
     }
 }
 
-/// Time that one tag waited while another held the pool.
+/// Time that one tag waited while another held the pool, or a lock.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blocked {
     /// The tag that waited.
@@ -46,6 +48,27 @@ pub struct Blocked {
     /// Its share of the waiting.
     #[serde(with = "super::seconds", rename = "seconds")]
     pub time: Duration,
+}
+
+impl Counters for Blocked {
+    type Key<'a> = (&'a str, &'a str);
+
+    fn key(&self) -> Self::Key<'_> {
+        (&self.conn_tag, &self.by)
+    }
+
+    fn cost(&self) -> Duration {
+        self.time
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.time += other.time;
+    }
+
+    fn subtract(&mut self, earlier: &Self) -> bool {
+        self.time = self.time.saturating_sub(earlier.time);
+        !self.time.is_zero()
+    }
 }
 
 /// Why a client keeps its connection outside a transaction.

@@ -10,6 +10,8 @@ export const REST = "#98a1ad";
 /** A limit further above the peak than this would flatten the chart, so only the legend has it. */
 const FARTHEST_LIMIT = 6;
 
+const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 43200];
+
 /** @type {Map<string, string>} */
 const colours = new Map();
 
@@ -32,6 +34,8 @@ export class StackedChart {
     /** @type {Layer[]} */
     this.entries = [];
     this.layout = "";
+    /** @type {(from: number, to: number) => void} Hears of a time that was dragged over. */
+    this.onRange = () => {};
     new ResizeObserver(() => this.plot?.setSize(this.size())).observe(this.frame);
   }
 
@@ -68,14 +72,21 @@ export class StackedChart {
       series: [{}, ...series],
       scales: { y: { range: (_plot, _low, high) => [0, high > 0 ? high * 1.08 : 1] } },
       axes: [
-        { ...axis, size: 26, space: 90, values: "{HH}:{mm}:{ss}", incrs: [1, 2, 5, 10, 15, 30, 60, 120, 300] },
+        { ...axis, size: 26, space: 90, values: "{HH}:{mm}:{ss}", incrs: TICK_SECONDS },
         { ...axis, size: 44 },
       ],
       padding: [6, 24, 0, 0],
       legend: { show: false },
-      cursor: { y: false, points: { show: false }, drag: { x: false } },
-      hooks: { setCursor: [() => this.writeLegend()] },
+      cursor: { y: false, points: { show: false }, drag: { x: true, setScale: false, dist: 5 } },
+      hooks: { setCursor: [() => this.writeLegend()], setSelect: [(plot) => this.reportRange(plot)] },
     };
+  }
+
+  /** @param {uPlot} plot */
+  reportRange(plot) {
+    const { left, width } = plot.select;
+    plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
+    if (width > 0) this.onRange(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
   }
 
   writeLegend() {

@@ -4,7 +4,7 @@
 
 /**
  * @template Row
- * @typedef {[heading: string, style: "number" | "wraps" | "", cell: (row: Row) => Content]} Column
+ * @typedef {[heading: string, style: "number" | "wraps" | "name" | "", cell: (row: Row) => Content]} Column
  */
 
 /** @type {(text: string) => string} Spells out the characters that would reorder a line. */

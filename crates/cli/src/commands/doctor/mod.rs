@@ -6,10 +6,9 @@ mod facts;
 use std::time::Duration;
 
 use holdup_proxy::Mode;
-use mysql_async::{Conn, Opts};
+use mysql_async::Conn;
 use serde_json::json;
 use tokio::time::timeout;
-use url::Url;
 
 use self::checks::{Check, Grade};
 use self::facts::Facts;
@@ -40,7 +39,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     }
     let configured = context.config.rest::<holdup_proxy::Config>()?.pool;
     let pool = args.pool.or((configured.mode == Mode::Transaction).then_some(configured.size as u64));
-    let opts = server(context)?;
+    let opts = context.server()?;
     let address = format!("{}:{}", opts.ip_or_hostname(), opts.tcp_port());
     let facts = runtime::one_thread(async {
         let reading = async {
@@ -57,14 +56,6 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let lines: Vec<_> = checks.iter().map(describe).collect();
     let text = format!("{address}, version {}\n\n{}", printable(version), lines.join("\n"));
     context.output.ok(json!({ "version": version, "checks": checks }), text)
-}
-
-/// Any account may use `information_schema`.
-fn server(context: &Context) -> Result<Opts, Failure> {
-    let url = context.url().ok_or_else(|| context.no_url())?;
-    let mut url = Url::parse(&url).map_err(|error| Failure::usage(format!("the database URL: {error}")))?;
-    url.set_path("/information_schema");
-    Ok(holdup_core::Config::from_url(url.as_str())?.opts())
 }
 
 fn describe(check: &Check) -> String {

@@ -1,6 +1,6 @@
 //! Draws the list of tags, or one tag.
 
-use holdup_proxy::stats::{Distribution, FindingRow, HoldRow};
+use holdup_proxy::stats::{Distribution, Example, FindingRow, HoldRow, StatementRow};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -10,7 +10,8 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState, Wrap};
 
 use super::columns::COLUMNS;
 use super::screen::Screen;
-use crate::holds::figures::{amount, percent, time};
+use crate::holds::context;
+use crate::holds::figures::{amount, cost, percent, time};
 use crate::text::printable;
 
 const FIGURE_WIDTH: u16 = 9;
@@ -19,9 +20,13 @@ const MIN_TAG_WIDTH: u16 = 20;
 /// More than any terminal has room for.
 const MAX_FINDINGS: usize = 50;
 
+const MAX_WARNINGS: usize = 4;
+
 pub(super) fn draw(frame: &mut Frame<'_>, screen: &Screen) {
-    let [status, body, keys] = Layout::vertical([Length(2), Fill(1), Length(1)]).areas(frame.area());
-    frame.render_widget(status_lines(screen), status);
+    let lines = status_lines(screen);
+    let [status, body, keys] =
+        Layout::vertical([Length(lines.len().max(2) as u16), Fill(1), Length(1)]).areas(frame.area());
+    frame.render_widget(Paragraph::new(lines), status);
     let help = if let Some(tag) = screen.chosen_tag().filter(|_| screen.is_drilled_down) {
         one_tag(frame, body, screen, tag);
         "Esc back  ↑↓ other tags  w window  p pause  q quit"
@@ -48,7 +53,7 @@ fn section<'a>(title: impl Into<Line<'a>>) -> Block<'a> {
     Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(title.into().bold().not_dim())
 }
 
-fn status_lines(screen: &Screen) -> Paragraph<'_> {
+fn status_lines(screen: &Screen) -> Vec<Line<'_>> {
     let report = &screen.report;
     let pool = report.pool.map_or("session mode".into(), |pool| {
         format!("{}/{} lent, {} pinned, {} waiting", pool.lent, pool.size, pool.pinned, pool.waiting)
@@ -57,7 +62,10 @@ fn status_lines(screen: &Screen) -> Paragraph<'_> {
     let (window, length, clients) = (screen.window.name(), time(report.window_seconds), report.clients);
     let first =
         Line::from(vec!["holdup".bold(), format!("  {window} ({length}){paused}  {clients} clients, {pool}").into()]);
-    Paragraph::new(vec![first, safe(screen.trouble.as_deref().unwrap_or_default()).red().into()])
+    let chains = report.lock_chains.iter().take(MAX_WARNINGS / 2).map(|chain| chain.sentence.clone());
+    let warnings = report.warnings.iter().map(|warning| format!("{} {}", warning.message, warning.detail));
+    let alarms = screen.trouble.iter().cloned().chain(chains).chain(warnings).take(MAX_WARNINGS);
+    [first].into_iter().chain(alarms.map(|text| printable(&text).into_owned().red().into())).collect()
 }
 
 fn tags(frame: &mut Frame<'_>, area: Rect, screen: &Screen) {
@@ -84,10 +92,15 @@ fn tags(frame: &mut Frame<'_>, area: Rect, screen: &Screen) {
 
 fn findings<'a>(findings: impl Iterator<Item = &'a FindingRow>) -> Paragraph<'a> {
     let lines = findings.take(MAX_FINDINGS).flat_map(|finding| {
-        let (cost, caller) = (amount(finding.connections), printable(&finding.caller()).into_owned());
+        let (cost, caller) = (cost(finding.connections), printable(&finding.caller()).into_owned());
         let what = vec![format!("{cost} ").yellow(), caller.bold(), ": ".into(), safe(&finding.summary)];
         let statement = (!finding.statement.is_empty()).then(|| vec!["     ".into(), safe(&finding.statement).cyan()]);
-        [Some(what), statement, Some(vec!["     ".into(), finding.fix.dim()])].into_iter().flatten().map(Line::from)
+        let Example { trace_id, source, chain, .. } = &finding.example;
+        let notes = [context(source.as_deref(), trace_id.as_deref()), chain.clone().unwrap_or_default()];
+        let notes =
+            notes.map(|note| (!note.is_empty()).then(|| vec!["     ".into(), printable(&note).into_owned().into()]));
+        let fix = Some(vec!["     ".into(), finding.fix.dim()]);
+        [Some(what), statement].into_iter().chain(notes).chain([fix]).flatten().map(Line::from)
     });
     let title = "Findings, by the connections that fixing each would free ";
     Paragraph::new(lines.collect::<Vec<_>>()).wrap(Wrap { trim: false }).block(section(title))
@@ -99,7 +112,7 @@ fn one_tag(frame: &mut Frame<'_>, area: Rect, screen: &Screen, name: &str) {
     let Some((tag, stats)) = report.tag(name).zip(screen.stats.tag(name)) else {
         return frame.render_widget(Paragraph::new("It held nothing in this window.").block(block), area);
     };
-    let [top, middle, bottom] = Layout::vertical([Length(8), Fill(1), Fill(1)]).areas(area);
+    let [top, advice, costliest, bottom] = Layout::vertical([Length(8), Fill(1), Fill(1), Fill(1)]).areas(area);
     let [summary, lengths] = Layout::horizontal([Fill(3), Fill(2)]).spacing(2).areas(top);
 
     let [p50, p99, max] = [tag.p50_ms, tag.p99_ms, tag.max_ms].map(|milliseconds| time(milliseconds / 1000.0));
@@ -110,15 +123,17 @@ fn one_tag(frame: &mut Frame<'_>, area: Rect, screen: &Screen, name: &str) {
         format!("{} holds, {} open, {} transactions", tag.holds, tag.open_holds, tag.transactions),
         format!("{} reads, {} writes, {} errors, {} pins", tag.reads, tag.writes, tag.errors, tag.pins),
     ];
-    let waited = report.blocked.iter().find(|pair| pair.conn_tag == name);
+    let pairs = || report.lock_waits.iter().chain(&report.blocked);
+    let waited = pairs().filter(|pair| pair.conn_tag == name).max_by_key(|pair| pair.time);
     lines.extend(waited.map(|pair| format!("waited {} on {}", time(pair.time.as_secs_f64()), printable(&pair.by))));
-    let kept = report.blocked.iter().find(|pair| pair.by == name && pair.conn_tag != name);
+    let kept = pairs().filter(|pair| pair.by == name && pair.conn_tag != name).max_by_key(|pair| pair.time);
     lines.extend(
         kept.map(|pair| format!("kept {} waiting {}", printable(&pair.conn_tag), time(pair.time.as_secs_f64()))),
     );
     frame.render_widget(Paragraph::new(lines.join("\n")).block(block), summary);
-    frame.render_widget(distribution(&stats.holds, lengths.width), lengths);
-    frame.render_widget(findings(report.findings.iter().filter(|finding| finding.conn_tag == name)), middle);
+    frame.render_widget(distribution(&stats.all_holds(), lengths.width), lengths);
+    frame.render_widget(findings(report.findings.iter().filter(|finding| finding.conn_tag == name)), advice);
+    frame.render_widget(statements(report.statements.iter().filter(|row| row.conn_tag == name)), costliest);
     frame.render_widget(holds(report.holds.iter().filter(|hold| hold.conn_tag == name)), bottom);
 }
 
@@ -140,15 +155,34 @@ fn distribution(holds: &Distribution, width: u16) -> Paragraph<'static> {
     Paragraph::new(LABELS.into_iter().zip(counts).map(line).collect::<Vec<_>>()).block(section("Hold lengths "))
 }
 
+fn statements<'a>(statements: impl Iterator<Item = &'a StatementRow>) -> Table<'a> {
+    let rows = statements.map(|row| {
+        let figures = [amount(row.connections), row.runs.to_string(), time(row.mean_ms / 1000.0)].map(right);
+        Row::new(figures.into_iter().chain([safe(&row.statement).into()]))
+    });
+    Table::new(rows, [Length(6), Length(8), Length(10), Fill(1)])
+        .header(Row::new([right("conns"), right("runs"), right("mean"), "statement".into()]).bold())
+        .block(section("Statements, by time at the server "))
+}
+
 fn holds<'a>(holds: impl Iterator<Item = &'a HoldRow>) -> Table<'a> {
     let rows = holds.map(|hold| {
         let client = format!("{}@{}", printable(hold.user.as_deref().unwrap_or_default()), hold.client);
         let thread = hold.thread_id.map(|id| id.to_string()).unwrap_or_default();
         let state = Line::from(hold.state.to_string());
-        Row::new([state, right(time(hold.held_seconds)), right(thread), client.into(), safe(&hold.statement).into()])
+        let proxy = safe(hold.proxy.as_deref().unwrap_or_default()).into();
+        Row::new([
+            state,
+            right(time(hold.held_seconds)),
+            right(thread),
+            client.into(),
+            proxy,
+            safe(&hold.statement).into(),
+        ])
     });
-    let headings = Row::new(["state".into(), right("held"), right("thread"), "client".into(), "statement".into()]);
-    Table::new(rows, [Length(6), Length(8), Length(10), Length(30), Fill(1)])
+    let headings =
+        Row::new(["state".into(), right("held"), right("thread"), "client".into(), "proxy".into(), "statement".into()]);
+    Table::new(rows, [Length(6), Length(8), Length(10), Length(28), Length(18), Fill(1)])
         .header(headings.bold())
         .block(section("Longest holds, open and recent "))
 }
