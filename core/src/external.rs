@@ -21,8 +21,9 @@ pub use crate::ops::external::deduct::{Deducted, Deduction};
 pub use crate::ops::external::put::Puts;
 use crate::ops::external::put::{file_page_of_claims, put};
 pub use crate::store::external::control::{Control, Figure};
+pub use crate::store::external::decisions::{Decision, Decisions, Version};
 use crate::store::external::read::Select;
-use crate::store::external::{self as store, SharedClaims, control};
+use crate::store::external::{self as store, SharedClaims, control, decisions};
 use crate::store::{Class, Session, Tag};
 use crate::{Config, Inventory, Item, Location, ReservationId, Result, ShopId, Timestamp};
 
@@ -157,6 +158,22 @@ impl Tables {
     /// Replaces the row if it is still `old`, once the writes in flight in its epoch have ended. Says whether it did.
     pub async fn swap_control(&self, old: &Control, new: &Control) -> Result<bool> {
         self.run((old, new), |session, (old, new)| control::swap(session, old, new).boxed()).await
+    }
+
+    /// Keeps each decision, unless a later one is kept for its reservation. It waits for no other table.
+    pub async fn save_decisions(&self, new: &Decisions) -> Result<()> {
+        self.run(new, |session, new| decisions::save(session, new).boxed()).await
+    }
+
+    /// The latest decisions on those of `ids` that have one.
+    pub async fn decisions(&self, shop: ShopId, ids: &[ReservationId]) -> Result<BTreeMap<ReservationId, Decision>> {
+        self.reads.read(Select::Decisions(keys(shop, ids))).await?.decisions()
+    }
+
+    /// Deletes the decisions on `ids`, but for those with a later revision.
+    pub async fn delete_decisions(&self, shop: ShopId, ids: &[ReservationId], up_to_revision: u64) -> Result<()> {
+        let input = (keys(shop, ids), up_to_revision);
+        self.run(input, |session, (keys, revision)| decisions::delete(session, keys, *revision).boxed()).await
     }
 
     /// Adds to an epoch's figures, which must be in the order of their names.

@@ -1,6 +1,6 @@
 //! The four writes to a reservation, in a form that either store can serve.
 
-use holdup_core::external::ExternalRecord;
+use holdup_core::external::Decision;
 use holdup_core::{
     Cart, ClaimOutcome, ExtendOutcome, Line, Quantities, ReleaseOutcome, ReservationId, ReserveOutcome, Shop, State,
     Ttl,
@@ -8,6 +8,9 @@ use holdup_core::{
 
 use crate::Result;
 use crate::stores::Stores;
+
+/// An outcome from Redis, and the reservation that it acknowledges. A refusal has none, and a claim is in the ledger.
+pub(crate) type Decided<T> = (T, Option<Decision>);
 
 pub(crate) trait Request: Send + Sync + 'static {
     type Outcome: Clone + Send + Sync;
@@ -18,15 +21,14 @@ pub(crate) trait Request: Send + Sync + 'static {
         shop: &Shop,
         id: &ReservationId,
     ) -> impl Future<Output = holdup_core::Result<Self::Outcome>> + Send;
-    fn in_redis(&self, stores: &Stores, id: &ReservationId) -> impl Future<Output = Result<Self::Outcome>> + Send;
+    fn in_redis(
+        &self,
+        stores: &Stores,
+        id: &ReservationId,
+    ) -> impl Future<Output = Result<Decided<Self::Outcome>>> + Send;
     fn comparable(outcome: &Self::Outcome) -> ComparableOutcome;
 
     fn as_reserve(&self) -> Option<&Reserve> {
-        None
-    }
-
-    /// The hold that a successful reserve has promised.
-    fn acknowledged_hold(&self, _: &Self::Outcome) -> Option<ExternalRecord> {
         None
     }
 }
@@ -72,17 +74,12 @@ impl Request for Reserve {
         }
     }
 
-    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ReserveOutcome> {
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<Decided<ReserveOutcome>> {
         stores.reserve(id, &self.cart, self.ttl, self.replaces).await
     }
 
     fn as_reserve(&self) -> Option<&Reserve> {
         Some(self)
-    }
-
-    fn acknowledged_hold(&self, outcome: &ReserveOutcome) -> Option<ExternalRecord> {
-        let ReserveOutcome::Reserved { lines, expires_at } = outcome else { return None };
-        Some(ExternalRecord::held(&self.cart, lines.clone(), *expires_at))
     }
 
     fn comparable(outcome: &ReserveOutcome) -> ComparableOutcome {
@@ -107,8 +104,8 @@ impl Request for Claim {
         }
     }
 
-    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ClaimOutcome> {
-        stores.claim(id, self.0.as_ref()).await
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<Decided<ClaimOutcome>> {
+        Ok((stores.claim(id, self.0.as_ref()).await?, None))
     }
 
     fn comparable(outcome: &ClaimOutcome) -> ComparableOutcome {
@@ -130,7 +127,7 @@ impl Request for Release {
         shop.release(id).await
     }
 
-    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ReleaseOutcome> {
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<Decided<ReleaseOutcome>> {
         stores.release(id).await
     }
 
@@ -153,7 +150,7 @@ impl Request for Extend {
         shop.extend(id, self.0).await
     }
 
-    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<ExtendOutcome> {
+    async fn in_redis(&self, stores: &Stores, id: &ReservationId) -> Result<Decided<ExtendOutcome>> {
         stores.extend(id, self.0).await
     }
 

@@ -78,14 +78,14 @@ impl Shop {
 impl Shop {
     async fn serve<R: Request>(&self, id: &ReservationId, request: R) -> Result<R::Outcome> {
         let asked = &request;
-        let (stores, outcome) = self
+        let (stores, (outcome, decision)) = self
             .in_term(|stores| async move {
                 let started = Instant::now();
                 let (store, result) = if stores.term.stage.redis_decides() {
                     let in_time = timeout(self.pod.0.timeout, Box::pin(asked.in_redis(&stores, id)));
                     (Store::Redis, in_time.await.map_err(Error::from).flatten())
                 } else {
-                    (Store::Mysql, in_mysql(&stores, id, asked).await)
+                    (Store::Mysql, in_mysql(&stores, id, asked).await.map(|outcome| (outcome, None)))
                 };
                 if stores.term.stage != Stage::MysqlOnly
                     && !matches!(result, Err(Error::StageChanged | Error::CountersLost))
@@ -98,7 +98,7 @@ impl Shop {
             .await?;
         match (stores.term.stage, stores.term.phase) {
             (Stage::Shadow, Phase::Steady | Phase::CatchingUp(Source::Shadow)) => {
-                shadow::repeat(stores, id, request, outcome.clone());
+                shadow::repeat(stores, id, request, outcome.clone(), decision);
             }
             (Stage::Mysql, _) if R::comparable(&outcome).leaves.is_ok() => mirror::follow(&stores, [id.clone()], []),
             _ => {}

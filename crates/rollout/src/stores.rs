@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdup_core::external::placement::{Level, Stock};
-use holdup_core::external::{Count, ExternalRecord};
+use holdup_core::external::{Count, Decision, ExternalRecord, Version};
 use holdup_core::{Item, Line, Location, ReservationId, ShopId, State, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,15 @@ impl View {
 
     pub(crate) fn revision(&self, id: &ReservationId) -> Revision {
         self.entries.get(id).map_or_else(Revision::default, |(revision, _)| *revision)
+    }
+
+    /// A record that was copied to Redis has the epoch 0, and so is earlier than any that Redis decided.
+    pub(crate) fn decision(&self, id: &ReservationId) -> Option<Decision> {
+        let (revision, entry) = self.entries.get(id)?;
+        Some(Decision {
+            version: Version { epoch: entry.decided_in, revision: revision.0 },
+            record: entry.hold.clone(),
+        })
     }
 
     pub(crate) fn last_revision(&self) -> Option<Revision> {

@@ -19,6 +19,7 @@ pub(super) const LONG_SILENCE: Silence = Silence(60);
 /// The longest wait for a row; longer waits are made of several. A frozen process may be granted a lock at the end of
 /// one, and MySQL ends it up to a second late. With [`SILENCE`], its locks are then gone within ten seconds.
 pub(super) const LOCK_WAIT_SECONDS: u64 = 3;
+const _: () = assert!(LOCK_WAIT_SECONDS + 1 + SILENCE.0 <= 10);
 
 /// Seconds for which the server waits for its client. It prints as the statement that sets them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

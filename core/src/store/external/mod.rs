@@ -2,6 +2,7 @@
 
 mod claims;
 pub(crate) mod control;
+pub(crate) mod decisions;
 pub(crate) mod read;
 
 pub(super) use claims::unfiled_claims;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mysql_async::Row;
 
 use super::claims::{AS_RECORD, select_claims};
+use super::decisions::{self, Decision};
 use crate::model::external::{Count, ExternalRecord};
 use crate::model::keys::{ItemKey, ReservationKey};
 use crate::store::db::Session;
@@ -27,6 +28,7 @@ pub(crate) enum Select {
     Reservations(Vec<ReservationKey>),
     PageOfReservations(ShopId, Option<ReservationId>),
     HeldIds(ShopId),
+    Decisions(Vec<ReservationKey>),
 }
 
 impl Select {
@@ -49,6 +51,7 @@ impl Select {
             Self::PageOfClaims(shop, last) => page(AS_RECORD, &tables.claims, shop, last).into(),
             Self::Reservations(keys) => select_reservations(session, keys, "SELECT", ""),
             Self::PageOfReservations(shop, last) => page(RECORD_COLUMNS, &tables.reservations, shop, last).into(),
+            Self::Decisions(keys) => decisions::select(session, keys),
             Self::HeldIds(shop) => format!(
                 "SELECT reservation_id FROM {} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND expires_at_us > {NOW}",
                 tables.quantities
@@ -71,6 +74,14 @@ impl Rows {
             .into_iter()
             .map(|row| read_record(row).map(|(key, record)| (key.id, ExternalRecord::at(&record, self.1))))
             .collect()
+    }
+
+    pub(crate) fn decisions(self) -> Result<BTreeMap<ReservationId, Decision>> {
+        let as_of_now = |(id, mut decision): (_, Decision)| {
+            decision.record.state = decision.record.state_at(self.1);
+            (id, decision)
+        };
+        self.0.into_iter().map(|row| decisions::read(row).map(as_of_now)).collect()
     }
 
     pub(crate) fn ids(self) -> Result<BTreeSet<ReservationId>> {

@@ -70,6 +70,7 @@ tables! {
         claims: "inventory_claims",
         rollout: "inventory_rollout",
         figures: "inventory_rollout_figures",
+        decisions: "inventory_rollout_decisions",
         pending: "inventory_pending",
         guards: "inventory_guards",
     }

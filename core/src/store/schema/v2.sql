@@ -1,5 +1,16 @@
 -- The new tables. `steps.rs` has the changes to those of version 1.
 
+-- Empty except among a rollout's shadow tables. It has what the external store last decided for each reservation, as
+-- JSON. A later decision has a greater `epoch`, or else a greater `revision`.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_rollout_decisions (
+    shop_id  BIGINT UNSIGNED NOT NULL,
+    id       VARBINARY(255)  NOT NULL,
+    epoch    BIGINT UNSIGNED NOT NULL,
+    revision BIGINT UNSIGNED NOT NULL,
+    record   LONGBLOB        NOT NULL,
+    PRIMARY KEY (shop_id, id)
+) {options};
+
 -- Claims and restocks that have committed, and are not yet folded into their ledger rows. A row is what one
 -- transaction did to one stock: `delta` is its change to on-hand stock, and `freed` the units that became free by it.
 -- Where it has several changes, `parts` lists them as in `inventory_movements`. `movements` counts those with a delta.

@@ -5,12 +5,15 @@
 
 mod claim;
 
+use std::time::SystemTime;
+
 use holdup_core::external::placement::place_cart;
-use holdup_core::external::{ExternalRecord, lifecycle};
+use holdup_core::external::{Decision, ExternalRecord, Version, lifecycle};
 use holdup_core::{Cart, ExtendOutcome, Item, ReleaseOutcome, ReservationId, ReserveOutcome, State, Ttl};
 
 use crate::Result;
 use crate::counters::Change;
+use crate::request::Decided;
 use crate::stage::Phase;
 use crate::stores::{Entry, Stores, View, distinct};
 use crate::upkeep::SOURCE_READ_LIMIT;
@@ -22,7 +25,7 @@ impl Stores {
         cart: &Cart,
         ttl: Ttl,
         replaces: bool,
-    ) -> Result<ReserveOutcome> {
+    ) -> Result<Decided<ReserveOutcome>> {
         let items = distinct(cart.quantities().iter().map(|(item, _)| item));
         loop {
             let view = self.settled(id, &items).await?;
@@ -31,38 +34,39 @@ impl Stores {
             });
             let hold = match placed {
                 Ok(lines) => ExternalRecord::held(cart, lines, ttl.deadline(view.now)),
-                Err(outcome) => return Ok(outcome),
+                Err(repeat @ ReserveOutcome::Reserved { .. }) => return Ok((repeat, view.decision(id))),
+                Err(refusal) => return Ok((refusal, None)),
             };
             if self.decide(id, &view, &self.entry(hold.clone())).await? {
-                return Ok(lifecycle::reserved(&hold));
+                return Ok((lifecycle::reserved(&hold), Some(self.decision(id, &view, hold))));
             }
         }
     }
 
-    pub(crate) async fn release(&self, id: &ReservationId) -> Result<ReleaseOutcome> {
+    pub(crate) async fn release(&self, id: &ReservationId) -> Result<Decided<ReleaseOutcome>> {
         loop {
             let view = self.find(id).await?;
             let mut hold = match lifecycle::release(view.hold(id)) {
                 Ok(hold) => hold.clone(),
-                Err(refusal) => return Ok(refusal),
+                Err(refusal) => return Ok((refusal, None)),
             };
             hold.state = State::Released;
-            if self.decide(id, &view, &self.entry(hold)).await? {
-                return Ok(ReleaseOutcome::Released);
+            if self.decide(id, &view, &self.entry(hold.clone())).await? {
+                return Ok((ReleaseOutcome::Released, Some(self.decision(id, &view, hold))));
             }
         }
     }
 
-    pub(crate) async fn extend(&self, id: &ReservationId, ttl: Ttl) -> Result<ExtendOutcome> {
+    pub(crate) async fn extend(&self, id: &ReservationId, ttl: Ttl) -> Result<Decided<ExtendOutcome>> {
         loop {
             let view = self.find(id).await?;
             let hold = match lifecycle::extend(view.hold(id), ttl, view.now) {
                 Ok(hold) => hold,
-                Err(refusal) => return Ok(refusal),
+                Err(refusal) => return Ok((refusal, None)),
             };
             let expires_at = hold.expires_at;
-            if self.decide(id, &view, &self.entry(hold)).await? {
-                return Ok(ExtendOutcome::Extended { expires_at });
+            if self.decide(id, &view, &self.entry(hold.clone())).await? {
+                return Ok((ExtendOutcome::Extended { expires_at }, Some(self.decision(id, &view, hold))));
             }
         }
     }
@@ -97,6 +101,13 @@ impl Stores {
 
     fn entry(&self, hold: ExternalRecord) -> Entry {
         Entry { hold, decided_in: self.term.epoch, claiming: None }
+    }
+
+    /// Its revision is above that of the record which it replaced, and at most the one that its write was given.
+    fn decision(&self, id: &ReservationId, view: &View, record: ExternalRecord) -> Decision {
+        let now = SystemTime::from(view.now).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let revision = u64::try_from(now.as_micros()).unwrap_or(u64::MAX).max(view.revision(id).0 + 1);
+        Decision { version: Version { epoch: self.term.epoch, revision }, record }
     }
 
     /// Says whether what was decided on `view` still holds, and is written.

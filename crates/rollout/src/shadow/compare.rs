@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use holdup_core::StockLevel;
-use holdup_core::external::ExternalRecord;
 use holdup_core::external::placement::{Level, Levels, place_cart};
+use holdup_core::external::{Decision, ExternalRecord};
 use holdup_core::{ReservationId, State};
 use tokio::time::sleep;
 
@@ -27,6 +27,7 @@ pub(super) async fn compare<R: Request>(
     id: &ReservationId,
     request: &R,
     outcome: &R::Outcome,
+    decision: Option<&Decision>,
 ) -> Result<()> {
     let (decided, started) = (R::comparable(outcome), Instant::now());
     let mut found = ask_shadow(stores, id, request, &decided).await?;
@@ -48,8 +49,8 @@ pub(super) async fn compare<R: Request>(
         return Ok(());
     }
     // Redis is asked only afterwards, since it may have lost the hold.
-    let stored = match request.acknowledged_hold(outcome) {
-        Some(hold) => stores.put_in_shadow([(id.clone(), Some(hold))].into()).await,
+    let stored = match decision {
+        Some(decision) => stores.put_in_shadow([(id.clone(), Some(decision.record.clone()))].into()).await,
         None => Ok(()),
     };
     let view = stores.read_one(id, &[]).await?;

@@ -4,17 +4,19 @@
 //! needs, and no buyer ever waits for it.
 
 mod compare;
+mod decisions;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use holdup_core::external::{Count, ExternalRecord, Tables};
+use holdup_core::external::{Count, Decision, ExternalRecord, Tables, Version};
 use holdup_core::{Config, Inventory, Item, ReservationId, ShopId, StockLevel};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use self::decisions::DecisionWriter;
 use crate::figures::Event;
 use crate::pod::probe_tables;
 use crate::request::Request;
@@ -26,8 +28,9 @@ const MOST_WAITING: usize = 10_000;
 /// The refusals of a sell-out must leave room for the requests that made holds.
 const MOST_WAITING_FOR_A_REFUSAL: usize = MOST_WAITING / 2;
 
-/// For each reservation: the number of its last waiting request, and a channel that closes when that is done.
-type LastInLine = HashMap<(ShopId, ReservationId), (u64, oneshot::Receiver<()>)>;
+/// For each reservation: the number of its last waiting request, and a channel on which it passes on, when it is done,
+/// the version of the last decision that was repeated.
+type LastInLine = HashMap<(ShopId, ReservationId), (u64, oneshot::Receiver<Option<Version>>)>;
 type StockReads = HashMap<(ShopId, Item), Shared<BoxFuture<'static, holdup_core::Result<Vec<StockLevel>>>>>;
 
 pub(crate) struct Shadow {
@@ -36,6 +39,7 @@ pub(crate) struct Shadow {
     /// How many requests of each epoch are waiting.
     waiting: Mutex<BTreeMap<u64, usize>>,
     last_in_line: Mutex<LastInLine>,
+    decisions: DecisionWriter,
     stock_reads: Arc<Mutex<StockReads>>,
 }
 
@@ -50,6 +54,7 @@ impl Shadow {
             tables,
             waiting: Mutex::default(),
             last_in_line: Mutex::default(),
+            decisions: DecisionWriter::default(),
             stock_reads: Arc::default(),
         })
     }
@@ -81,6 +86,17 @@ impl Shadow {
         self.waiting.lock().range(..epoch).next().is_some()
     }
 
+    fn is_last_in_line(&self, key: &(ShopId, ReservationId), number: u64) -> bool {
+        self.last_in_line.lock().get(key).is_some_and(|(last, _)| *last == number)
+    }
+
+    fn leave_line(&self, key: &(ShopId, ReservationId), number: u64) {
+        let mut line = self.last_in_line.lock();
+        if line.get(key).is_some_and(|(last, _)| *last == number) {
+            line.remove(key);
+        }
+    }
+
     /// Callers share the read in flight, since a sell-out refuses many buyers of one item.
     fn stock(&self, shop: ShopId, item: &Item) -> impl Future<Output = holdup_core::Result<Vec<StockLevel>>> + use<> {
         let start = |key: &(ShopId, Item)| {
@@ -98,23 +114,40 @@ impl Shadow {
 }
 
 /// Repeats a request in the background, after this process's earlier ones for the same reservation.
-pub(crate) fn repeat<R: Request>(stores: Stores, id: &ReservationId, request: R, outcome: R::Outcome) {
+pub(crate) fn repeat<R: Request>(
+    stores: Stores,
+    id: &ReservationId,
+    request: R,
+    outcome: R::Outcome,
+    decision: Option<Decision>,
+) {
     let (id, is_served) = (id.clone(), R::comparable(&outcome).leaves.is_ok());
     in_background(stores, if is_served { MOST_WAITING } else { MOST_WAITING_FOR_A_REFUSAL }, move |stores, shadow| {
-        let (key, number, (done, closes)) = ((stores.shop, id.clone()), rand::random(), oneshot::channel::<()>());
-        let ahead = shadow.last_in_line.lock().insert(key.clone(), (number, closes));
+        let (key, number, (done, next)) = ((stores.shop, id.clone()), rand::random(), oneshot::channel());
+        let ahead = shadow.last_in_line.lock().insert(key.clone(), (number, next));
         async move {
-            if let Some((_, ahead)) = ahead {
-                let _ = ahead.await;
+            let shadow = stores.shadow()?;
+            let mut result = match decision.clone() {
+                Some(decision) => shadow.decisions.save(&shadow.tables, key.clone(), decision).await,
+                None => Ok(()),
+            };
+            let mut repeated = if let Some((_, ahead)) = ahead { ahead.await.ok().flatten() } else { None };
+            // Without its decision the request is left out, so that a repair sees a difference and mends both.
+            if result.is_ok() {
+                result = compare::compare(&stores, &id, &request, &outcome, decision.as_ref()).await;
+                let version = |decision: Decision| if result.is_ok() { decision.version } else { Version::default() };
+                repeated = decision.map(version).or(repeated);
             }
-            let compared = compare::compare(&stores, &id, &request, &outcome).await;
-            let restored = if is_served { restore_after_loss(&stores, &id).await } else { Ok(()) };
-            let mut line = stores.shadow()?.last_in_line.lock();
-            if line.get(&key).is_some_and(|(last, _)| *last == number) {
-                line.remove(&key);
+            // The requests still in line are to be compared with what Redis had before them.
+            if let Some(version) = repeated.filter(|_| shadow.is_last_in_line(&key, number)) {
+                result = result.and(stores.apply_later_decisions(&id, version).await);
             }
-            drop(done);
-            compared.and(restored)
+            if is_served {
+                result = result.and(restore_after_loss(&stores, &id).await);
+            }
+            shadow.leave_line(&key, number);
+            let _ = done.send(repeated);
+            result
         }
     });
 }

@@ -94,6 +94,10 @@ impl Stores {
             let unclaimed = old.iter().filter(|(_, (_, entry))| entry.hold.state != State::Claimed);
             let deletions: Vec<_> = unclaimed.map(|(id, (revision, _))| deletion(id, *revision)).collect();
             pruned += self.write(&[], &deletions).await?.into_iter().filter(|is_made| *is_made).count() as u64;
+            if self.term.stage == Stage::Shadow {
+                let ids: Vec<_> = old.iter().map(|(id, _)| (*id).clone()).collect();
+                self.shadow()?.tables.delete_decisions(self.shop, &ids, last.0).await?;
+            }
             cursors.lock().insert(self.shop, *last);
         }
     }

@@ -1,11 +1,12 @@
 //! Copies from MySQL to Redis.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use holdup_core::external::{Count, ExternalRecord, Records, Tables, totals};
 use holdup_core::{ReservationId, State, Timestamp};
 
+use super::SOURCE_READ_LIMIT;
 use super::to_shadow::SHADOW_DEADLINE_SLACK;
 use crate::counters::{Change, PAGE, Select};
 use crate::figures::Event;
@@ -52,16 +53,25 @@ impl Stores {
         if holds.is_empty() {
             return Ok(0);
         }
-        let view = self.read(Select::Ids(&holds.keys().cloned().collect::<Vec<_>>()), &[]).await?;
+        let ids = Vec::from_iter(holds.keys().cloned());
+        let view = self.read(Select::Ids(&ids), &[]).await?;
         let follows_tables = self.term.phase == Phase::CatchingUp(Source::Tables);
         let follows_shadow = self.term.phase == Phase::CatchingUp(Source::Shadow);
-        let mut missing = self.with_ledger_claims(holds, view.now).await?;
+        let (mut missing, mut decisions) = (holds.clone(), BTreeMap::new());
+        if follows_shadow {
+            decisions = self.in_source(Some(SOURCE_READ_LIMIT), |tables| self.latest_decisions(tables, &ids)).await?;
+            missing.extend(decisions.iter().map(|(id, decision)| (id.clone(), decision.record.clone())));
+            self.use_ledger_claims(&mut missing, view.now).await?;
+        }
         missing.retain(|id, hold| {
             view.entry(id).is_none_or(|Entry { hold: own, decided_in, claiming }| {
                 let is_copy = follows_tables && *decided_in < self.term.first_epoch_of_stage;
                 let is_restored = follows_shadow && *decided_in < self.term.epoch && claiming.is_none();
-                let is_outdated =
-                    (is_copy && (own != hold || claiming.is_some())) || (is_restored && is_later(hold, own));
+                let is_behind = || match decisions.get(id).zip(view.decision(id)) {
+                    Some((saved, in_redis)) => saved.version > in_redis.version && own != hold,
+                    None => is_later(hold, own),
+                };
+                let is_outdated = (is_copy && (own != hold || claiming.is_some())) || (is_restored && is_behind());
                 own.state != State::Claimed && (is_outdated || hold.state == State::Claimed)
             })
         });
@@ -89,15 +99,13 @@ impl Stores {
     }
 
     /// The shadow may have missed a claim, or have made one that Redis refused. Only the ledger's list counts.
-    async fn with_ledger_claims(&self, holds: &Records, now: Timestamp) -> Result<Records> {
-        let mut holds = holds.clone();
-        if self.term.phase == Phase::CatchingUp(Source::Shadow) {
-            for hold in holds.values_mut().filter(|hold| hold.state == State::Claimed) {
-                (hold.state, hold.expires_at, hold.claimed) = (State::Expired, now, Vec::new());
-            }
-            holds.extend(self.pod.0.ledger.claims(self.shop, &Vec::from_iter(holds.keys().cloned())).await?);
+    async fn use_ledger_claims(&self, holds: &mut Records, now: Timestamp) -> Result<()> {
+        for hold in holds.values_mut().filter(|hold| hold.state == State::Claimed) {
+            (hold.state, hold.expires_at, hold.claimed) = (State::Expired, now, Vec::new());
         }
-        Ok(holds)
+        let claims = self.pod.0.ledger.claims(self.shop, &Vec::from_iter(holds.keys().cloned())).await?;
+        holds.extend(claims);
+        Ok(())
     }
 
     /// Ends the holds that the ledger has sold. It needs no reservation table.
@@ -197,7 +205,8 @@ impl Stores {
     }
 }
 
-/// Whether the shadow has seen a change that a restored Redis has lost. A later change rarely has an earlier deadline.
+/// Whether the shadow has seen a change that a restored Redis has lost, for a hold with no saved decision. A later
+/// change rarely has an earlier deadline.
 fn is_later(in_shadow: &ExternalRecord, in_redis: &ExternalRecord) -> bool {
     let Ok(apart) = SystemTime::from(in_shadow.expires_at).duration_since(in_redis.expires_at.into()) else {
         return false;

@@ -40,6 +40,8 @@ impl Stores {
         if puts.is_empty() || !view.is_filled {
             return Ok(0);
         }
+        let decisions = puts.keys().filter_map(|id| Some(((self.shop, id.clone()), view.decision(id)?)));
+        self.shadow()?.tables.save_decisions(&decisions.collect()).await?;
         let count = puts.len();
         self.put_in_shadow(puts).await.map(|()| count)
     }

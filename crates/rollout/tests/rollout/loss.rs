@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use holdup_core::{State, Ttl};
-use holdup_rollout::Result;
+use holdup_rollout::{Result, Shop};
 use holdup_servers::Redis;
+use tokio::task::block_in_place;
 
 use crate::faults::shadowed_hats;
 use crate::rig::{PATIENCE, SHOP, eventually, hats, id, redis_command, reserve};
@@ -50,7 +51,7 @@ async fn a_redis_that_restarts_during_a_sell_out_keeps_what_it_acknowledged_and_
             let before = served.get();
             eventually(async || served.get() > before + 60).await;
             if restarts {
-                tokio::task::block_in_place(|| redis.restart().unwrap());
+                block_in_place(|| redis.restart().unwrap());
             }
         }
         is_over.set(true);
@@ -86,6 +87,63 @@ async fn the_shadow_ends_up_with_redis_answers_though_redis_is_gone_before_it_ge
     redis.restart().unwrap();
     rig.pod.close(PATIENCE).await;
     assert_eq!((rig.claim("refused").await, rig.claim("served").await), ("not_found", "claimed"));
+}
+
+/// The first process is stopped before the shadow has its request, and goes on once the shadow has the second one's.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn requests_that_reach_the_shadow_out_of_order_neither_revive_a_hold_nor_lose_one() {
+    for (is_released_last, is_lost_first) in [(true, false), (true, true), (false, false), (false, true)] {
+        let (redis, rig) = shadowed_hats(1).await;
+        if !is_released_last {
+            assert_eq!(reserve(&rig.shop, "a", 1).await, "reserved");
+            rig.pod.close(PATIENCE).await;
+        }
+        let ask = async |shop: &Shop, releases: bool| {
+            let outcome = match releases {
+                true => shop.release(&id("a")).await.unwrap().word(),
+                false => reserve(shop, "a", 1).await,
+            };
+            assert_eq!(outcome, if releases { "released" } else { "reserved" });
+        };
+        // Its tasks run only while it is inside `block_on`.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let slow = block_in_place(|| {
+            runtime.block_on(async {
+                let slow = rig.process().0;
+                ask(&slow.shop(SHOP), !is_released_last).await;
+                slow
+            })
+        });
+        ask(&rig.shop, is_released_last).await;
+        rig.pod.close(PATIENCE).await;
+        if is_lost_first {
+            redis_command::<()>(&redis, &["FLUSHALL"]);
+        }
+        block_in_place(move || {
+            runtime.block_on(slow.close(PATIENCE));
+            drop((slow, runtime));
+        });
+        redis_command::<()>(&redis, &["FLUSHALL"]);
+
+        let expected = if is_released_last { ("reserved", "already_released") } else { ("sold_out", "claimed") };
+        let found = (
+            answer(async || rig.shop.reserve(&id("b"), &hats(1), Ttl::default()).await).await.word(),
+            rig.claim("a").await,
+        );
+        assert_eq!(found, expected, "lost first: {is_lost_first}");
+    }
+}
+
+#[tokio::test]
+async fn a_release_that_the_shadows_reservations_have_missed_outlasts_a_loss() {
+    let (redis, rig) = shadowed_hats(1).await;
+    assert_eq!(reserve(&rig.shop, "a", 1).await, "reserved");
+    assert!(!rig.shop.release(&id("a")).await.unwrap().is_refusal());
+    rig.pod.close(PATIENCE).await;
+    // As between a late reserve and its correction.
+    rig.sql("UPDATE shadow_reservations SET state = 'held', ended_at_us = NULL").await;
+    redis_command::<()>(&redis, &["FLUSHALL"]);
+    assert_eq!(answer(async || rig.shop.reservation(&id("a")).await).await.unwrap().state, State::Released);
 }
 
 /// Makes `replica` follow `primary`, and waits until it has all of its data.
