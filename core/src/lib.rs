@@ -58,6 +58,7 @@ pub use inventory::Inventory;
 pub use metrics::Metrics;
 pub use model::audit::{Audit, Problem};
 pub use model::cart::{Cart, Quantities};
+pub use model::edits::EditCheck;
 pub use model::names::{ChangeId, Item, Location, ReservationId, ShopId, TablePrefix};
 pub use model::outcome::{
     ClaimOutcome, CountChange, ExtendOutcome, ImportOutcome, ImportReport, ReleaseOutcome, ReserveOutcome, Shortage,

@@ -3,6 +3,7 @@
 
 pub(crate) mod audit;
 pub(crate) mod cart;
+pub(crate) mod edits;
 pub(crate) mod external;
 pub(crate) mod keys;
 pub(crate) mod ledger;

@@ -111,11 +111,11 @@ impl Location {
         Arc::ptr_eq(&self.0, &OMITTED)
     }
 
-    /// The name without its case, width, spacing and punctuation. Locations that share it are similar.
+    /// The name without its case, width, spacing, punctuation and the accents of Latin letters. Locations that share it are similar.
     ///
     /// A break between two digits is kept, so that the shelves `1-11` and `11-1` stay apart.
     pub(crate) fn folded(&self) -> String {
-        let (name, mut folded) = (self.0.nfkc().collect::<String>(), String::new());
+        let (name, mut folded) = (without_accents(&self.0), String::new());
         for word in name.split(|character: char| !character.is_alphanumeric()) {
             if folded.ends_with(char::is_numeric) && word.starts_with(char::is_numeric) {
                 folded.push(' ');
@@ -125,6 +125,21 @@ impl Location {
         }
         if folded.is_empty() { name } else { folded }
     }
+}
+
+/// In other scripts a mark often makes another letter, so it stays.
+fn without_accents(name: &str) -> String {
+    let mut plain = String::new();
+    for character in name.nfkd() {
+        match character {
+            '\u{300}'..='\u{36f}' if plain.ends_with(|base: char| base.is_ascii_alphabetic()) => {}
+            'Ø' | 'ø' => plain.push('o'),
+            'Ł' | 'ł' => plain.push('l'),
+            'Đ' | 'đ' => plain.push('d'),
+            other => plain.push(other),
+        }
+    }
+    plain.nfc().collect()
 }
 
 impl ChangeId {

@@ -1,5 +1,6 @@
 use serde::Serialize;
 
+use super::edits::EditCheck;
 use super::keys::StockKey;
 use super::names::{ChangeId, Item, Location, ShopId};
 use super::time::Timestamp;
@@ -18,6 +19,9 @@ pub struct StockLevel {
     pub held: u64,
     /// Units that a buyer can reserve.
     pub available: u64,
+    /// The [number](Movement::number) of the last change to `on_hand`.
+    #[serde(skip)]
+    pub last_movement: u64,
 }
 
 /// How on-hand stock changes.
@@ -105,6 +109,8 @@ pub struct Import {
     /// The units held, while an external store keeps the holds.
     pub(crate) held_externally: Option<std::collections::BTreeMap<(Item, Location), i64>>,
     pub(crate) lines: Vec<usize>,
+    /// By place in the input.
+    pub(crate) edit_checks: Vec<Option<EditCheck>>,
 }
 
 /// How [`Shop::import_with`](crate::Shop::import_with) treats an import.
@@ -134,7 +140,7 @@ impl Import {
         {
             return Err(Invalid(format!("{:?} appears twice in {:?}", twice.item, twice.location)));
         }
-        Ok(Self { id, counts, held_externally: None, lines: Vec::new() })
+        Ok(Self { id, counts, held_externally: None, lines: Vec::new(), edit_checks: Vec::new() })
     }
 
     /// Gives the line of a file that each count came from, for errors to name.

@@ -1,6 +1,6 @@
 //! What an import does to each of its rows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Invalid;
 use super::keys::{GroupId, StockKey};
@@ -13,7 +13,7 @@ pub(crate) type Chunk = [(usize, StockCount)];
 pub(crate) type LedgerRows = HashMap<StockKey, Ledger>;
 
 pub(crate) fn stale_count((index, count): &(usize, StockCount), on_hand: i64) -> Option<StaleCount> {
-    let expected = count.expect.filter(|expected| *expected != on_hand)?;
+    let expected = count.expect?;
     Some(StaleCount { index: *index, item: count.item.clone(), location: count.location.clone(), expected, on_hand })
 }
 
@@ -62,6 +62,7 @@ impl Tally {
         chunk: &Chunk,
         ledger: &LedgerRows,
         holds: &HashMap<GroupId, i64>,
+        outdated: &HashSet<usize>,
     ) -> Result<Vec<CountChange>, Invalid> {
         let mut changes = Vec::new();
         for row @ (index, count) in chunk {
@@ -86,7 +87,9 @@ impl Tally {
                 }
                 Basis::IfNew => on_hand,
             };
-            if let Some(stale) = stale_count(row, on_hand) {
+            if let Some(stale) =
+                stale_count(row, on_hand).filter(|row| row.expected != on_hand || outdated.contains(index))
+            {
                 self.stale.push((self.rows(), stale));
             } else if wanted == on_hand {
                 self.unchanged += 1;

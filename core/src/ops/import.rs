@@ -3,13 +3,17 @@
 use std::collections::HashMap;
 
 use super::cut::{Cuts, lock_for_counts, set_on_hand};
+use super::edits::{find_outdated, refuse_renamed_locations};
 use super::locations::LocationCheck;
 use crate::model::keys::{GroupId, StockKey};
 use crate::model::ledger::Ledger;
 use crate::model::tally::{Chunk, LedgerRows, Tally, stale_count};
 use crate::store::receipt::{Earlier, Receipt};
 use crate::store::{LockWait, Session, UnitOfWork, stock};
-use crate::{Basis, Cause, CountChange, Import, ImportOptions, ImportOutcome, ImportReport, Progress, Result, ShopId};
+use crate::{
+    Basis, Cause, CountChange, Import, ImportOptions, ImportOutcome, ImportReport, Progress, Result, ShopId,
+    SimilarLocations,
+};
 
 const ROWS_PER_CHUNK: usize = 1_500;
 
@@ -36,6 +40,9 @@ impl<'a> Importer<'a> {
             return Ok(report);
         }
         let locations = LocationCheck::of_import(session, shop, import, options.similar_locations).await?;
+        if options.similar_locations == SimilarLocations::Refuse {
+            refuse_renamed_locations(session, shop, import, &locations.new_locations()).await?;
+        }
 
         let mut tally = Tally::new(shop, options);
         if options.dry_run {
@@ -85,7 +92,9 @@ impl<'a> Importer<'a> {
             // Each further round has flagged more of the chunk's rows, so the rounds end.
             let (decided, counts) = loop {
                 let (ledger, mut decided) = (ledger_rows(&work), tally.continued());
-                let changes = decided.add(chunk, &ledger, &self.held(session, chunk, &ledger, Some(&work)).await?)?;
+                let outdated = find_outdated(session, self.shop, self.import, chunk, &ledger).await?;
+                let held = self.held(session, chunk, &ledger, Some(&work)).await?;
+                let changes = decided.add(chunk, &ledger, &held, &outdated)?;
                 let count = |CountChange { item, location, to, .. }| (StockKey { shop: self.shop, item, location }, to);
                 let counts: Vec<_> = changes.into_iter().map(count).collect();
                 if decided.is_refused() || !lock_for_counts(session, &mut work, &counts, &mut self.cuts).await? {
@@ -110,7 +119,8 @@ impl<'a> Importer<'a> {
         for chunk in self.import.counts.chunks(ROWS_PER_CHUNK) {
             let ledger =
                 stock::exact_rows(session, chunk.iter().map(|(_, count)| count.key(self.shop)).collect()).await?;
-            let changes = tally.add(chunk, &ledger, &self.held(session, chunk, &ledger, None).await?)?;
+            let outdated = find_outdated(session, self.shop, self.import, chunk, &ledger).await?;
+            let changes = tally.add(chunk, &ledger, &self.held(session, chunk, &ledger, None).await?, &outdated)?;
             if self.options.dry_run {
                 tally.changes.extend(changes);
             }

@@ -1,6 +1,6 @@
 //! Keeps an omitted or misspelt location from becoming a further one, in which the same units would be sold again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::model::keys::{ItemKey, StockKey};
 use crate::store::{Script, Session, locations};
@@ -71,7 +71,12 @@ impl<'a> LocationCheck<'a> {
             let items = places.iter().map(|(_, item, _)| ItemKey::new(self.shop, item)).collect();
             let kept = locations::of_items(session, items).await?;
             for &&(index, item, location) in places {
-                if let Some(others) = kept.get(item).filter(|kept| !kept.contains(location)) {
+                let mut others = BTreeSet::from_iter(kept.get(item).into_iter().flatten());
+                if others.contains(location) {
+                    continue;
+                }
+                others.extend(self.imported_locations(item).filter(|other| *other != location));
+                if !others.is_empty() {
                     let named: Vec<_> = others.iter().take(MOST_NAMED).map(|other| format!("{other:?}")).collect();
                     let more = if others.len() > MOST_NAMED { " and more" } else { "" };
                     let cause = format!("no location is given, and {item:?} is kept in {}{more}", named.join(", "));
@@ -80,6 +85,12 @@ impl<'a> LocationCheck<'a> {
             }
         }
         Ok(())
+    }
+
+    fn imported_locations(&self, item: &Item) -> impl Iterator<Item = &Location> {
+        let counts = self.import.map_or(&[][..], |import| &import.counts);
+        let from_item = &counts[counts.partition_point(|(_, count)| count.item < *item)..];
+        from_item.iter().take_while(move |(_, count)| count.item == *item).map(|(_, count)| &count.location)
     }
 
     async fn check_spelling(&mut self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<()> {

@@ -4,6 +4,7 @@ pub(crate) mod audit;
 pub(crate) mod change;
 pub(crate) mod claim;
 mod cut;
+mod edits;
 mod expire;
 pub(crate) mod extend;
 pub(crate) mod external;

@@ -114,6 +114,7 @@ impl ShopOperations for Shop {
             on_hand: 0,
             held: 0,
             available: 0,
+            last_movement: 0,
         });
         Ok(self.stock_page(last.as_ref(), limit).await?)
     }

@@ -1,12 +1,12 @@
 //! Reads movements, settled and pending. It takes no locks, and works on a replica.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use super::db::Session;
 use super::rows::{LEDGER_COLUMNS, PENDING_COLUMNS, in_group, read_ledger, read_parts, read_pending};
 use super::sql::{Script, Text, columns};
-use crate::model::keys::{ItemKey, StockId, StockKey};
+use crate::model::keys::{GroupId, ItemKey, StockId, StockKey};
 use crate::model::ledger::{Change, Ledger, LockedLedger};
 use crate::{Location, Movement, Result};
 
@@ -40,6 +40,26 @@ pub(crate) async fn ledgers(
         (key, ledger)
     };
     rows.into_iter().flatten().map(|row| read_ledger(row).map(fold)).collect()
+}
+
+/// The on-hand stock before and after the latest import of each stock that has had one. Imports are never pending.
+pub(crate) async fn latest_imports(
+    session: &mut Session<'_>,
+    ids: Vec<StockId>,
+) -> Result<HashMap<GroupId, (i64, i64)>> {
+    if ids.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let table = &session.tables().movements;
+    let script = Script::union(ids.into_iter().map(|id| {
+        format!(
+            "SELECT inventory_group_id, on_hand - delta, on_hand FROM {table} WHERE {} AND cause = 'import' \
+             ORDER BY number DESC LIMIT 1",
+            in_group(id)
+        )
+    }));
+    let import = |row| columns(row).map(|(group_id, from, to)| (GroupId(group_id), (from, to)));
+    session.query(script).await?.into_iter().map(import).collect()
 }
 
 /// Whether this server would take a settlement.

@@ -34,15 +34,17 @@ pub(crate) async fn page_of_levels(
 async fn levels(session: &mut Session<'_>, condition: &str, limit: &str) -> Result<Vec<StockLevel>> {
     let tables = session.tables();
     let [on_hand, held] = level_columns(&tables.pending.to_string(), &tables.quantities.to_string());
+    let pending_movements = sum_pending(&tables.pending.to_string(), "movements");
     let sql = format!(
-        "SELECT item, location, {on_hand}, {held} FROM {} AS ledger FORCE INDEX (PRIMARY) WHERE {condition} \
+        "SELECT item, location, {on_hand}, {held}, movement_count + {pending_movements} \
+         FROM {} AS ledger FORCE INDEX (PRIMARY) WHERE {condition} \
          ORDER BY item, location {limit}",
         tables.ledger
     );
     let level = |row| {
-        let (item, location, on_hand, held): (String, String, i64, u64) = columns(row)?;
+        let (item, location, on_hand, held, last_movement): (String, String, i64, u64, u64) = columns(row)?;
         let available = on_hand.max(0).unsigned_abs().saturating_sub(held);
-        Ok(StockLevel { item: name(&item)?, location: name(&location)?, on_hand, held, available })
+        Ok(StockLevel { item: name(&item)?, location: name(&location)?, on_hand, held, available, last_movement })
     };
     session.query_checked(sql.into(), Check::Read).await?.0.into_iter().map(level).collect()
 }

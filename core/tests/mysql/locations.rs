@@ -50,16 +50,45 @@ async fn a_count_needs_a_location_when_the_item_is_kept_only_in_others() {
 }
 
 #[tokio::test]
+async fn an_import_counts_no_item_both_in_named_locations_and_in_none() {
+    let rig = Rig::new().await;
+    let total = StockCount { location: Location::default(), ..count("hat", 10, None) };
+    let counts = import([count("hat@berlin", 5, None), count("hat@leeds", 5, None), total]);
+    assert!(refusal(rig.shop.import(&counts, |_| {}).await).starts_with("counts[2]: no location is given"));
+}
+
+#[tokio::test]
+async fn an_expected_count_in_a_new_location_may_be_an_old_one_renamed() {
+    let rig = Rig::new().await;
+    rig.set("hat@berlin", 7).await;
+    let renamed = count("hat@Berlin Mitte", 9, Some(10));
+    assert!(refusal(rig.shop.import(&import([renamed.clone()]), |_| {}).await).contains(r#"has it in "berlin""#));
+    assert!(!rig.shop.import(&import([renamed, count("hat@berlin", 0, None)]), |_| {}).await.unwrap().is_refusal());
+    assert_eq!(rig.counts("hat").await, "9/0/9 0/0/0");
+}
+
+#[tokio::test]
 async fn a_new_location_must_not_look_like_another() {
     let rig = Rig::new().await;
-    for known in ["East", "Hall 2", "Köln", "Hauptstraße", "1-11", "11-1", "?", "!"] {
+    for known in ["East", "Hall 2", "Köln", "Łódź", "かき", "かぎ", "Hauptstraße", "1-11", "11-1", "?", "!"] {
         rig.set(&format!("hat@{known}"), 5).await;
     }
     // As in a shop that the first release has stocked.
     rig.sql::<Row>("DELETE FROM inventory_changes").await;
     let before = checksums(&rig).await;
-    for slip in ["east", "East ", "Ｅａｓｔ", "e\u{200b}ast", "hall-2", "HALL2", "Ko\u{308}ln", "HAUPTSTRASSE", "1.11"]
-    {
+    for slip in [
+        "east",
+        "East ",
+        "Ｅａｓｔ",
+        "e\u{200b}ast",
+        "hall-2",
+        "HALL2",
+        "Ko\u{308}ln",
+        "Koln",
+        "Lodz",
+        "HAUPTSTRASSE",
+        "1.11",
+    ] {
         let place = format!("cap@{slip}");
         let message = refusal(rig.shop.change_stock(&change(&place, Amount::Add(1))).await);
         assert!(message.contains("in the shop; spell them alike"), "{message}");

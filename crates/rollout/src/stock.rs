@@ -171,9 +171,9 @@ impl Stores {
         let mut levels = Vec::new();
         for counts in counts.chunks(PAGE) {
             let view = self.read_counters(&distinct(counts.iter().map(|count| &count.item))).await?.filled()?;
-            levels.extend(counts.iter().map(|Count { item, location, on_hand, .. }| {
+            levels.extend(counts.iter().map(|Count { item, location, on_hand, version }| {
                 let held = view.counter(item, location).map_or(0, |(_, held)| held.unsigned_abs());
-                level(item.clone(), location.clone(), *on_hand, held)
+                StockLevel { last_movement: *version, ..level(item.clone(), location.clone(), *on_hand, held) }
             }));
         }
         Ok(levels)
@@ -181,5 +181,12 @@ impl Stores {
 }
 
 fn level(item: Item, location: Location, on_hand: i64, held: u64) -> StockLevel {
-    StockLevel { item, location, on_hand, held, available: on_hand.max(0).unsigned_abs().saturating_sub(held) }
+    StockLevel {
+        item,
+        location,
+        on_hand,
+        held,
+        available: on_hand.max(0).unsigned_abs().saturating_sub(held),
+        last_movement: 0,
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 
-use crate::layout::{Counts, Stock};
+use crate::layout::{Available, Counts, Stock};
 use crate::names::fold;
 use crate::quantity::{self, BadNumber, Comma, Notation};
 use crate::records::{Inexact, Record};
@@ -26,6 +26,8 @@ pub enum Count {
     NotStocked,
     /// The count is blank, or the sheet says that the item's stock is not tracked.
     Blank,
+    /// The stock is marked as off sale, and has no count. None of it may be sold.
+    OffSale,
 }
 
 impl Count {
@@ -33,7 +35,7 @@ impl Count {
     pub fn units(self) -> Option<i64> {
         match self {
             Self::OnHand { units, .. } | Self::Unedited(units) | Self::Available(units) => Some(units),
-            Self::NotStocked | Self::Blank => None,
+            Self::NotStocked | Self::Blank | Self::OffSale => None,
         }
     }
 }
@@ -91,13 +93,18 @@ impl<'a> CountReader<'a> {
         self.notation.parse(cell).is_ok()
     }
 
+    pub(crate) fn number(&self, record: &Record, column: usize) -> Result<Option<i64>, Fault> {
+        self.value(record, column).map(Value::units)
+    }
+
     /// The units that are for sale.
     pub(crate) fn read(&self, record: &Record, stock: &Stock) -> Result<(Count, Option<LeftOut>), Fault> {
         let count = self.as_written(record, stock.counts)?;
-        let Some(units) = count.units() else { return Ok((count, None)) };
-        if !self.is_on_sale(record, stock)? && units > 0 {
-            return Ok((Count::OnHand { units: 0, expect: None }, Some(LeftOut::OffSale)));
+        if !self.is_on_sale(record, stock, count)? {
+            let at_most_zero = |units: i64| Count::OnHand { units: units.min(0), expect: None };
+            return Ok((count.units().map_or(Count::OffSale, at_most_zero), Some(LeftOut::OffSale)));
         }
+        let Some(units) = count.units() else { return Ok((count, None)) };
         let unsellable = self.unsellable(record, stock)?;
         let less = |units: i64| {
             quantity::in_range(units - unsellable).map_err(|bad| self.fault(bad, record, stock.counts.first_column()))
@@ -131,29 +138,49 @@ impl<'a> CountReader<'a> {
         }
     }
 
-    fn is_on_sale(&self, record: &Record, stock: &Stock) -> Result<bool, Fault> {
-        let Some(column) = stock.on_sale else { return Ok(true) };
-        let cell = record.text(column);
-        match (self.notation.parse(cell), fold(cell).as_str()) {
-            (Ok(0), _) | (_, "n" | "no" | "false" | "outofstock") => Ok(false),
-            (Ok(1), _) | (_, "" | "y" | "yes" | "true" | "instock" | "backorder") => Ok(true),
-            _ => Err(Fault::NotYesOrNo { column: self.header.text(column).into(), value: cell.into() }),
+    fn is_on_sale(&self, record: &Record, stock: &Stock, count: Count) -> Result<bool, Fault> {
+        let says = |column| match (self.notation.parse(record.text(column)), fold(record.text(column)).as_str()) {
+            (Ok(0), _) | (_, "n" | "no" | "false" | "outofstock") => Some(false),
+            (Ok(1), _) | (_, "" | "y" | "yes" | "true" | "instock" | "backorder") => Some(true),
+            _ => None,
+        };
+        let cell = |column| (self.header.text(column).into(), record.text(column).into());
+        if let Some(flag) = stock.for_sale.flag {
+            let (column, value) = cell(flag);
+            return says(flag).or(count.units().is_none().then_some(true)).ok_or(Fault::NotYesOrNo { column, value });
+        }
+        let has_units = count.units().is_some_and(|units| units > 0);
+        match within(record, &stock.for_sale.possible_flags)
+            .find(|&flag| has_units && says(flag) == Some(false))
+            .map(cell)
+        {
+            Some((column, value)) => Err(Fault::MayBeOffSale { column, value }),
+            None => Ok(true),
         }
     }
 
     fn unsellable(&self, record: &Record, stock: &Stock) -> Result<i64, Fault> {
-        let units = |column| self.value(record, column).map(Value::units);
+        let units = |column| self.number(record, column);
+        // These columns may as well hold words, such as `yes`.
+        let if_number = |column| if record.text(column).contains(char::is_numeric) { units(column) } else { Ok(None) };
+        let heading = |column| self.header.text(column).into();
         let mut listed = 0;
-        for &column in &stock.unsellable {
+        for &column in &stock.for_sale.unsellable {
             listed += units(column)?.unwrap_or(0).max(0);
         }
-        let Some(available) = stock.available else { return Ok(listed) };
-        match (stock.counts, units(stock.counts.first_column())?.zip(units(available)?)) {
-            (Counts::Editable { .. }, Some((current, available))) => Ok(listed.max(current - available)),
-            // With one column of on-hand stock, the difference may as well be an edit.
-            (_, Some((on_hand, available))) if on_hand > available => Err(Fault::UnexplainedUnits),
-            _ => Ok(listed),
+        if let Some(Available { column, on_hand }) = stock.for_sale.available
+            && let Some((all, available)) = if_number(on_hand)?.zip(if_number(column)?)
+        {
+            // Where the count is that same column, the difference may as well be an edit.
+            if all - available > listed && matches!(stock.counts, Counts::OnHand(count) if count == on_hand) {
+                return Err(Fault::UnexplainedUnits { on_hand: heading(on_hand), available: heading(column) });
+            }
+            return Ok(listed.max(all - available));
         }
+        let has_units = |&column: &usize| self.notation.parse(record.text(column)).is_ok_and(|units| units > 0);
+        within(record, &stock.for_sale.possibly_unsellable)
+            .find(has_units)
+            .map_or(Ok(listed), |column| Err(Fault::MayBeUnsellable(heading(column))))
     }
 
     fn value(&self, record: &Record, column: usize) -> Result<Value, Fault> {
@@ -187,6 +214,11 @@ impl<'a> CountReader<'a> {
             BadNumber::OutOfRange => Fault::OutOfRange { column, value },
         }
     }
+}
+
+/// Those of the ascending `columns` that a short row reaches.
+fn within(record: &Record, columns: &[usize]) -> impl Iterator<Item = usize> {
+    columns.iter().copied().take_while(|&column| column < record.cells.len())
 }
 
 /// `seen` is what the sheet was exported with.

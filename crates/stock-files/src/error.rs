@@ -30,6 +30,8 @@ pub enum Fault {
     TooManyColumns,
     #[error("the file is not {0} text; pass --encoding, such as windows-1252, or save it as \"CSV UTF-8\" or .xlsx")]
     NotText(&'static str),
+    #[error("the file is UTF-8 text, which {0} would garble; leave out --encoding")]
+    AlreadyUtf8(&'static str),
     #[error("the file is not a sound .xlsx workbook ({0}); save it again as .xlsx or \"CSV UTF-8\"")]
     BadWorkbook(Quoted),
     #[error(
@@ -39,6 +41,10 @@ pub enum Fault {
     WorkbookTooLarge,
     #[error("the workbook has stock on the sheets {0}; import one at a time with --sheet")]
     SeveralSheets(Listed),
+    #[error(
+        "the workbook has stock on several sheets, and {0} names no location; pass --location, so that one sheet's counts do not replace another's"
+    )]
+    SheetWithoutLocation(Quoted),
     #[error("the workbook has no sheet {name}, only {found}")]
     NoSuchSheet { name: Quoted, found: Listed },
     #[error("the file is empty")]
@@ -82,10 +88,16 @@ pub enum Fault {
     NoHeading(Quoted),
     #[error("{0} stands alone, without the header's separator; remove the line if it is a note")]
     LoneCell(Quoted),
-    #[error("this looks like a row of totals; remove it")]
+    #[error("this looks like a row of totals; remove it, or keep a name that only looks so with a ' before it")]
     Totals,
     #[error("the column {0} looks like totals, and would be taken for a location; remove it")]
     TotalsColumn(Quoted),
+    #[error("the column {0} would be taken for a location; remove it, or name each location with --location-columns")]
+    UnlikelyLocation(Quoted),
+    #[error(
+        "{column} is {value}, which could be a location or its count; name the column with --location-column, or each place with --location-columns"
+    )]
+    LocationOrCount { column: Quoted, value: Quoted },
     #[error("a quoted cell has rows of stock inside it; a quote is stray, or not doubled")]
     RowsInsideQuotes,
     #[error("the new count is `not stocked`, but there are units on hand; write 0")]
@@ -94,8 +106,22 @@ pub enum Fault {
     Blank(Quoted),
     #[error("the location is blank; fill it in, or pass --location")]
     BlankLocation,
-    #[error("`On hand` exceeds `Available`, and no column has the committed units; pass --count-column Available")]
-    UnexplainedUnits,
+    #[error("the location is blank, and other rows name one; fill it in on every row, also where cells were merged")]
+    BlankAmongLocations,
+    #[error(
+        "{on_hand} exceeds {available} by units that no `Committed` or `Unavailable` column has; name {available} with --count-column if it counts what is for sale, or else remove it"
+    )]
+    UnexplainedUnits { on_hand: Quoted, available: Quoted },
+    #[error(
+        "the units under {0} may be in the count and not for sale; head the column `Committed` or `Unavailable` to subtract them, or else remove it"
+    )]
+    MayBeUnsellable(Quoted),
+    #[error(
+        "{column} is {value}, which may mean off sale; if so name the column with --on-sale-column, or else remove it"
+    )]
+    MayBeOffSale { column: Quoted, value: Quoted },
+    #[error("{0} is a formula with no saved value; open the workbook in a spreadsheet and save it again")]
+    UnsavedFormula(Quoted),
     #[error("{column} is {value}, which says neither that the stock is on sale (1 or Y) nor that it is not (0 or N)")]
     NotYesOrNo { column: Quoted, value: Quoted },
     #[error(

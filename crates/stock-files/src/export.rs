@@ -7,7 +7,7 @@ use holdup_core::StockLevel;
 
 use crate::names;
 
-/// The columns that follow `SKU` and `Location`.
+/// The columns that stand between `Location` and `Exported movement`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Columns {
     /// `Quantity`, the stock on hand, and a copy of it under `Exported quantity`. Importing the sheet sets only the counts
@@ -29,8 +29,8 @@ impl<W: Write> Writer<W> {
     /// Writes the header.
     pub fn new(mut destination: W, columns: Columns) -> io::Result<Self> {
         destination.write_all(match columns {
-            Columns::Quantity => b"SKU,Location,Quantity,Exported quantity\n",
-            Columns::CurrentAndNew => b"SKU,Location,On hand (current),On hand (new)\n",
+            Columns::Quantity => b"SKU,Location,Quantity,Exported quantity,Exported movement\n",
+            Columns::CurrentAndNew => b"SKU,Location,On hand (current),On hand (new),Exported movement\n",
         })?;
         // Names are always quoted: some spreadsheets also split at semicolons and tabs.
         Ok(Self { csv: WriterBuilder::new().quote_style(QuoteStyle::Always).from_writer(destination), columns })
@@ -40,7 +40,8 @@ impl<W: Write> Writer<W> {
     pub fn write(&mut self, level: &StockLevel) -> io::Result<()> {
         let (item, location) = (names::to_cell(level.item.as_str()), names::to_cell(level.location.as_str()));
         let on_hand = level.on_hand.to_string();
-        let cells = [&*item, &*location, &on_hand, if self.columns == Columns::Quantity { &on_hand } else { "" }];
+        let copy = if self.columns == Columns::Quantity { on_hand.as_str() } else { "" };
+        let cells = [&*item, &*location, &on_hand, copy, &level.last_movement.to_string()];
         self.csv.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),

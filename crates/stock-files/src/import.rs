@@ -60,7 +60,7 @@ fn read_rows(Parts { above, header, layout, below }: Parts, options: &ReadOption
         return Err(header::with_headings(Fault::NoLocationColumn, &header));
     }
     let most_records = limits::IMPORT_ROWS / layout.stocks.len();
-    let reader = RowReader::new(&header, layout, below.separator(), options.decimal_mark);
+    let mut reader = RowReader::new(&header, layout, below.separator(), options.decimal_mark);
     if let Some(record) = above.iter().find(|record| reader.looks_like_data(record)) {
         return Err(Fault::DataAboveHeader { header: header.line }.on(record.line));
     }
@@ -95,6 +95,7 @@ impl Sheet {
         };
         let is_edit = matches!((first.count, row.count), (Count::Unedited(_), Count::OnHand { .. }));
         match (self.repeats, sum(first.count, row.count)) {
+            _ if row.count == Count::OffSale && first.count.units().is_none() => *first = row,
             _ if row.count.units().is_none() => {}
             _ if first.count.units().is_none() => *first = row,
             (Some(Repeats::First), _) if is_edit => *first = row,
@@ -121,7 +122,7 @@ fn sum(first: Count, second: Count) -> Option<Count> {
         Count::OnHand { units, expect } => (units, expect),
         Count::Unedited(units) => (units, Some(units)),
         Count::Available(units) => (units, None),
-        Count::NotStocked | Count::Blank => (0, None),
+        Count::NotStocked | Count::Blank | Count::OffSale => (0, None),
     };
     let ((first_units, first_seen), (second_units, second_seen)) = (parts(first), parts(second));
     let units = add(first_units, second_units)?;

@@ -24,6 +24,7 @@ mod quantity;
 mod records;
 mod rows;
 mod text;
+mod totals;
 mod workbook;
 
 pub use counts::{Count, LeftOut};

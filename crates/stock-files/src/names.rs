@@ -43,7 +43,24 @@ pub(crate) fn parse<T: FromStr<Err = Invalid>>(name: &str) -> Result<T, Fault> {
 }
 
 pub(crate) fn is_total(cell: &str) -> bool {
-    ["total", "totals", "grandtotal", "subtotal", "sum"].contains(&fold(cell).as_str())
+    const WORDS: [&str; 5] = ["total", "totals", "grandtotal", "subtotal", "sum"];
+    // Every name is asked about, and few start like one of these.
+    let initial = cell.chars().find(|character| character.is_alphanumeric());
+    initial.is_some_and(|initial| !initial.is_ascii() || "tgsTGS".contains(initial))
+        && WORDS.contains(&fold(cell).as_str())
+}
+
+/// As in `Total hats`, and in the `Hats Total` of Excel's subtotals.
+pub(crate) fn mentions_total(name: &str) -> bool {
+    let mut words = name.split_whitespace();
+    [words.next(), words.next_back()]
+        .into_iter()
+        .flatten()
+        .any(|word| is_total(word) || word.eq_ignore_ascii_case("all"))
+}
+
+pub(crate) fn is_guarded(cell: &str) -> bool {
+    cell.trim_start().starts_with(GUARD)
 }
 
 /// What is left of a label without its case, width, spacing and punctuation.
@@ -54,7 +71,7 @@ pub(crate) fn fold(label: &str) -> String {
 /// Shopify guards any SKU that is all digits.
 fn is_guardable(name: &str) -> bool {
     let name = name.trim_start_matches(GUARD);
-    needs_guard(name) || is_digits(name)
+    needs_guard(name) || is_digits(name) || mentions_total(name)
 }
 
 fn needs_guard(name: &str) -> bool {
@@ -63,6 +80,7 @@ fn needs_guard(name: &str) -> bool {
         || name.contains(is_hidden)
         || !is_nfc(name)
         || is_mangled(name)
+        || is_total(name)
         || would_be_converted(name)
 }
 

@@ -24,11 +24,21 @@ pub(crate) enum Inexact {
     Value,
     /// A whole number whose format adds characters. It is a count, but as a name it could be either form.
     Appearance,
+    /// A formula that was saved without its value. The cell reads as blank.
+    Unsaved,
 }
 
 impl<'a> Record<'a> {
     pub(crate) fn new(line: usize, cells: Vec<Cow<'a, str>>) -> Self {
         Self { line, cells, inexact: BTreeMap::new() }
+    }
+
+    /// Returns by how many cells the row has grown.
+    pub(crate) fn set(&mut self, column: usize, text: String) -> usize {
+        let added = (column + 1).saturating_sub(self.cells.len());
+        self.cells.resize(self.cells.len() + added, Cow::Borrowed(""));
+        self.cells[column] = text.into();
+        added
     }
 
     pub(crate) fn inexact(&self, column: usize) -> Option<Inexact> {

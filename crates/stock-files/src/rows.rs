@@ -6,9 +6,10 @@ use holdup_core::{Invalid, Item, Location};
 
 use crate::counts::CountReader;
 use crate::layout::Layout;
-use crate::names::{self, is_total};
+use crate::names::{self, is_guarded, is_total, mentions_total};
 use crate::quantity::Notation;
-use crate::records::{Record, Records};
+use crate::records::{Inexact, Record, Records};
+use crate::totals::Sums;
 use crate::{Count, DecimalMark, Error, Fault, LeftOut};
 
 /// What a sheet says of one item in one location.
@@ -24,6 +25,10 @@ pub struct Row {
     pub count: Count,
     /// Why that is less than the sheet's number.
     pub left_out: Option<LeftOut>,
+    /// The location is a heading that was taken for one only because it is of no known kind.
+    pub is_location_guessed: bool,
+    /// The number of the stock's last movement when holdup exported the row.
+    pub exported_movement: Option<u64>,
 }
 
 pub(crate) struct RowReader<'a> {
@@ -35,6 +40,9 @@ pub(crate) struct RowReader<'a> {
     /// One past the last column that has a heading.
     labelled: usize,
     last_is_a_remark: bool,
+    /// One for each of the layout's stocks.
+    sums: Vec<Sums>,
+    has_named_place: bool,
 }
 
 impl<'a> RowReader<'a> {
@@ -47,7 +55,8 @@ impl<'a> RowReader<'a> {
         let last = (0..header.cells.len()).rfind(|&column| !header.is_blank(column)).unwrap_or_default();
         let last_is_a_remark = !layout.columns().any(|column| column == last);
         let counts = CountReader::new(header, Notation { decimal_mark, is_comma_separated: separator == Some(',') });
-        Self { header, layout, separator, counts, labelled: last + 1, last_is_a_remark }
+        let sums = layout.stocks.iter().map(|_| Sums::default()).collect();
+        Self { header, layout, separator, counts, labelled: last + 1, last_is_a_remark, sums, has_named_place: false }
     }
 
     /// Checks what only the rows together can show.
@@ -62,40 +71,82 @@ impl<'a> RowReader<'a> {
         !record.is_blank(self.layout.item) && names_place && self.layout.count_columns().any(is_count)
     }
 
-    pub(crate) fn read(&self, record: &Record, mut found: impl FnMut(Row) -> Result<(), Fault>) -> Result<(), Fault> {
+    pub(crate) fn read(
+        &mut self,
+        record: &Record,
+        mut found: impl FnMut(Row) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         self.check_width(record)?;
         self.check_remarks(record)?;
+        self.check_formulas(record)?;
         let Layout { location, fallback, stocks, platform, .. } = &self.layout;
         let names_place = location.filter(|&column| !record.is_blank(column));
-        if names_place.is_none() && self.is_of_totals(record) {
+        if self.is_of_totals(record, names_place) {
             return Err(Fault::Totals);
         }
+        if let Some(column) = names_place.filter(|_| self.layout.location_may_be_counts)
+            && self.counts.is_number(record.text(column))
+        {
+            return Err(Fault::LocationOrCount {
+                column: self.header.text(column).into(),
+                value: record.text(column).into(),
+            });
+        }
+        self.has_named_place |= names_place.is_some();
+        let blank_location = || if self.has_named_place { Fault::BlankAmongLocations } else { Fault::BlankLocation };
+        let exported_movement = self.exported_movement(record)?;
+        // A row that holdup exported is known to be stock.
+        let labels = [self.layout.item].into_iter().chain(names_place).map(|column| record.text(column));
+        let label =
+            labels.filter(|_| exported_movement.is_none()).find(|label| mentions_total(label) && !is_guarded(label));
 
         let (item, is_untracked) = (self.item(record), platform.is_untracked(record));
-        for stock in stocks {
+        for (index, stock) in stocks.iter().enumerate() {
             let (count, left_out) =
                 if is_untracked { (Count::Blank, None) } else { self.counts.read(record, stock)? };
             let location = match names_place {
                 Some(column) => name(record, column),
-                None => stock.location.as_ref().or(fallback.as_ref()).cloned().ok_or(Fault::BlankLocation),
+                None => stock.location.as_ref().or(fallback.as_ref()).cloned().ok_or_else(blank_location),
             };
             let (location, item) = match (count, location, item.clone()) {
-                (Count::NotStocked, Err(_), _) | (Count::NotStocked | Count::Blank, _, Err(_)) => continue,
+                (Count::NotStocked, Err(_), _) | (Count::NotStocked | Count::Blank | Count::OffSale, _, Err(_)) => {
+                    continue;
+                }
                 (Count::Blank, _, _) if self.is_only_a_picture(record) => continue,
                 (Count::Blank, location, item) => (location.unwrap_or_default(), item?),
                 (_, location, item) => (location?, item?),
             };
-            found(Row { line: record.line, item, location, count, left_out })?;
+            let is_location_guessed = stock.is_location_guessed;
+            let row =
+                Row { line: record.line, item, location, count, is_location_guessed, exported_movement, left_out };
+            if label.is_some_and(|label| self.sums[index].match_row(label, &row)) {
+                return Err(Fault::Totals);
+            }
+            self.sums[index].add(&row);
+            found(row)?;
         }
         Ok(())
     }
 
-    fn is_of_totals(&self, record: &Record) -> bool {
+    fn is_of_totals(&self, record: &Record, names_place: Option<usize>) -> bool {
         let Layout { item, platform, .. } = &self.layout;
+        let says_total = |&column: &usize| is_total(record.text(column)) && !is_guarded(record.text(column));
         // In a catalogue, a product with a SKU may well be called "Total".
-        let may_be = !platform.is_catalogue || record.is_blank(*item);
+        let may_be = names_place.is_none() && (!platform.is_catalogue || record.is_blank(*item));
         let mut labels = [&0].into_iter().chain(platform.name_parts.first());
-        is_total(record.text(*item)) || may_be && labels.any(|&column| is_total(record.text(column)))
+        says_total(item) || names_place.iter().any(says_total) || may_be && labels.any(says_total)
+    }
+
+    fn exported_movement(&self, record: &Record) -> Result<Option<u64>, Fault> {
+        let Some(column) = self.layout.exported_movement else { return Ok(None) };
+        Ok(self.counts.number(record, column)?.map(i64::unsigned_abs))
+    }
+
+    /// Such a cell would pass for a blank one.
+    fn check_formulas(&self, record: &Record) -> Result<(), Fault> {
+        let mut unsaved = record.inexact.iter().filter(|(_, inexact)| **inexact == Inexact::Unsaved);
+        let read = unsaved.find(|(column, _)| self.layout.reads(**column));
+        read.map_or(Ok(()), |(&column, _)| Err(Fault::UnsavedFormula(self.header.text(column).into())))
     }
 
     /// Shopify gives each further picture of a product a row with nothing but its handle.

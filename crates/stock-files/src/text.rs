@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use encoding_rs::UTF_8;
+
 use crate::records::count_line_ends;
 use crate::{Error, Fault};
 
@@ -17,7 +19,7 @@ pub struct UnknownEncoding;
 
 impl Default for Encoding {
     fn default() -> Self {
-        Self(encoding_rs::UTF_8)
+        Self(UTF_8)
     }
 }
 
@@ -32,6 +34,11 @@ impl FromStr for Encoding {
 impl Encoding {
     pub(crate) fn decode(self, bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
         let (text, encoding, is_malformed) = self.0.decode(bytes);
+        // Text in a legacy encoding is next to never valid UTF-8 as well.
+        if encoding != UTF_8 && encoding.is_ascii_compatible() && !bytes.is_ascii() && str::from_utf8(bytes).is_ok() {
+            let line_ends = count_line_ends(&bytes[..encoding_rs::Encoding::ascii_valid_up_to(bytes)]);
+            return Err(Fault::AlreadyUtf8(encoding.name()).on(1 + line_ends));
+        }
         if !is_malformed {
             return Ok(text);
         }

@@ -60,8 +60,13 @@ pub(super) async fn list_stock(
         (None, Some(item), Some(location)) => at.shop.stock_page(Some((item, location)), page(query.limit)?).await?,
         _ => return Err(Problem::invalid("`item` goes alone, and `after_item` goes with `after_location`")),
     };
-    let level =
-        |StockLevel { item, location, on_hand, held, available }| Level { item, location, on_hand, held, available };
+    let level = |StockLevel { item, location, on_hand, held, available, .. }| Level {
+        item,
+        location,
+        on_hand,
+        held,
+        available,
+    };
     Ok(Json(Stock { outcome: "ok", stock: levels.into_iter().map(level).collect() }))
 }
 

@@ -121,6 +121,61 @@ fn an_export_brings_no_sold_stock_back_and_one_stale_row_does_not_stop_a_count()
 }
 
 #[test]
+fn an_edit_is_not_applied_again_after_its_stock_has_sold() {
+    let rig = Rig::migrated();
+    rig.expect("stock set hat 0", "ok");
+    let restocked = || rig.run("stock export").stdout.replacen("\"0\"", "5", 1);
+    let sell_out = |id: &str| {
+        rig.expect(&format!("reserve {id} hat=5"), "reserved");
+        rig.expect(&format!("claim {id}"), "claimed");
+    };
+    let (own, shopify) = (restocked(), format!("{EDITABLE}h,,hat,default,0,5\n"));
+    import(&rig, &own, &[]).json();
+    sell_out("first");
+    for sheet in [&own, &shopify] {
+        let refusal = import_as(&rig, &[], sheet, &[]);
+        assert!(refusal.status == Some(3) && refusal.stdout.contains("--reapply"), "{refusal:?}");
+        assert_eq!(import(&rig, sheet, &["--dry-run"]).json()["outcome"], "stale");
+    }
+    let skip = || import(&rig, &own, &["--skip-stale", "--id", "again"]).json()["skipped"].clone();
+    let skipped = json!([{ "line": 2, "item": "hat", "location": "default", "expected": 0, "on_hand": 0 }]);
+    assert_eq!([skip(), skip()], [skipped.clone(), skipped]);
+    assert_eq!(rig.levels("hat"), ["default 0/0/0"]);
+
+    assert_eq!(tally(&import(&rig, restocked(), &[]).json()), json!([0, 1, 0]));
+    sell_out("second");
+    assert_eq!(tally(&import(&rig, &shopify, &["--reapply"]).json()), json!([0, 1, 0]));
+    sell_out("third");
+    assert_eq!(tally(&import(&rig, shopify.replace(",5", ",6"), &[]).json()), json!([0, 1, 0]));
+}
+
+#[test]
+fn a_location_that_is_changed_in_an_export_does_not_double_its_stock() {
+    let rig = Rig::migrated();
+    import(&rig, "SKU,Location,Quantity\nhat,berlin,10\npen,leeds,1\n", &[]).json();
+    let export = rig.run("stock export").stdout;
+    for (other, options) in [("Berlin Mitte", &[][..]), ("leeds", &["--overwrite"])] {
+        import(&rig, export.replace("berlin", other), options).assert_error(1, r#"the shop has it in "berlin""#);
+    }
+    let shopify = format!("{EDITABLE}h,,hat,Berlin Mitte,10,\n");
+    import(&rig, &shopify, &[]).assert_error(1, "--similar-locations");
+    assert_eq!(rig.levels("hat"), ["berlin 10/0/10"]);
+    import(&rig, shopify.replace("Berlin Mitte", "leeds"), &[]).json();
+    import(&rig, &shopify, &["--similar-locations"]).json();
+    assert_eq!(rig.levels("hat").len(), 3);
+}
+
+#[test]
+fn what_is_off_sale_with_no_count_is_not_left_for_sale() {
+    let rig = Rig::migrated();
+    rig.expect("stock set pen 5", "ok");
+    import(&rig, "SKU,In stock?,Stock\npen,0,\n", &[]).json();
+    assert_eq!(rig.levels("pen"), ["default 0/0/0"]);
+    import(&rig, "SKU,Location,Status,Qty\npen,default,0,6\n", &["--on-sale-column", "Status"]).json();
+    assert_eq!(rig.levels("pen"), ["default 0/0/0"]);
+}
+
+#[test]
 fn a_sheet_with_no_location_adds_none() {
     let rig = Rig::migrated();
     rig.expect("stock set pen 5 --location Bonn", "ok");
@@ -155,7 +210,11 @@ fn available_stock_is_counted_beside_what_is_held() {
     let rig = Rig::migrated();
     rig.expect("stock set pen 5 --location Bonn", "ok");
     rig.expect("reserve a pen=2", "reserved");
-    import(&rig, "Handle,Option1 Value,SKU,Bonn,Ulm,Kiel\np,,pen,7,1,not stocked\n", &[]).json();
+    let sheet = "Handle,Option1 Value,SKU,Bonn,Ulm,Kiel\np,,pen,7,1,not stocked\n";
+    import(&rig, sheet, &[]).assert_error(1, "the column `Ulm` is not one of the shop's locations");
+    import(&rig, sheet, &["--location-columns", "Bonn", "--location-columns", "Ulm"]).json();
+    assert_eq!(tally(&import(&rig, sheet, &[]).json()), json!([0, 0, 2]));
+    assert_eq!(tally(&import(&rig, sheet, &["--shop", "2"]).json()), json!([2, 0, 0]));
     assert_eq!(rig.levels("pen"), ["Bonn 9/2/7", "Ulm 1/0/1"]);
 }
 
@@ -203,8 +262,8 @@ fn export_then_import_changes_nothing_and_copies_everything() {
 fn more_rows_than_a_page_are_all_exported() {
     let rig = Rig::migrated();
     let rows = holdup_core::limits::PAGE_ROWS + 1;
-    let sheet: String = (0..rows).map(|n| format!("\"item-{n:05}\",\"Bonn\",\"{0}\",\"{0}\"\n", n % 3)).collect();
-    let sheet = format!("SKU,Location,Quantity,Exported quantity\n{sheet}");
+    let sheet: String = (0..rows).map(|n| format!("\"item-{n:05}\",\"Bonn\",\"{0}\",\"{0}\",\"1\"\n", n % 3)).collect();
+    let sheet = format!("SKU,Location,Quantity,Exported quantity,Exported movement\n{sheet}");
     assert_eq!(import(&rig, &sheet, &[]).json()["created"], rows);
     assert!(rig.run("stock export").stdout == sheet);
 }

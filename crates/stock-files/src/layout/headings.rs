@@ -17,11 +17,34 @@ pub(super) const ON_HAND: Names = &["quantity", "qty", "onhand", "quantityonhand
 /// Stock on hand, where no other column has a count.
 pub(super) const STOCK: Names = &["stock", "stockquantity", "stocklevel", "stockonhand", "quantityinstock"];
 pub(super) const EXPORTED: Names = &["exportedquantity"];
+pub(super) const EXPORTED_MOVEMENT: Names = &["exportedmovement"];
 pub(super) const CURRENT: Names = &["onhandcurrent"];
 pub(super) const NEW: Names = &["onhandnew"];
 pub(super) const AVAILABLE: Names = &["available", "availablenoteditable"];
-pub(super) const COMMITTED: Names = &["committed", "committednoteditable"];
-pub(super) const UNAVAILABLE: Names = &["unavailable", "unavailablenoteditable"];
+/// Available stock, which is the count only where the user names it.
+pub(super) const SELLABLE: Names = &[
+    "quantityavailable",
+    "qtyavailable",
+    "availablequantity",
+    "availableqty",
+    "availablestock",
+    "stockavailable",
+    "availableforsale",
+    "availabletosell",
+    "free",
+    "freestock",
+    "salablequantity",
+    "sellable",
+    "unallocated",
+    "uncommitted",
+    "unreserved",
+];
+pub(super) const COMMITTED: Names =
+    &["committed", "committednoteditable", "quantitycommitted", "qtycommitted", "committedquantity", "committedqty"];
+pub(super) const UNAVAILABLE: Names =
+    &["unavailable", "unavailablenoteditable", "quantityunavailable", "qtyunavailable", "unavailablequantity"];
+/// These show that a sheet has stock, and are too vague to be read unless the user names them.
+const COUNTED: Names = &["count", "counted", "units", "inventory"];
 /// Columns that are not the location under another name.
 pub(super) const DETAILS: Names = &[
     "barcode",
@@ -76,6 +99,14 @@ impl<'a> Headings<'a> {
         kinds.iter().any(|names| self.is(column, names))
     }
 
+    pub(super) fn contains(&self, column: usize, parts: Names) -> bool {
+        parts.iter().any(|part| self.folded[column].contains(part))
+    }
+
+    pub(super) fn first(&self, kinds: &[Names]) -> Option<usize> {
+        self.columns().find(|&column| self.is_any(column, kinds))
+    }
+
     pub(super) fn has(&self, names: Names) -> bool {
         self.columns().any(|column| self.is(column, names))
     }
@@ -97,7 +128,7 @@ impl<'a> Headings<'a> {
 
     /// How many of the headings are among `named`, or are known to be about stock.
     pub(crate) fn recognised<'n>(&self, named: impl Iterator<Item = &'n str>) -> usize {
-        let kinds = [SKU, ITEM, LOCATION, WAREHOUSE, ON_HAND, STOCK, CURRENT, NEW, AVAILABLE];
+        let kinds = [SKU, ITEM, LOCATION, WAREHOUSE, ON_HAND, STOCK, CURRENT, NEW, AVAILABLE, SELLABLE, COUNTED];
         let known = self.columns().filter(|&column| self.is_any(column, &kinds)).count();
         known + named.filter(|name| self.named(name).is_ok_and(|column| !self.is_any(column, &kinds))).count()
     }

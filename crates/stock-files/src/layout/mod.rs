@@ -1,13 +1,16 @@
 //! Learns from a header what each column holds.
 
+mod for_sale;
 mod headings;
 mod platforms;
 
 use holdup_core::Location;
 
+pub(crate) use self::for_sale::{Available, ForSale};
 pub(crate) use self::headings::Headings;
 use self::headings::{
-    AVAILABLE, COMMITTED, CURRENT, DETAILS, EXPORTED, ITEM, LOCATION, NEW, ON_HAND, SKU, STOCK, UNAVAILABLE, WAREHOUSE,
+    AVAILABLE, COMMITTED, CURRENT, DETAILS, EXPORTED, EXPORTED_MOVEMENT, ITEM, LOCATION, NEW, ON_HAND, SELLABLE, SKU,
+    STOCK, UNAVAILABLE, WAREHOUSE,
 };
 pub(crate) use self::platforms::Platform;
 use self::platforms::SHOPIFY_QUANTITY;
@@ -24,6 +27,8 @@ pub struct NamedColumns {
     pub location: Option<String>,
     /// Columns that each hold the counts of the location with that name. They replace `count` and `location`.
     pub per_location: Vec<String>,
+    /// The column that says yes or no to selling each row's stock.
+    pub on_sale: Option<String>,
 }
 
 impl NamedColumns {
@@ -36,10 +41,13 @@ impl NamedColumns {
 pub(crate) struct Layout {
     pub(crate) item: usize,
     pub(crate) location: Option<usize>,
+    /// The location's column may as well hold the counts of a place called `Warehouse`.
+    pub(crate) location_may_be_counts: bool,
     /// For rows that name no location.
     pub(crate) fallback: Option<Location>,
     /// One, or one for each location that has columns of its own.
     pub(crate) stocks: Vec<Stock>,
+    pub(crate) exported_movement: Option<usize>,
     pub(crate) platform: Platform,
 }
 
@@ -49,12 +57,9 @@ pub(crate) struct Stock {
     /// The location that their headings name.
     pub(crate) location: Option<Location>,
     pub(crate) counts: Counts,
-    /// Says yes or no to selling this stock.
-    pub(crate) on_sale: Option<usize>,
-    /// Units that the count includes, and that are not for sale.
-    pub(crate) unsellable: Vec<usize>,
-    /// Shows those units by their absence, where one of their own columns is missing.
-    pub(crate) available: Option<usize>,
+    pub(crate) for_sale: ForSale,
+    /// The heading was taken for a location only because it is of no known kind.
+    pub(crate) is_location_guessed: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -89,7 +94,7 @@ impl Counts {
 
 impl Stock {
     fn new(location: Option<Location>, counts: Counts) -> Self {
-        Self { location, counts, on_sale: None, unsellable: Vec::new(), available: None }
+        Self { location, counts, for_sale: ForSale::default(), is_location_guessed: false }
     }
 }
 
@@ -101,14 +106,31 @@ impl Layout {
             Some(name) => headings.named(name)?,
             None => headings.find(SKU)?.or(headings.find(ITEM)?).ok_or(Fault::NoItemColumn)?,
         };
-        let stocks = stocks(headings, named, &platform)?;
+        let mut stocks = stocks(headings, options, &platform)?;
+        if let Some(name) = &named.on_sale {
+            let flag = headings.named(name)?;
+            stocks.iter_mut().for_each(|stock| stock.for_sale.flag = Some(flag));
+        }
         let has_own_columns = stocks.iter().any(|stock| stock.location.is_some());
         let location = match &named.location {
             _ if has_own_columns => None,
             Some(name) => Some(headings.named(name)?),
             None => headings.find(LOCATION)?.or(headings.find(WAREHOUSE)?).or(platform.location),
         };
-        let layout = Self { item, location, fallback: options.location.clone(), stocks, platform };
+        let location_may_be_counts = named.location.is_none()
+            && named.count.is_none()
+            && location.is_some_and(|column| headings.is(column, WAREHOUSE))
+            && stocks.iter().all(|stock| headings.is(stock.counts.first_column(), STOCK));
+        let exported_movement = headings.find(EXPORTED_MOVEMENT)?;
+        let layout = Self {
+            item,
+            location,
+            exported_movement,
+            location_may_be_counts,
+            fallback: options.location.clone(),
+            stocks,
+            platform,
+        };
 
         let mut used: Vec<_> = layout.columns().collect();
         used.sort_unstable();
@@ -127,7 +149,7 @@ impl Layout {
 
     /// Those of items, locations and counts.
     pub(crate) fn columns(&self) -> impl Iterator<Item = usize> {
-        [self.item].into_iter().chain(self.location).chain(self.count_columns())
+        [self.item].into_iter().chain(self.location).chain(self.exported_movement).chain(self.count_columns())
     }
 
     pub(crate) fn count_columns(&self) -> impl Iterator<Item = usize> {
@@ -137,19 +159,45 @@ impl Layout {
             .flat_map(|(first, second)| [first].into_iter().chain(second))
     }
 
+    /// Whether a row's meaning depends on this column.
+    pub(crate) fn reads(&self, column: usize) -> bool {
+        let limits_sale = |Stock { for_sale, .. }: &Stock| {
+            for_sale.flag == Some(column)
+                || for_sale.unsellable.contains(&column)
+                || for_sale.available.is_some_and(|available| available.column == column)
+        };
+        self.columns().any(|read| read == column) || self.stocks.iter().any(limits_sale)
+    }
+
     pub(crate) fn lacks_location(&self) -> bool {
         self.location.is_none() && self.fallback.is_none() && self.stocks.iter().any(|stock| stock.location.is_none())
     }
 }
 
-fn stocks(headings: &Headings, named: &NamedColumns, platform: &Platform) -> Result<Vec<Stock>, Fault> {
+fn stocks(headings: &Headings, options: &ReadOptions, platform: &Platform) -> Result<Vec<Stock>, Fault> {
+    let named = &options.columns;
     if !named.per_location.is_empty() {
         let counts = if platform.is_shopify { Counts::Available } else { Counts::OnHand };
-        let stock = |name: &String| Ok(Stock::new(Some(names::parse_cell(name)?), counts(headings.named(name)?)));
+        let stock = |name: &String| {
+            let column = headings.named(name)?;
+            if let Some(stock) = platforms::square_stock(headings, platform, column, Some(name))? {
+                return Ok(stock);
+            }
+            let for_sale = ForSale::by_flags(headings, platform.on_sale);
+            Ok(Stock { for_sale, ..Stock::new(Some(names::parse_cell(name)?), counts(column)) })
+        };
         return named.per_location.iter().map(stock).collect();
     }
     if let Some(name) = &named.count {
-        return Ok(vec![single_stock(headings, named_counts(headings, headings.named(name)?)?, platform)?]);
+        let (column, place) = (headings.named(name)?, options.location.as_ref().map(Location::as_str));
+        if let Some(stock) = platforms::square_stock(headings, platform, column, place)? {
+            let is_placed = place.is_some() || named.location.is_some();
+            return Ok(vec![Stock { location: stock.location.filter(|_| !is_placed), ..stock }]);
+        }
+        let mut stock = single_stock(headings, named_counts(headings, column)?, platform)?;
+        stock.for_sale.possible_flags.extend(platforms::square_flags(headings, platform));
+        stock.for_sale.possible_flags.sort_unstable();
+        return Ok(vec![stock]);
     }
     let counts = match known_counts(headings)? {
         Some(counts) => counts,
@@ -173,7 +221,7 @@ fn known_counts(headings: &Headings) -> Result<Option<Counts>, Fault> {
 
 /// A known column keeps its meaning, and any column is compared with the count that the sheet was exported with.
 fn named_counts(headings: &Headings, column: usize) -> Result<Counts, Fault> {
-    if headings.is_any(column, &[AVAILABLE, SHOPIFY_QUANTITY]) {
+    if headings.is_any(column, &[AVAILABLE, SELLABLE, SHOPIFY_QUANTITY]) {
         return Ok(Counts::Available(column));
     }
     Ok(match (headings.find(EXPORTED)?, headings.find(CURRENT)?) {
@@ -184,14 +232,5 @@ fn named_counts(headings: &Headings, column: usize) -> Result<Counts, Fault> {
 }
 
 fn single_stock(headings: &Headings, counts: Counts, platform: &Platform) -> Result<Stock, Fault> {
-    let mut stock = Stock { on_sale: platform.on_sale, ..Stock::new(None, counts) };
-    let is_editable = matches!(counts, Counts::Editable { .. });
-    if is_editable || matches!(counts, Counts::OnHand(column) if headings.is_any(column, &[ON_HAND, STOCK])) {
-        stock.unsellable = headings.find(COMMITTED)?.into_iter().chain(headings.find(UNAVAILABLE)?).collect();
-        // Shopify's older exports never had a column for unavailable units.
-        if is_editable && stock.unsellable.len() < 2 || platform.is_shopify && stock.unsellable.is_empty() {
-            stock.available = headings.find(AVAILABLE)?;
-        }
-    }
-    Ok(stock)
+    Ok(Stock { for_sale: ForSale::of(headings, counts, platform.on_sale)?, ..Stock::new(None, counts) })
 }

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::headings::{COMMITTED, Headings, ITEM, LOCATION, Names, SKU, UNAVAILABLE};
-use super::{Counts, Stock};
+use super::headings::{COMMITTED, DETAILS, Headings, ITEM, LOCATION, Names, SKU, UNAVAILABLE};
+use super::{Counts, ForSale, Stock};
 use crate::Fault;
 use crate::names::{self, fold, is_total};
 use crate::records::Record;
@@ -26,12 +26,34 @@ const SHOPIFY_DETAILS: Names = &[
     "incomingnoteditable",
 ];
 
+/// Words in the headings of figures that merchants add to a sheet.
+const FIGURES: Names = &[
+    "barcode",
+    "cost",
+    "grams",
+    "margin",
+    "maximum",
+    "min",
+    "minimum",
+    "msrp",
+    "price",
+    "reorder",
+    "rrp",
+    "safety",
+    "status",
+    "supplier",
+    "threshold",
+    "value",
+    "weight",
+];
+
 /// Whether a cell says that its row has no stock of its own.
 type IsUntracked = fn(&str) -> bool;
 
 #[derive(Debug, Default)]
 pub(crate) struct Platform {
     pub(super) is_shopify: bool,
+    is_square: bool,
     /// It lists products, has long descriptions, and has the stock of one place unless it names several.
     pub(crate) is_catalogue: bool,
     pub(super) location: Option<usize>,
@@ -86,7 +108,8 @@ fn square(headings: &Headings) -> Result<Option<Platform>, Fault> {
     let (product, variation) = (headings.find(&["itemname"])?, headings.find(&["variationname"])?);
     let name_parts = product.into_iter().chain(variation.filter(|_| product.is_some())).collect();
     let has_new = !square_columns(headings, &["new", "quantity"]).is_empty();
-    let platform = Platform { is_catalogue: true, name_parts, sole_variant: "Regular", ..Platform::default() };
+    let platform =
+        Platform { is_square: true, is_catalogue: true, name_parts, sole_variant: "Regular", ..Platform::default() };
     Ok((has_new || variation.is_some() || headings.has(&["token"])).then_some(platform))
 }
 
@@ -144,10 +167,15 @@ fn shopify_locations(headings: &Headings) -> Result<Vec<Stock>, Fault> {
     if headings.has(LOCATION) {
         return Ok(Vec::new());
     }
-    let own = [SKU, ITEM, SHOPIFY_HANDLE, SHOPIFY_OPTIONS, SHOPIFY_DETAILS, COMMITTED, UNAVAILABLE];
+    let own = [SKU, ITEM, SHOPIFY_HANDLE, SHOPIFY_OPTIONS, SHOPIFY_DETAILS, DETAILS, COMMITTED, UNAVAILABLE];
+    let is_figure = |word: &str| FIGURES.contains(&fold(word).as_str()) || is_total(word);
     let stock = |column| match headings.record.text(column) {
         heading if is_total(heading) => Err(Fault::TotalsColumn(heading.into())),
-        heading => Ok(Stock::new(Some(names::parse_cell(heading)?), Counts::Available(column))),
+        heading if heading.split_whitespace().any(is_figure) => Err(Fault::UnlikelyLocation(heading.into())),
+        heading => Ok(Stock {
+            is_location_guessed: true,
+            ..Stock::new(Some(names::parse_cell(heading)?), Counts::Available(column))
+        }),
     };
     headings.columns().filter(|&column| !headings.is_any(column, &own)).map(stock).collect()
 }
@@ -172,9 +200,33 @@ fn square_locations(headings: &Headings) -> Result<Vec<Stock>, Fault> {
         return Err(Fault::NoSuchColumn(format!("Current Quantity {location}").as_str().into()));
     }
     let stock = |(location, counts)| {
-        Ok(Stock { on_sale: enabled.get(location).copied(), ..Stock::new(Some(names::parse_cell(location)?), counts) })
+        let for_sale = ForSale { flag: enabled.get(location).copied(), ..ForSale::default() };
+        Ok(Stock { for_sale, ..Stock::new(Some(names::parse_cell(location)?), counts) })
     };
     counts.into_iter().map(stock).collect()
+}
+
+/// The location in Square's sheet that a named column counts: the one in its heading, or else `place`, or else the only one.
+pub(super) fn square_stock(
+    headings: &Headings,
+    platform: &Platform,
+    column: usize,
+    place: Option<&str>,
+) -> Result<Option<Stock>, Fault> {
+    let mut stocks = if platform.is_square { square_locations(headings)? } else { Vec::new() };
+    let has_column = |stock: &Stock| stock.counts.first_column() == column || stock.counts.columns().1 == Some(column);
+    let is_place = |stock: &Stock| stock.location.as_ref().map(|own| fold(own.as_str())) == place.map(fold);
+    let found = stocks.iter().position(has_column).or_else(|| stocks.iter().position(is_place));
+    Ok(found.or((place.is_none() && stocks.len() == 1).then_some(0)).map(|index| {
+        let stock = stocks.swap_remove(index);
+        let current = stock.counts.first_column();
+        Stock { counts: Counts::Editable { current, new: (current != column).then_some(column) }, ..stock }
+    }))
+}
+
+pub(super) fn square_flags(headings: &Headings, platform: &Platform) -> impl Iterator<Item = usize> {
+    let columns = if platform.is_square { square_columns(headings, &["enabled"]) } else { Vec::new() };
+    columns.into_iter().map(|(column, _)| column)
 }
 
 /// The columns whose heading is these words and then a location, each with that location.

@@ -74,3 +74,38 @@ fn blank_counts_are_within_the_limit_on_counts() {
     let places: String = (0..10_000).map(|n| format!(",place {n}")).collect();
     assert_refused(&format!("Handle,Option1 Value,SKU{places}\n{}", ",S\n".repeat(501)), 502, "over 5000000 counts");
 }
+
+#[test]
+fn totals_do_not_pass_with_their_location_filled_in() {
+    let sheet = |row: &str| format!("SKU,Location,Quantity\nB,W,1\nA,W,3\nA,X,4\n{row}\n");
+    for row in ["A,Total,7", "Total,W,9", "A Total,W,7", "Total stock,W,8", "A,All locations,7", "X total,X,4"] {
+        assert_refused(&sheet(row), 5, "totals");
+    }
+    for (row, read) in
+        [("Total Care,W,4", "Total Care|W|4"), ("'A Total,W,7", "A Total|W|7"), ("A,'Total,7", "A|Total|7")]
+    {
+        assert_eq!(crate::rows(&sheet(row))[3], read);
+    }
+}
+
+#[test]
+fn a_number_under_warehouse_beside_stock_could_be_a_count() {
+    let sheet = "SKU,Warehouse,Stock\nA,12,3\n";
+    assert_refused(sheet, 2, "`Warehouse` is `12`");
+    assert_eq!(crate::named::named(sheet, ["", "", "Warehouse"], &[]).unwrap(), ["A|12|3"]);
+    assert_eq!(crate::rows(&sheet.replace("Stock", "Quantity")), ["A|12|3"]);
+}
+
+#[test]
+fn utf_8_is_not_garbled_by_another_encoding() {
+    let options = ReadOptions { encoding: "windows-1252".parse().unwrap(), ..ReadOptions::default() };
+    let error = read("SKU,Location,Quantity\npen,Köln,1\n".as_bytes(), &options).unwrap_err();
+    assert_eq!((error.line, error.fault), (2, Fault::AlreadyUtf8("windows-1252")));
+    assert!(read(b"SKU,Location,Quantity\npen,Bonn,1\n", &options).is_ok());
+}
+
+#[test]
+fn one_location_is_not_offered_for_blanks_among_several() {
+    let error = read(b"SKU,Location,Quantity\nA,North,1\nB,,3\nC,South,2\nD,,4\n", &ReadOptions::default());
+    assert_eq!(error.unwrap_err().fault, Fault::BlankAmongLocations);
+}

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod faults;
+mod for_sale;
 mod named;
 mod numbers;
 mod plain;
@@ -21,6 +22,7 @@ fn read_with(sheet: impl AsRef<[u8]>, options: &ReadOptions) -> Result<Vec<Strin
         Count::Unedited(units) => format!("unedited {units}"),
         Count::Available(units) => format!("available {units}"),
         Count::NotStocked => "none".to_owned(),
+        Count::OffSale => "off sale".to_owned(),
         Count::Blank => "blank".to_owned(),
     };
     Ok(rows.iter().map(|row| format!("{}|{}|{}", row.item, row.location, describe(row.count))).collect())

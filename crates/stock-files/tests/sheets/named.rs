@@ -3,12 +3,19 @@ use holdup_stock_files::{NamedColumns, ReadOptions};
 use crate::{assert_refused, read_with};
 
 /// An empty name is none.
-fn named(sheet: &str, [item, count, location]: [&str; 3], per_location: &[&str]) -> Result<Vec<String>, String> {
+pub(crate) fn named(
+    sheet: &str,
+    [item, count, location]: [&str; 3],
+    per_location: &[&str],
+) -> Result<Vec<String>, String> {
     let [item, count, location] = [item, count, location].map(|name| (!name.is_empty()).then(|| name.to_owned()));
     let per_location = per_location.iter().map(|&name| name.to_owned()).collect();
     read_with(
         sheet,
-        &ReadOptions { columns: NamedColumns { item, count, location, per_location }, ..ReadOptions::default() },
+        &ReadOptions {
+            columns: NamedColumns { item, count, location, per_location, on_sale: None },
+            ..ReadOptions::default()
+        },
     )
 }
 

@@ -32,7 +32,6 @@ fn magentos_sources_stay_apart_and_what_is_off_sale_counts_as_nothing() {
     assert_eq!(read(sheet.as_bytes(), &elsewhere).unwrap()[1].left_out, Some(LeftOut::OffSale));
     assert_eq!(read_with("sku,status,quantity\npen,0,6\n", &elsewhere).unwrap(), ["pen|Ulm|0"]);
     assert_refused(&sheet.replace(",0,6", ",2,6"), 3, "`status` is `2`");
-    assert_eq!(rows("SKU,Location,Status,Quantity\npen,Ulm,0,6\n"), ["pen|Ulm|6"]);
 }
 
 #[test]
@@ -61,7 +60,7 @@ fn square_has_a_current_and_a_new_count_for_each_location() {
         "Jam|Old Town|6",
         "Jam|Pier 2|0",
         "Jam/Large|Old Town|blank",
-        "Jam/Large|Pier 2|blank",
+        "Jam/Large|Pier 2|off sale",
     ];
     assert_eq!(rows(&sheet), expected);
     assert_refused(&header.replace("Current Quantity Pier 2,", ""), 1, "no column `Current Quantity Pier 2`");

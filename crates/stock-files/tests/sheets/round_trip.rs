@@ -55,7 +55,14 @@ fn export(levels: &[StockLevel], columns: Columns) -> Vec<u8> {
 }
 
 fn level(item: &str, location: &str, on_hand: i64) -> StockLevel {
-    StockLevel { item: item.parse().unwrap(), location: location.parse().unwrap(), on_hand, held: 0, available: 0 }
+    StockLevel {
+        item: item.parse().unwrap(),
+        location: location.parse().unwrap(),
+        on_hand,
+        held: 0,
+        available: 0,
+        last_movement: 3,
+    }
 }
 
 proptest! {
@@ -72,6 +79,7 @@ proptest! {
         let rows = read(&file, &ReadOptions::default()).unwrap();
         prop_assert_eq!(rows.len(), levels.len());
         for (row, level) in rows.iter().zip(&levels) {
+            prop_assert_eq!(row.exported_movement, Some(3));
             let count = Count::Unedited(level.on_hand);
             prop_assert_eq!((&row.item, &row.location, row.count), (&level.item, &level.location, count));
         }

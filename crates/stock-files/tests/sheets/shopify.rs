@@ -1,5 +1,6 @@
 use holdup_stock_files::{LeftOut, ReadOptions, Repeats, read};
 
+use crate::named::named;
 use crate::{assert_refused, read_with, rows};
 
 const PRODUCT: &str =
@@ -70,7 +71,7 @@ fn they_are_not_for_sale_after_their_columns_were_deleted() {
     assert_refused(
         &format!("{PRODUCT},Location,Available,On hand\n{LAMP},A,,,x,6,10\n"),
         2,
-        "--count-column Available",
+        "name `Available` with --count-column",
     );
 }
 
@@ -120,4 +121,15 @@ fn without_counts_its_prices_are_not_taken_for_locations() {
 #[test]
 fn a_row_that_is_not_stocked_needs_no_good_name() {
     assert!(rows("SKU,Location,Quantity\npen,,not stocked\n4.00638E+12,Bonn,not stocked\n").is_empty());
+}
+
+#[test]
+fn a_figure_beside_the_locations_is_not_one_of_them() {
+    let sheet = format!("{PRODUCT},Warehouse,Barcode,Cost\n{LAMP},A,,,6,885909950805,12\n");
+    assert_eq!(rows(&sheet), ["A|Warehouse|available 6"]);
+    for figure in ["Reorder point", "Weight (g)", "Total stock"] {
+        let sheet = sheet.replace("Cost", figure);
+        assert_refused(&sheet, 1, "--location-columns");
+        assert_eq!(named(&sheet, [""; 3], &["Warehouse"]).unwrap(), ["A|Warehouse|available 6"]);
+    }
 }

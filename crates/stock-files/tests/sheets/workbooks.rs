@@ -31,9 +31,10 @@ fn parts(sheets: &[(&str, &[&str])]) -> Vec<(String, String)> {
         let xml = format!("<worksheet><sheetData>{}</sheetData></worksheet>", rows_xml(rows));
         parts.push((format!("xl/worksheets/{n}.xml"), xml));
     }
-    let styles = r#"<styleSheet><numFmts><numFmt numFmtId="164" formatCode="00000"/><numFmt numFmtId="165"
-        formatCode="0 &quot;pcs&quot;"/></numFmts><cellXfs><xf numFmtId="0"/><xf numFmtId="164"/><xf numFmtId="14"/>
-        <xf numFmtId="165"/></cellXfs></styleSheet>"#;
+    let styles = r##"<styleSheet><numFmts><numFmt numFmtId="164" formatCode="00000"/><numFmt numFmtId="165"
+        formatCode="0 &quot;pcs&quot;"/><numFmt numFmtId="166" formatCode="0-0000"/><numFmt numFmtId="167"
+        formatCode="#00000;@"/></numFmts><cellXfs><xf numFmtId="0"/><xf numFmtId="164"/><xf numFmtId="14"/>
+        <xf numFmtId="165"/><xf numFmtId="166"/><xf numFmtId="167"/><xf numFmtId="3"/></cellXfs></styleSheet>"##;
     let root = format!(r#"<Relationship Id="r" Type="{KINDS}/officeDocument" Target="xl/workbook.xml"/>"#);
     let shared = [
         ("_rels/.rels", format!("<Relationships>{root}</Relationships>")),
@@ -91,6 +92,10 @@ fn what_a_spreadsheet_has_converted_is_refused() {
         ("#10.1|Ulm|#1", "format the column as text"),
         ("#12345678901234500|Ulm|#1", "format the column as text"),
         ("#17@3|Ulm|#1", "format the column as text"),
+        ("#417@4|Ulm|#1", "format the column as text"),
+        ("#1417@6|Ulm|#1", "format the column as text"),
+        ("pen|Ulm|<c><f>C1-8</f><v/></c>", "`Quantity` is a formula with no saved value"),
+        ("<c><f>D1</f></c>|<c><f>D2</f></c>|<c><f>D3</f></c>", "`SKU` is a formula"),
         ("pen|Ulm|#1|#2", "no heading"),
     ] {
         let message = read_rows(&[HEADER, row]).unwrap_err();
@@ -111,6 +116,37 @@ fn a_workbook_with_several_sheets_of_stock_needs_a_choice() {
     for other in [ulm, &["SKU|Location|Quantety"]] {
         assert!(choose(&[("Bonn", bonn), ("Ulm", other)], None).unwrap_err().contains("`Bonn`, `Ulm`; import one"));
     }
+}
+
+#[test]
+fn formats_and_formulas_that_change_nothing_are_accepted() {
+    let rows =
+        [HEADER, "#33@5|Ulm|#1200@6", "#417@6|Ulm|#1|<c><f>C2*2</f></c>", r#"pen|Ulm|<c t="str"><f>""</f><v></v></c>"#];
+    assert_eq!(read_rows(&rows).unwrap(), ["00033|Ulm|1200", "417|Ulm|1", "pen|Ulm|blank"]);
+}
+
+#[test]
+fn one_of_several_sheets_does_not_go_to_the_default_location() {
+    let file = zipped(parts(&[("Berlin", &["SKU|Quantity", "A|#1"]), ("Leeds", &["SKU|Count", "A|#2"])]));
+    assert!(read_with(&file, &ReadOptions::default()).unwrap_err().contains("--sheet"));
+    let mut options = ReadOptions { sheet: Some("Berlin".into()), ..ReadOptions::default() };
+    assert!(read_with(&file, &options).unwrap_err().contains("pass --location"));
+    let alone = zipped(parts(&[("Berlin", &["SKU|Quantity", "A|#1"]), ("Notes", &["Counted by|Ana"])]));
+    assert_eq!(read_with(alone, &options).unwrap(), ["A|default|1"]);
+    options.location = Some("Berlin".parse().unwrap());
+    assert_eq!(read_with(&file, &options).unwrap(), ["A|Berlin|1"]);
+}
+
+#[test]
+fn a_merged_name_covers_its_rows_and_a_merged_count_does_not() {
+    let mut parts = parts(&[("Stock", &[HEADER, "A|North|#1", "B||#3", "|South|#2", "D||", "E||#5"])]);
+    let merged = ["B2:B3", "A3:A4", "B4:B5", "C4:C5"].map(|range| format!(r#"<mergeCell ref="{range}"/>"#)).concat();
+    parts[0].1 = parts[0].1.replace("</worksheet>", &format!("<mergeCells>{merged}</mergeCells></worksheet>"));
+    let options = ReadOptions { location: Some("Ulm".parse().unwrap()), ..ReadOptions::default() };
+    assert_eq!(
+        read_with(zipped(parts), &options).unwrap(),
+        ["A|North|1", "B|North|3", "B|South|2", "D|South|blank", "E|Ulm|5"]
+    );
 }
 
 #[test]

@@ -1,8 +1,11 @@
-use holdup_core::{Basis, ChangeId, Import, ImportOptions, PodError, Progress, SimilarLocations, StockCount};
+use holdup_core::{
+    Basis, ChangeId, EditCheck, Import, ImportOptions, PodError, Progress, SimilarLocations, StockCount,
+};
 use holdup_stock_files::{Count, Row};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::failed_change;
+use super::guessed_locations::GuessedLocations;
 use super::remarks::Remarks;
 use super::report::Report;
 use super::sheet::Sheet;
@@ -26,6 +29,9 @@ pub(crate) struct Args {
     /// Also apply the rows of an export that were not edited, even if sales have changed their stock since
     #[arg(long)]
     overwrite: bool,
+    /// Apply an edit in another platform's sheet although the last import made the same one, as for a further delivery
+    #[arg(long)]
+    reapply: bool,
     /// Your name for the import. Repeating the command with it changes nothing [default: a random one]
     #[arg(long)]
     id: Option<ChangeId>,
@@ -34,10 +40,11 @@ pub(crate) struct Args {
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let rows = args.sheet.read()?;
     let mut remarks = Remarks::on(&rows, args.overwrite);
-    let (lines, counts): (Vec<usize>, _) =
-        rows.into_iter().filter_map(|row| Some((row.line, stock_count(row, args.overwrite)?))).unzip();
+    let guessed = GuessedLocations::of(&rows);
+    let count = |row: Row| Some((row.line, edit_check(&row, args.reapply), stock_count(row, args.overwrite)?));
+    let (lines, checks, counts): (Vec<usize>, _, _) = rows.into_iter().filter_map(count).collect();
     let id = args.id.clone().unwrap_or_else(ChangeId::random);
-    let import = Import::new(id.clone(), counts)?.with_lines(lines.clone());
+    let import = Import::new(id.clone(), counts)?.with_lines(lines.clone()).with_edit_checks(checks);
     let options = ImportOptions {
         dry_run: args.dry_run,
         skip_stale: args.skip_stale,
@@ -50,6 +57,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         bar.set_position(done as u64);
     };
     let report = context.with_shop(async |shop| {
+        guessed.refuse_new(shop, &args.sheet).await?;
         remarks.find_still_stocked(shop).await?;
         shop.import_with(&import, options, &mut progress).await.map_err(|error| match error {
             PodError::Core(holdup_core::Error::Invalid(invalid)) => args.sheet.refused(invalid),
@@ -66,9 +74,16 @@ fn stock_count(row: Row, overwrite: bool) -> Option<StockCount> {
         Count::OnHand { units, expect } => (units, expect, Basis::OnHand),
         Count::Unedited(units) => (units, None, if overwrite { Basis::OnHand } else { Basis::IfNew }),
         Count::Available(units) => (units, None, Basis::Available),
+        Count::OffSale => (0, None, Basis::OnHand),
         Count::NotStocked | Count::Blank => return None,
     };
     Some(StockCount { item: row.item, location: row.location, on_hand, expect, basis })
+}
+
+fn edit_check(row: &Row, reapply: bool) -> Option<EditCheck> {
+    let was_exported = matches!(row.count, Count::Unedited(_) | Count::OnHand { expect: Some(_), .. });
+    let check = row.exported_movement.map(EditCheck::Movement).or((!reapply).then_some(EditCheck::NoRepeat));
+    check.filter(|_| was_exported)
 }
 
 /// Drawn only where standard error is a terminal.

@@ -2,6 +2,7 @@
 
 mod change;
 mod export;
+mod guessed_locations;
 mod history;
 mod import;
 mod remarks;

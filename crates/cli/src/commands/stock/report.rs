@@ -139,7 +139,7 @@ impl Reply<'_> {
         lines.push(format!("{created} created, {changed} changed, {unchanged} unchanged"));
         if let Some(skipped) = self.skipped.as_deref().filter(|rows| !rows.is_empty()) {
             lines.push(format!("{} skipped, as their stock has moved since the sheet was made:", skipped.len()));
-            lines.push(stale_table(skipped));
+            lines.push(stale_table(skipped) + explain_equal_counts(skipped));
         }
         lines.extend(remarks);
         lines.extend(self.dry_run.then(|| "This was a dry run: nothing was written.".to_owned()));
@@ -153,7 +153,15 @@ fn describe_refusal(stale: &[StaleRow]) -> String {
     if stale.len() > STALE_ROWS_SHOWN {
         text += &format!("\nand {} more, which --json lists", stale.len() - STALE_ROWS_SHOWN);
     }
-    text + "\nPass --skip-stale to apply the other rows, and then count only these again."
+    text + explain_equal_counts(stale) + "\nPass --skip-stale to apply the other rows, and then count only these again."
+}
+
+fn explain_equal_counts(stale: &[StaleRow]) -> &'static str {
+    if stale.iter().all(|row| row.expected != row.on_hand) {
+        return "";
+    }
+    "\nWhere both counts are equal, the stock has moved and come back, as when this edit was imported before and then sold. \
+     For a further delivery, use a new `stock export`, or pass --reapply with another platform's sheet."
 }
 
 fn stale_table(rows: &[StaleRow]) -> String {

@@ -30,6 +30,9 @@ pub(super) struct Sheet {
     /// A column that holds the counts of the location with its name; repeat it for each location
     #[arg(long, value_name = "HEADING", conflicts_with_all = ["count_column", "location_column", "location"])]
     location_columns: Vec<String>,
+    /// A column in which 0 or N takes the row's stock off sale
+    #[arg(long, value_name = "HEADING")]
+    on_sale_column: Option<String>,
     /// The sheet of a workbook [default: the only one that has stock]
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
@@ -77,6 +80,7 @@ impl Sheet {
                 count: self.count_column.clone(),
                 location: self.location_column.clone(),
                 per_location: self.location_columns.clone(),
+                on_sale: self.on_sale_column.clone(),
             },
             encoding: self.encoding,
             sheet: self.sheet.clone(),
