@@ -5,10 +5,12 @@ import re
 import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
-from conftest import ENVIRONMENT, HOLDUP, eventually, get
 from playwright.sync_api import expect
+
+from conftest import ENVIRONMENT, HOLDUP, eventually, get
 
 LONG_TAG = "Billing::MonthlyInvoiceReconciliationJob"
 
@@ -29,7 +31,7 @@ class Quiet:
 @pytest.fixture
 def proxy(demo):
     """In session mode, in front of the demo's."""
-    backend = re.search(r"port=(\d+)", open(re.search(r"--defaults-file=(\S+)", demo.shell)[1]).read())[1]
+    backend = re.search(r"port=(\d+)", Path(re.search(r"--defaults-file=(\S+)", demo.shell)[1]).read_text())[1]
     addresses = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", f"--backend=127.0.0.1:{backend}"]
     with subprocess.Popen([HOLDUP, "--json", "proxy", *addresses], stdout=subprocess.PIPE, env=ENVIRONMENT) as process:
         try:
