@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import inventory
 from rig import ROOT
 
 HERE = ROOT / "drivers"
@@ -45,6 +46,8 @@ def prepare(directory: Path) -> dict[str, Program]:
         block = re.search(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
         assert block, f"docs/tagging.md has no {language} block"
         (directory / name).write_text(("<?php\n" if language == "php" else "") + block[1])
+    with (directory / "conn_tag.py").open("a") as module:
+        module.write(inventory.block("tagging.md", "python", "django.db"))
     subprocess.run(["javac", "-d", directory, directory / "ConnTag.java", HERE / "jdbc/Shop.java"], check=True)
     os.environ.update(
         SNIPPETS=str(directory), SCHEMA=str(HERE / "schema.sql"), NAME=NAME, ODD_TAG=ODD_TAG, LC_ALL="C.UTF-8"
