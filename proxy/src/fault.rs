@@ -9,8 +9,8 @@ use holdup_wire::{ProtocolError, ServerError};
 use humantime::format_duration;
 
 use crate::BackendAddress;
+use crate::backend::Obstacle;
 use crate::net::LinkError;
-use crate::pool::Obstacle;
 use crate::stats::PinReason;
 
 pub(crate) const ACCESS_DENIED: u16 = 1045;

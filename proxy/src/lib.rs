@@ -57,29 +57,21 @@
 //! ```
 
 mod accounting;
+mod auth;
 mod backend;
-mod certificates;
-mod clients;
+mod cold_path;
 mod config;
-mod detour;
 mod fault;
-mod greeter;
-mod health;
 mod http;
-mod listener;
 mod net;
-mod password_key;
-mod pool;
 mod server;
 mod session;
-mod settings;
-mod shared;
 mod transaction;
 
 pub use accounting::stats;
+pub use backend::NotReady;
 pub use config::{
     BackendAddress, BackendTls, BackendVerify, Budget, Config, ConfigError, InvalidAddress, Mode, Network, Password,
     PoolConfig, User,
 };
-pub use health::NotReady;
 pub use server::{Proxy, StartError};

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::listener::PAUSE_AFTER_ACCEPT_ERROR;
+use crate::server::PAUSE_AFTER_ACCEPT_ERROR;
 
 /// They share the process's descriptors with MySQL's clients.
 const MAX_CONNECTIONS: usize = 128;

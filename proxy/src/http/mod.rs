@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 
 use self::metrics::Exporter;
 use crate::Config;
-use crate::shared::Shared;
+use crate::server::Shared;
 
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let exporter = Arc::new(Mutex::new(Exporter::default()));

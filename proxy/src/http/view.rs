@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::metrics::{BUCKET_MICROSECONDS, buckets};
 use crate::accounting::history::{LIVE_TIMELINE, Timeline};
-use crate::shared::Shared;
+use crate::server::Shared;
 use crate::stats::{HoldId, HoldRow, Report, Stats, TagStats};
 
 /// The page lists no more than this.

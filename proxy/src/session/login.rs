@@ -9,13 +9,12 @@ use holdup_wire::{AuthReply, Capabilities, Finished, Greeting, Login, MariadbCap
 use tokio::time::timeout;
 
 use super::checkers::Welcome;
+use crate::auth::greeting::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
+use crate::auth::passwords::{CACHING_SHA2, NEEDS_PASSWORD, PasswordKey, SHA256, key_request};
 use crate::backend::Greeted;
-use crate::clients::Client;
 use crate::fault::Fault;
-use crate::greeter::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
 use crate::net::{Link, LinkError};
-use crate::password_key::{CACHING_SHA2, NEEDS_PASSWORD, PasswordKey, SHA256, key_request};
-use crate::settings::Settings;
+use crate::server::{Client, Settings};
 
 /// These change the framing or add packets that the relay does not follow, so clients are not offered them.
 const UNFOLLOWED: Capabilities = Capabilities::CLIENT_COMPRESS
@@ -27,7 +26,7 @@ const FOLLOWED_OF_MARIADB: MariadbCapabilities = MariadbCapabilities::MARIADB_CL
     .union(MariadbCapabilities::MARIADB_CLIENT_BULK_UNIT_RESULTS);
 
 /// A client and its backend connection.
-pub(super) struct Legs {
+pub(super) struct ConnPair {
     pub(super) client: Link,
     pub(super) backend: Link,
     pub(super) capabilities: Capabilities,
@@ -36,7 +35,7 @@ pub(super) struct Legs {
     nonce: Vec<u8>,
 }
 
-impl Legs {
+impl ConnPair {
     /// Returns `None` if MySQL refused the client, or it was only a health check.
     pub(super) async fn log_in(mut link: Link, host: IpAddr, client: &Client) -> Result<Option<Self>, Fault> {
         let (settings, checkers) = (&*client.settings, &client.shared.checkers);

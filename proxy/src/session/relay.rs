@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use holdup_wire::{Conversation, Verdict};
 
-use crate::clients::{Client, Signal};
 use crate::fault::Fault;
 use crate::net::{Alarm, Link, LinkError};
+use crate::server::{Client, Signal};
 
 /// Why the relay stopped.
 pub(super) enum Stop {

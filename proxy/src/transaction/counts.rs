@@ -5,9 +5,9 @@ use holdup_wire::sql::{Effect, Effects, FoundRows, Step};
 
 use super::Session;
 use super::translator::Seen;
-use crate::detour::detour;
+use crate::backend::{Risk, Variables};
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
-use crate::pool::{Risk, Variables};
 
 /// `FOUND_ROWS()` is put back by skipping as many rows, which takes the server seconds at this size.
 const MAX_RESTORED_ROWS: u64 = 1 << 24;
@@ -93,7 +93,7 @@ impl Session<'_> {
             Found::Unknown => None,
             Found::OnServer => {
                 let channel = &mut self.lease()?.connection.channel;
-                Some(detour(|| channel.select_number(&["FOUND_ROWS()"])).await?)
+                Some(cold_path(|| channel.select_number(&["FOUND_ROWS()"])).await?)
             }
         };
         Ok(())

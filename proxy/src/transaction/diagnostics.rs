@@ -14,9 +14,9 @@ use super::counts::found_rows_is_unknown;
 use super::statement::Work;
 use super::translator::Seen;
 use super::unseen::IdSource;
+use crate::backend::Answer;
+use crate::backend::variables::hex;
 use crate::fault::Fault;
-use crate::pool::Answer;
-use crate::pool::variables::hex;
 
 /// Each gets a copy of the client's conditions.
 const MAX_LISTINGS: usize = 32;
@@ -244,7 +244,7 @@ impl Session<'_> {
             let (change, encoded) = change?;
             seen.note(&change);
             if self.state.variables.reports(&change) {
-                self.front.owed_report.extend_from_slice(encoded);
+                self.conn.owed_report.extend_from_slice(encoded);
             }
         }
         let count = (shown.rows.len() as u64).max(seen.warnings.into()).max(seen.error.is_some().into());
@@ -259,16 +259,16 @@ impl Session<'_> {
         OkPacket { completion: Completion::with_status(self.status()), info: &[], report: &[] }.write(
             &mut end,
             true,
-            self.front.capabilities,
+            self.conn.capabilities,
         );
         let diagnostics = &self.state.diagnostics;
         let definitions =
             &diagnostics.conditions.as_ref().ok_or(ProtocolError::Expected("conditions"))?.shown.definitions;
         let count = column_count_payload(definitions.len());
-        let has_eof = !self.front.capabilities.contains(holdup_wire::Capabilities::CLIENT_DEPRECATE_EOF);
+        let has_eof = !self.conn.capabilities.contains(holdup_wire::Capabilities::CLIENT_DEPRECATE_EOF);
         let rows = diagnostics.listed(listing);
         let messages = [&count].into_iter().chain(definitions).chain(has_eof.then_some(&end)).chain(rows).chain([&end]);
-        self.front.send_messages(messages.map(Vec::as_slice).collect::<Vec<_>>()).await?;
+        self.conn.send_messages(messages.map(Vec::as_slice).collect::<Vec<_>>()).await?;
         self.state.diagnostics.row_count = -1;
         Ok(())
     }

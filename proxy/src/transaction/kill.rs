@@ -9,9 +9,9 @@ use tokio::time::timeout;
 use super::Session;
 use super::lease::interrupted;
 use super::relay::await_bytes_without_client;
-use crate::clients::{ClientId, Signal};
+use crate::backend::{Channel, Credentials, Kind};
 use crate::fault::Fault;
-use crate::pool::{Channel, Credentials, Kind};
+use crate::server::{ClientId, Signal};
 
 const UNKNOWN_THREAD: u16 = 1094;
 const NOT_OWNER: u16 = 1095;

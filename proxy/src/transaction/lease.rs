@@ -14,10 +14,10 @@ use super::Session;
 use super::diagnostics::InsertId;
 use super::pins::{Cleanup, Pins};
 use super::unseen::IdSource;
-use crate::clients::Signal;
-use crate::detour::detour;
+use crate::backend::{Connection, ConnectionCriteria, Slot, SlotRequest, Waiting};
+use crate::cold_path::cold_path;
 use crate::fault::{Congestion, Fault, INTERRUPTED};
-use crate::pool::{Claim, Connection, Slot, Waiting, Wish};
+use crate::server::Signal;
 use crate::stats::UNTAGGED;
 
 /// A borrowed connection. Dropping it closes the connection and frees its slot.
@@ -56,12 +56,12 @@ impl Lease {
     }
 
     pub(super) fn may_pin(&self) -> bool {
-        self.slot.claim().pins
+        self.slot.request().pins
     }
 
     #[cold]
     fn unpin(&mut self) {
-        let _ = self.slot.amend(Claim { pins: false, ..self.slot.claim().clone() });
+        let _ = self.slot.amend(SlotRequest { pins: false, ..self.slot.request().clone() });
     }
 }
 
@@ -89,24 +89,24 @@ impl Session<'_> {
             let needs_catalogue = lease.has_administered && !lease.in_transaction();
             self.continue_hold(&summary.only_tag(), now);
             if needs_catalogue {
-                detour(|| self.refresh_catalogue_while_pinned()).await?;
+                cold_path(|| self.refresh_catalogue_while_pinned()).await?;
             }
             return if pins { self.allow_pin().map_err(Fault::PinRefused) } else { Ok(()) };
         }
         let tag = self.state.deferred.tag.as_ref().or(summary.tag.as_ref());
-        let ((claim, idle_limit), is_tagged) = (self.claim(tag, pins, now), tag.is_some());
-        let (mut slot, waited) = match self.pool.try_take(claim, now) {
+        let ((wanted, idle_limit), is_tagged) = (self.slot_request(tag, pins, now), tag.is_some());
+        let (mut slot, waited) = match self.pool.try_take(wanted, now) {
             Ok(slot) => (slot, Duration::ZERO),
-            Err(claim) => detour(|| self.queue_for_slot(claim, now)).await?,
+            Err(wanted) => cold_path(|| self.queue_for_slot(wanted, now)).await?,
         };
         let now = now + waited;
         self.state.waiting_bytes.clear();
-        self.client.meter.start_hold(&slot.claim().tag, is_tagged, waited, now);
+        self.client.meter.start_hold(&slot.request().tag, is_tagged, waited, now);
 
         let (settings, identity) = (&self.client.settings, &self.identity);
         let is_plain_read = summary.is_lone_dml() && summary.writes == 0 && summary.notable == 0;
         let ends_hold = self.state.deferred.is_empty() && self.state.status.contains(Status::SERVER_STATUS_AUTOCOMMIT);
-        let wish = Wish {
+        let criteria = ConnectionCriteria {
             needs_clean: pins || !(is_plain_read && ends_hold),
             kind: &identity.kind,
             old_password: &identity.password,
@@ -116,18 +116,18 @@ impl Session<'_> {
             client: self.client.id,
             worker: self.client.worker,
         };
-        let mut connection = slot.connection(&wish, &self.client.shared, now).await?;
+        let mut connection = slot.connection(&criteria, &self.client.shared, now).await?;
         let needs_new_id = self.state.unseen.id_source == IdSource::Backend && connection.has_shared_id;
         if needs_new_id || !connection.has_defaults_of(&identity.profile) {
-            let (profile, account, slot, wish, shared) =
-                (&identity.profile, &identity.account, &slot, &wish, &self.client.shared);
+            let (profile, account, slot, criteria, shared) =
+                (&identity.profile, &identity.account, &slot, &criteria, &self.client.shared);
             let fitting = || async move {
                 if needs_new_id || connection.is_outdated_for(profile, account).await? {
-                    connection = slot.open(wish, shared, Some(connection)).await?;
+                    connection = slot.open(criteria, shared, Some(connection)).await?;
                 }
                 connection.adopt_defaults(profile, account).await.map(|()| connection)
             };
-            connection = detour(fitting).await?;
+            connection = cold_path(fitting).await?;
         }
         let insert_id = if std::mem::take(&mut connection.has_insert_id) { InsertId::Current } else { InsertId::Zero };
         connection.last_client = Some(self.client.id);
@@ -150,10 +150,10 @@ impl Session<'_> {
         });
         let adopting = async {
             if identity.account.catalogue.is_due(now) {
-                detour(|| identity.account.catalogue.check(&mut lease.connection, &self.pool, settings)).await?;
+                cold_path(|| identity.account.catalogue.check(&mut lease.connection, &self.pool, settings)).await?;
             }
             lease.connection.adopt(&self.state.variables, if leaves_schema { &None } else { &self.state.schema });
-            if lease.is_out_of_step() { detour(|| lease.connection.channel.settle()).await } else { Ok(()) }
+            if lease.is_out_of_step() { cold_path(|| lease.connection.channel.settle()).await } else { Ok(()) }
         };
         adopting.await.inspect_err(|_| _ = self.abandon_lease())
     }
@@ -170,12 +170,12 @@ impl Session<'_> {
         Ok(restored.map_err(|_| ProtocolError::Expected("the client's variables to be accepted again"))?)
     }
 
-    fn claim(&self, tag: Option<&Tag>, pins: bool, now: Instant) -> (Claim, Option<Duration>) {
+    fn slot_request(&self, tag: Option<&Tag>, pins: bool, now: Instant) -> (SlotRequest, Option<Duration>) {
         let name = tag.map_or(UNTAGGED, Tag::as_str);
         let budget = self.client.settings.budget(name);
         let (tag, kind) = (self.client.meter.label(name, now), self.identity.kind.fingerprint(&self.state.schema));
-        let claim = Claim { tag, budget: budget.map(|(key, _)| Arc::clone(key)), pins, kind };
-        (claim, budget.and_then(|(_, budget)| budget.max_idle_in_transaction))
+        let wanted = SlotRequest { tag, budget: budget.map(|(key, _)| Arc::clone(key)), pins, kind };
+        (wanted, budget.and_then(|(_, budget)| budget.max_idle_in_transaction))
     }
 
     /// Counts a further command of an open hold, which may bring its first tag.
@@ -187,9 +187,9 @@ impl Session<'_> {
         else {
             return;
         };
-        let (claim, idle_limit) = self.claim(tag, pins, now);
+        let (wanted, idle_limit) = self.slot_request(tag, pins, now);
         if let Some(lease) = &mut self.lease {
-            lease.is_tagged = lease.slot.amend(claim).is_ok();
+            lease.is_tagged = lease.slot.amend(wanted).is_ok();
             lease.idle_limit = idle_limit;
         }
     }
@@ -197,14 +197,14 @@ impl Session<'_> {
     #[cold]
     pub(super) fn allow_pin(&mut self) -> Result<(), Congestion> {
         let Some(Lease { slot, .. }) = self.lease.as_mut().filter(|lease| !lease.may_pin()) else { return Ok(()) };
-        let claim = Claim { pins: true, ..slot.claim().clone() };
-        slot.amend(claim.clone()).map_err(|obstacle| Congestion { obstacle, ..self.pool.congestion(&claim) })
+        let wanted = SlotRequest { pins: true, ..slot.request().clone() };
+        slot.amend(wanted.clone()).map_err(|obstacle| Congestion { obstacle, ..self.pool.congestion(&wanted) })
     }
 
     /// Returns how long that took too.
-    async fn queue_for_slot(&mut self, claim: Claim, asked: Instant) -> Result<(Slot, Duration), Fault> {
-        let label = Arc::clone(&claim.tag);
-        let (slot, waited) = match self.pool.request(claim, self.client.settings.config.pool.max_waiting, asked) {
+    async fn queue_for_slot(&mut self, wanted: SlotRequest, asked: Instant) -> Result<(Slot, Duration), Fault> {
+        let label = Arc::clone(&wanted.tag);
+        let (slot, waited) = match self.pool.request(wanted, self.client.settings.config.pool.max_waiting, asked) {
             Ok(Ok(slot)) => (Ok(slot), Duration::ZERO),
             Ok(Err(waiting)) => {
                 let _counted = self.client.meter.start_wait(&label, asked);
@@ -223,7 +223,7 @@ impl Session<'_> {
             }
             // A client that has gone must not have its statement run long after it gave up on it.
             loop {
-                if let Err(error) = std::task::ready!(self.front.link.poll_fill(cx)) {
+                if let Err(error) = std::task::ready!(self.conn.link.poll_fill(cx)) {
                     return Poll::Ready(Fault::client(error));
                 }
             }
@@ -252,9 +252,9 @@ impl Session<'_> {
             return Ok(());
         };
         if !lease.connection.channel.out.is_empty() {
-            detour(|| lease.connection.channel.flush()).await?;
+            cold_path(|| lease.connection.channel.flush()).await?;
         }
-        let (meter, label) = (&self.client.meter, &lease.slot.claim().tag);
+        let (meter, label) = (&self.client.meter, &lease.slot.request().tag);
         let tables_locked = lease.connection.channel.progress.tables_locked;
         let pin = lease.pins.review(tables_locked, |reason| meter.count_pin(label, reason));
         let in_transaction = lease.in_transaction();
@@ -266,8 +266,8 @@ impl Session<'_> {
             && let Err(congestion) = self.allow_pin()
             && !in_transaction
         {
-            detour(|| self.end_lease()).await;
-            self.verdict = Some(Fault::StateLost(reason, congestion));
+            cold_path(|| self.end_lease()).await;
+            self.pending_fault = Some(Fault::StateLost(reason, congestion));
             return Ok(());
         }
         if pin.is_none() && !in_transaction {
@@ -284,10 +284,10 @@ impl Session<'_> {
     /// For a connection that has neither a transaction nor a pin.
     pub(super) async fn give_back(&mut self) -> Result<(), Fault> {
         if self.lease()?.insert_id != InsertId::Zero {
-            detour(|| self.collect_insert_id()).await?;
+            cold_path(|| self.collect_insert_id()).await?;
         }
         if self.lease()?.pins.cleanup != Cleanup::Nothing {
-            detour(|| self.end_lease()).await;
+            cold_path(|| self.end_lease()).await;
         } else {
             let now = Instant::now();
             if let Some((lease, false)) = self.take_lease(now) {
@@ -323,7 +323,7 @@ impl Session<'_> {
     /// Ends the hold. The flag says that a `KILL` may yet hit the connection.
     fn take_lease(&mut self, now: Instant) -> Option<(Lease, bool)> {
         let mut lease = self.lease.take()?;
-        self.front.idle_limit = None;
+        self.conn.idle_limit = None;
         self.state.unseen.may_have_lost_variables |= lease.has_unseen_write;
         if lease.half_sent_statements + lease.pins.cursors > 0 {
             self.state.statements.forget_connection();
@@ -342,7 +342,7 @@ impl Session<'_> {
 
     /// The client's socket closes first, so that it does not wait for the cleaning.
     pub(super) async fn leave(mut self) {
-        let _ = poll_fn(|cx| Poll::Ready(self.front.link.poll_shutdown(cx))).await;
+        let _ = poll_fn(|cx| Poll::Ready(self.conn.link.poll_shutdown(cx))).await;
         self.end_lease().await;
     }
 }

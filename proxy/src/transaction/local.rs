@@ -4,7 +4,7 @@ use holdup_wire::sql::{Conditions, Control, Effects, Opening, Tag};
 use holdup_wire::{Capabilities, Completion, OkPacket, Status};
 
 use super::Session;
-use crate::detour::detour;
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
 
 /// A transaction that the client believes in, and the server has yet to hear of. Its first statement will say whose
@@ -64,19 +64,19 @@ impl Session<'_> {
 
     /// Sends an OK packet for each result.
     pub(super) async fn answer(&mut self, results: &[Completion], report: &[u8]) -> Result<(), Fault> {
-        let mut report = [&std::mem::take(&mut self.front.owed_report), report].concat();
+        let mut report = [&std::mem::take(&mut self.conn.owed_report), report].concat();
         let payloads = results.iter().map(|&completion| {
             let mut payload = Vec::new();
             OkPacket { completion, info: &[], report: &std::mem::take(&mut report) }.write(
                 &mut payload,
                 false,
-                self.front.capabilities,
+                self.conn.capabilities,
             );
             payload
         });
         let payloads: Vec<_> = payloads.collect();
         self.state.diagnostics.row_count = 0;
-        self.front.send_messages(payloads.iter().map(Vec::as_slice)).await
+        self.conn.send_messages(payloads.iter().map(Vec::as_slice)).await
     }
 
     /// Returns false if the query must go to the server.
@@ -139,7 +139,7 @@ impl Session<'_> {
     /// outside the transaction that the client believes in. After an error the transaction is still pending.
     pub(super) async fn send_deferred(&mut self) -> Result<(), Fault> {
         if !self.state.deferred.is_empty() || self.lease()?.is_out_of_step() {
-            detour(|| self.settle_with_deferred()).await?;
+            cold_path(|| self.settle_with_deferred()).await?;
         }
         if self.is_interrupted() { Err(super::lease::interrupted().into()) } else { Ok(()) }
     }

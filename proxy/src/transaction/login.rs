@@ -10,15 +10,15 @@ use holdup_wire::{
 use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 
-use super::front::{Front, Stage};
+use super::client_conn::{ClientConn, Stage};
 use super::request::Request;
 use super::{Session, State};
-use crate::clients::Client;
+use crate::auth::greeting::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
+use crate::auth::passwords::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE};
+use crate::backend::{Account, Kind, LoginRequest, Pool, Profile, scramble};
 use crate::fault::{ACCESS_DENIED, Fault};
-use crate::greeter::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
 use crate::net::Link;
-use crate::password_key::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE};
-use crate::pool::{Account, Kind, LoginRequest, Pool, Profile, scramble};
+use crate::server::Client;
 
 /// These change results or formats in ways that the proxy does not translate, so a connection must share them.
 const SHARED_WITH_BACKEND: Capabilities = Capabilities::CLIENT_FOUND_ROWS
@@ -163,10 +163,10 @@ impl<'a> Session<'a> {
             }
         };
         let state = State::new(&identity.profile.at_login, identity.profile.schema.clone());
-        let front = Front::new(link, capabilities, state.variables.write_timeout);
+        let conn = ClientConn::new(link, capabilities, state.variables.write_timeout);
         let scanner = Scanner::new(Arc::clone(&client.settings.tag_keys));
         let mut session =
-            Self { client, address, pool, front, challenge, identity, state, lease: None, scanner, verdict: None };
+            Self { client, address, pool, conn, challenge, identity, state, lease: None, scanner, pending_fault: None };
         session.welcome().await?;
         Ok(session)
     }
@@ -183,11 +183,10 @@ impl<'a> Session<'a> {
     pub(super) async fn change_user(&mut self, request: &Request) -> Result<(), Fault> {
         self.end_lease().await;
         let changing = async {
-            let parsed =
-                Login::parse_change_user(&request.payload).ok().filter(|_| self.front.stage == Stage::Received);
+            let parsed = Login::parse_change_user(&request.payload).ok().filter(|_| self.conn.stage == Stage::Received);
             let (login, collation) = parsed.ok_or(Fault::OutOfOrder)?;
             self.challenge.collation = collation.filter(|id| *id != 0).unwrap_or(self.challenge.collation);
-            let Self { client, address, pool, front: Front { link, capabilities, .. }, challenge, .. } = self;
+            let Self { client, address, pool, conn: ClientConn { link, capabilities, .. }, challenge, .. } = self;
             Attempt { link, client, address: *address, pool, capabilities: *capabilities, challenge }.run(login).await
         };
         self.identity = changing.await.map_err(|fault| Fault::LoginFailed(fault.to_error()))?;
@@ -199,7 +198,7 @@ impl<'a> Session<'a> {
     pub(super) async fn reset(&mut self) -> Result<(), Fault> {
         self.end_lease().await;
         self.state = State::new(&self.identity.profile.after_reset, self.state.schema.take());
-        self.front.owed_report.clear();
+        self.conn.owed_report.clear();
         self.answer_ok().await
     }
 }

@@ -9,13 +9,12 @@
 //! | `lease` | borrows a connection and gives it the client's variables and schema |
 //! | `statement`, `prepared` | restore what else it needs, and send it |
 //! | `relay` | passes the reply on, in the form that the client agreed on |
-//! | `aftermath` | learns what it changed, and pins what cannot be carried |
+//! | `state_tracking` | learns what it changed, and pins what cannot be carried |
 //! | `lease` | gives the connection back, unless a transaction or a pin keeps it |
 
-mod aftermath;
+mod client_conn;
 mod counts;
 mod diagnostics;
-mod front;
 mod kill;
 mod lease;
 mod local;
@@ -24,6 +23,7 @@ mod pins;
 mod prepared;
 mod relay;
 mod request;
+mod state_tracking;
 mod statement;
 mod translator;
 mod unseen;
@@ -36,8 +36,8 @@ use std::sync::atomic::Ordering;
 use holdup_wire::sql::{Scanner, Summary};
 use holdup_wire::{Command, Status, code};
 
+use self::client_conn::{ClientConn, Stage};
 use self::diagnostics::Diagnostics;
-use self::front::{Front, Stage};
 use self::lease::Lease;
 use self::local::Deferred;
 use self::login::{Challenge, Identity};
@@ -45,12 +45,12 @@ use self::prepared::Statements;
 use self::request::Request;
 use self::unseen::Unseen;
 use self::watchdog::Watchdog;
-use crate::clients::{Client, Signal};
-use crate::detour::detour;
+use crate::auth::greeting::farewell;
+use crate::backend::{Charge, Pool, Schema, Variables};
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
-use crate::greeter::farewell;
 use crate::net::Link;
-use crate::pool::{Charge, Pool, Schema, Variables};
+use crate::server::{Client, Signal};
 
 /// What follows a client from one connection to the next. A reset or a change of user starts it afresh.
 struct State {
@@ -85,26 +85,26 @@ struct Session<'a> {
     client: &'a mut Client,
     address: SocketAddr,
     pool: Arc<Pool>,
-    front: Front,
+    conn: ClientConn,
     challenge: Challenge,
     identity: Identity,
     state: State,
     lease: Option<Lease>,
     scanner: Scanner,
     /// The session is over, and the client is told why when it next speaks: then every driver is listening.
-    verdict: Option<Fault>,
+    pending_fault: Option<Fault>,
 }
 
 pub(crate) async fn serve(link: Link, address: SocketAddr, client: &mut Client, pool: Arc<Pool>) -> Result<(), Fault> {
-    let mut session = detour(|| Session::log_in(link, address, client, pool)).await?;
+    let mut session = cold_path(|| Session::log_in(link, address, client, pool)).await?;
     let ended = session.serve_commands().await;
     if let Err(fault) = &ended
-        && session.front.stage != Stage::Replying
-        && let Some(error) = fault.parting_error(session.front.stage != Stage::Replied)
+        && session.conn.stage != Stage::Replying
+        && let Some(error) = fault.parting_error(session.conn.stage != Stage::Replied)
     {
-        detour(|| farewell(&mut session.front.link, error)).await;
+        cold_path(|| farewell(&mut session.conn.link, error)).await;
     }
-    detour(|| session.leave()).await;
+    cold_path(|| session.leave()).await;
     ended
 }
 
@@ -126,14 +126,14 @@ impl Session<'_> {
             let result = tokio::select! {
                 biased;
                 result = self.handle(&mut request) => result,
-                fault = watchdog.bark(arrived, stall_timeout) => Err(fault),
+                fault = watchdog.expired(arrived, stall_timeout) => Err(fault),
             };
             if let Err(fault) = result {
-                let recovering = detour(|| self.recover(&request, fault));
+                let recovering = cold_path(|| self.recover(&request, fault));
                 tokio::select! {
                     biased;
                     result = recovering => result?,
-                    fault = watchdog.bark(arrived, stall_timeout) => return Err(fault),
+                    fault = watchdog.expired(arrived, stall_timeout) => return Err(fault),
                 }
             }
             request.clear();
@@ -143,14 +143,14 @@ impl Session<'_> {
     }
 
     async fn handle(&mut self, request: &mut Request) -> Result<(), Fault> {
-        if self.verdict.is_some() {
+        if self.pending_fault.is_some() {
             // A command without a reply belongs to state that is gone.
-            detour(|| self.skip_rest_of_request()).await?;
+            cold_path(|| self.skip_rest_of_request()).await?;
             if request.command == Command::Ping {
                 // A driver's pool asks only whether the connection lives, so it gets what an idle client would.
-                self.front.stage = Stage::Replied;
+                self.conn.stage = Stage::Replied;
             }
-            return self.verdict.take_if(|_| request.command.is_answered()).map_or(Ok(()), Err);
+            return self.pending_fault.take_if(|_| request.command.is_answered()).map_or(Ok(()), Err);
         }
         if std::mem::take(&mut request.is_over_quota) {
             return Err(Fault::WaitingBytes(self.client.settings.config.pool.max_waiting_bytes));
@@ -161,17 +161,17 @@ impl Session<'_> {
                 return Err(Fault::Unsupported("bulk execution".into()));
             }
             Command::Execute { id, cursor } => self.execute(request, id, cursor).await?,
-            Command::Prepare => detour(|| self.prepare(request)).await?,
+            Command::Prepare => cold_path(|| self.prepare(request)).await?,
             Command::CloseStatement(id) => self.close_statement(id)?,
-            Command::ResetStatement(id) => detour(|| self.reset_statement(id)).await?,
-            Command::LongData(id) => detour(|| self.long_data(request, id)).await?,
-            Command::Fetch(id) => detour(|| self.fetch(request, id)).await?,
-            Command::Ping if self.lease.is_none() => detour(|| self.answer_ok()).await?,
-            Command::Kill(id) => detour(|| self.kill(false, Some(id.into()))).await?,
-            Command::Reset => detour(|| self.reset_to_current_defaults()).await?,
-            Command::ChangeUser => detour(|| self.change_user(request)).await?,
+            Command::ResetStatement(id) => cold_path(|| self.reset_statement(id)).await?,
+            Command::LongData(id) => cold_path(|| self.long_data(request, id)).await?,
+            Command::Fetch(id) => cold_path(|| self.fetch(request, id)).await?,
+            Command::Ping if self.lease.is_none() => cold_path(|| self.answer_ok()).await?,
+            Command::Kill(id) => cold_path(|| self.kill(false, Some(id.into()))).await?,
+            Command::Reset => cold_path(|| self.reset_to_current_defaults()).await?,
+            Command::ChangeUser => cold_path(|| self.change_user(request)).await?,
             Command::Stream => return Err(Fault::Unsupported("replication and cloning".into())),
-            _ => detour(|| self.other_command(request)).await?,
+            _ => cold_path(|| self.other_command(request)).await?,
         }
         self.conclude().await
     }
@@ -179,15 +179,15 @@ impl Session<'_> {
     /// Answers a command with an error, if the client can go on as it would after one from MySQL.
     async fn recover(&mut self, request: &Request, fault: Fault) -> Result<(), Fault> {
         let is_running = self.lease.as_ref().is_some_and(Lease::is_out_of_step);
-        if is_running && self.front.has_finished && matches!(fault, Fault::ClientLost(_)) {
+        if is_running && self.conn.has_finished && matches!(fault, Fault::ClientLost(_)) {
             self.cancel_statement().await;
         }
         let is_broken = fault.breaks_connection() || is_running;
         let lost_state = is_broken && self.abandon_lease();
-        if self.front.stage == Stage::Receiving && !matches!(fault, Fault::ClientLost(_) | Fault::PacketTimeout(_)) {
+        if self.conn.stage == Stage::Receiving && !matches!(fault, Fault::ClientLost(_) | Fault::PacketTimeout(_)) {
             self.skip_rest_of_request().await?;
         }
-        if fault.ends_session() || lost_state || self.front.stage != Stage::Received {
+        if fault.ends_session() || lost_state || self.conn.stage != Stage::Received {
             return Err(fault);
         }
         self.client.shared.report(self.address, &fault);
@@ -195,7 +195,7 @@ impl Session<'_> {
         if let Command::LongData(id) = request.command {
             self.state.statements.fail_next_execution(id, error);
         } else if request.command.is_answered() {
-            self.front.send_messages([&error.to_payload()[..]]).await?;
+            self.conn.send_messages([&error.to_payload()[..]]).await?;
             self.state.diagnostics.note_refusal();
         }
         self.lease.iter_mut().for_each(|lease| lease.failed = true);

@@ -5,7 +5,7 @@ use std::hint::cold_path;
 
 use holdup_wire::sql::{Effect, Lasting, TableName};
 
-use crate::pool::{Schema, Variables};
+use crate::backend::{Schema, Variables};
 use crate::stats::PinReason;
 
 /// Past this many, locks or temporary tables are no longer followed one by one, and the pin lasts.

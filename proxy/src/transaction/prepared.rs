@@ -11,15 +11,15 @@ use holdup_wire::{Command, ParameterTypes, Part, ProtocolError, ServerError, Sta
 use tokio::time::sleep;
 
 use super::Session;
-use super::front::Stage;
+use super::client_conn::Stage;
 use super::relay::await_bytes;
 use super::request::Request;
 use super::statement::Work;
 use super::translator::Treatment;
-use crate::detour::detour;
+use crate::backend::{Charge, Connection, Prepared, Source};
+use crate::cold_path::cold_path;
 use crate::fault::{Fault, TOO_MANY_STATEMENTS};
 use crate::net::LinkError;
-use crate::pool::{Charge, Connection, Prepared, Source};
 
 /// MySQL's default `max_prepared_stmt_count`, which it applies to all clients together.
 const MAX_STATEMENTS: usize = 16_382;
@@ -94,7 +94,7 @@ impl Statements {
     }
 }
 
-fn shelve(connection: &mut Connection, source: &Arc<Source>, prepared: Prepared) {
+fn cache_statement(connection: &mut Connection, source: &Arc<Source>, prepared: Prepared) {
     connection.statements.put(source, prepared, |id| connection.channel.close_statement(id));
 }
 
@@ -103,7 +103,7 @@ impl Session<'_> {
     pub(super) async fn prepare(&mut self, request: &Request) -> Result<(), Fault> {
         let (sql, statements) = (&request.payload[1..], &mut self.state.statements);
         let id = statements.next_id();
-        if self.front.stage == Stage::Receiving {
+        if self.conn.stage == Stage::Receiving {
             return Err(Fault::Unsupported("preparing a statement of 16 MB or more".into()));
         }
         if statements.by_id.len() >= MAX_STATEMENTS || statements.text_bytes + sql.len() > MAX_TEXT_BYTES {
@@ -126,7 +126,7 @@ impl Session<'_> {
         self.clear_conditions(Conditions::after(&effects.steps).max(Conditions::of_tableless(dialect)));
         if let Some((on_server, parameters)) = seen.prepared {
             let source = Source::new(sql.to_vec(), self.state.schema.clone(), variables);
-            shelve(&mut self.lease()?.connection, &source, Prepared::new(on_server));
+            cache_statement(&mut self.lease()?.connection, &source, Prepared::new(on_server));
             let text = Arc::new(Text { source, summary: request.summary, effects, parameters });
             let (types, charges) = (ParameterTypes::default(), [charge, Charge::default()]);
             self.state.statements.text_bytes += sql.len();
@@ -137,7 +137,7 @@ impl Session<'_> {
 
     /// Sends a prepare, and again if the server is at its limit and the pool's cached statements can make room.
     async fn send_prepare(&mut self, payload: &[u8]) -> Result<(), Fault> {
-        let Self { lease: Some(lease), front, pool, .. } = self else { return Err(Fault::backend(LinkError::Closed)) };
+        let Self { lease: Some(lease), conn, pool, .. } = self else { return Err(Fault::backend(LinkError::Closed)) };
         let Connection { channel, statements, .. } = &mut *lease.connection;
         let (mut pauses, mut is_room_coming) = (PAUSES_FOR_ROOM.into_iter(), false);
         loop {
@@ -145,7 +145,7 @@ impl Session<'_> {
             channel.flush().await?;
             // A prepare can wait for a lock. What to do about a client that leaves meanwhile is the relay's business.
             let error = poll_fn(|cx| match channel.link.poll_error_code(cx) {
-                Poll::Pending if front.link.unread().is_empty() => front.link.poll_fill(cx).map(|_| None),
+                Poll::Pending if conn.link.unread().is_empty() => conn.link.poll_fill(cx).map(|_| None),
                 answer => answer,
             });
             if error.await != Some(TOO_MANY_STATEMENTS) {
@@ -168,9 +168,9 @@ impl Session<'_> {
         let preparing = async {
             self.lease()?.connection.channel.settle().await?;
             self.send_prepare(&[&[code::PREPARE], &source.sql[..]].concat()).await?;
-            let Self { lease: Some(lease), front, .. } = self else { return Err(Fault::backend(LinkError::Closed)) };
+            let Self { lease: Some(lease), conn, .. } = self else { return Err(Fault::backend(LinkError::Closed)) };
             if lease.connection.channel.link.unread().is_empty() {
-                await_bytes(front, &mut lease.connection.channel).await?;
+                await_bytes(conn, &mut lease.connection.channel).await?;
             }
             lease.connection.channel.answer(Command::Prepare).await
         };
@@ -189,7 +189,7 @@ impl Session<'_> {
     pub(super) async fn execute(&mut self, request: &mut Request, id: StatementId, cursor: bool) -> Result<(), Fault> {
         let statement = self.state.statements.get(id)?;
         let text = Arc::clone(&statement.text);
-        let exchanged = statement.types.exchange(&mut request.payload, text.parameters, self.front.capabilities);
+        let exchanged = statement.types.exchange(&mut request.payload, text.parameters, self.conn.capabilities);
         let (limit, [_, charge]) = (self.client.settings.config.pool.max_prepared_bytes, &mut statement.charges);
         let growth = statement.types.size_bytes().saturating_sub(charge.bytes());
         if growth > 0 && !charge.grow(&self.pool.prepared_bytes, growth, limit) {
@@ -204,7 +204,7 @@ impl Session<'_> {
         exchanged.map_err(|_| ServerError::new(1210, b"HY000", "Incorrect arguments to COM_STMT_EXECUTE"))?;
         let Text { source, summary, effects, .. } = &*text;
         if let Some(Control::Kill { only_query, target }) = effects.control {
-            return detour(|| self.kill(only_query, target)).await;
+            return cold_path(|| self.kill(only_query, target)).await;
         }
         let mut work = Work::new(&source.sql, source.variables.dialect, summary, effects);
         work.opens_cursor = cursor;
@@ -222,7 +222,7 @@ impl Session<'_> {
         let on_server = prepared.id;
         set_statement_id(&mut request.payload, on_server);
         // On the shelf it is closed in due course, whatever becomes of this command.
-        shelve(&mut self.lease()?.connection, &source, prepared);
+        cache_statement(&mut self.lease()?.connection, &source, prepared);
         if self.run(&work, risk, request.command, &request.payload, treatment, request).await? {
             let lease = self.lease()?;
             let prepared = lease.connection.statements.take(&source).unwrap_or_else(|| Prepared::new(on_server));
@@ -250,7 +250,7 @@ impl Session<'_> {
             }
             self.lease()?.connection.channel.close_statement(cached.id);
         }
-        detour(|| self.prepare_again(source)).await
+        cold_path(|| self.prepare_again(source)).await
     }
 
     fn take_in_use(&mut self, id: StatementId) -> Option<InUse> {
@@ -323,7 +323,7 @@ impl Session<'_> {
         } else if !seen.leaves_cursor()
             && let Some(InUse::Cursor(prepared, source)) = self.take_in_use(id)
         {
-            shelve(&mut self.lease()?.connection, &source, prepared);
+            cache_statement(&mut self.lease()?.connection, &source, prepared);
         }
         self.learn_from_command(request.command, seen).await
     }

@@ -8,10 +8,10 @@ use holdup_wire::sql::Summary;
 use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Piece, ProtocolError, ServerError};
 
 use super::Session;
-use super::front::{IdleLimit, Stage};
-use crate::clients::Signal;
-use crate::detour::detour;
+use super::client_conn::{IdleLimit, Stage};
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
+use crate::server::Signal;
 
 /// A command up to this size is read whole before it borrows a connection. The rest of a longer one streams.
 const BUFFERED_BYTES: usize = 1 << 20;
@@ -67,20 +67,20 @@ impl Session<'_> {
     /// Returns false when the client is done, or the proxy is shutting down and the client has no transaction.
     pub(super) async fn await_request(&mut self) -> Result<bool, Fault> {
         // An error that is sent now is read as the answer to the client's next command.
-        (self.front.stage, self.front.link.sequence) = (Stage::Replied, 1);
+        (self.conn.stage, self.conn.link.sequence) = (Stage::Replied, 1);
         let mut since = Instant::now();
         loop {
             match poll_fn(|cx| self.poll_idle(cx, since)).await? {
                 Wake::Command => {
                     let limit =
                         self.lease.as_ref().and_then(|lease| lease.idle_limit.filter(|_| lease.in_transaction()));
-                    self.front.idle_limit = limit.map(|limit| IdleLimit::new(limit, since.elapsed()));
+                    self.conn.idle_limit = limit.map(|limit| IdleLimit::new(limit, since.elapsed()));
                     return Ok(true);
                 }
                 Wake::Leave => return Ok(false),
                 Wake::IdleInTransaction(fault) => {
-                    detour(|| self.end_lease()).await;
-                    (self.verdict, since) = (Some(fault), Instant::now());
+                    cold_path(|| self.end_lease()).await;
+                    (self.pending_fault, since) = (Some(fault), Instant::now());
                 }
             }
         }
@@ -96,7 +96,7 @@ impl Session<'_> {
             let unasked = || Fault::backend(read.err().unwrap_or(ProtocolError::Expected("silence").into()));
             let fault = link.parting_error().map_or_else(unasked, Fault::Server);
             self.abandon_lease();
-            self.front.link.sequence = u8::from(!matches!(fault, Fault::Server(_)));
+            self.conn.link.sequence = u8::from(!matches!(fault, Fault::Server(_)));
             return Poll::Ready(Err(fault));
         }
         let in_transaction = self.lease.as_ref().is_some_and(|lease| lease.in_transaction());
@@ -106,10 +106,10 @@ impl Session<'_> {
         {
             return Poll::Ready(Ok(Wake::Leave));
         }
-        if !self.front.link.unread().is_empty() {
+        if !self.conn.link.unread().is_empty() {
             return Poll::Ready(Ok(Wake::Command));
         }
-        if let Poll::Ready(read) = self.front.link.poll_fill(cx) {
+        if let Poll::Ready(read) = self.conn.link.poll_fill(cx) {
             return Poll::Ready(Ok(if read.is_ok() { Wake::Command } else { Wake::Leave }));
         }
         let wait_timeout = self.state.variables.wait_timeout;
@@ -118,24 +118,24 @@ impl Session<'_> {
             .as_ref()
             .and_then(|lease| lease.idle_limit)
             .filter(|limit| in_transaction && *limit < wait_timeout);
-        let grace = self.verdict.is_some().then_some(self.client.settings.config.packet_timeout);
-        ready!(self.front.alarm.poll_until(cx, since + grace.or(budget).unwrap_or(wait_timeout)));
-        Poll::Ready(match (self.verdict.take(), budget) {
-            (Some(verdict), _) => Err(verdict),
+        let grace = self.pending_fault.is_some().then_some(self.client.settings.config.packet_timeout);
+        ready!(self.conn.alarm.poll_until(cx, since + grace.or(budget).unwrap_or(wait_timeout)));
+        Poll::Ready(match (self.pending_fault.take(), budget) {
+            (Some(pending_fault), _) => Err(pending_fault),
             (None, Some(limit)) => Ok(Wake::IdleInTransaction(Fault::IdleInTransaction(limit))),
             (None, None) => {
                 // Drivers know MySQL's own notice by this number, and reconnect.
-                self.front.link.sequence = 0;
+                self.conn.link.sequence = 0;
                 Err(ServerError::new(4031, b"HY000", "The client was idle for longer than its wait_timeout").into())
             }
         })
     }
 
     pub(super) async fn read_request(&mut self, request: &mut Request) -> Result<(), Fault> {
-        self.front.stage = Stage::Receiving;
+        self.conn.stage = Stage::Receiving;
         let mut first_packet = 0;
         let mut limit = BUFFERED_BYTES;
-        while self.front.stage == Stage::Receiving && request.payload.len() < limit {
+        while self.conn.stage == Stage::Receiving && request.payload.len() < limit {
             let mut sequence = 0;
             let reading = self.read_piece(|piece| {
                 if let Some(header) = piece.header.filter(|_| piece.starts_message) {
@@ -146,8 +146,8 @@ impl Session<'_> {
             match reading.await {
                 // The rest is still read, so that the client gets the reason as its answer.
                 Err(fault @ Fault::IdleInTransaction(_)) => {
-                    detour(|| self.end_lease()).await;
-                    self.verdict = Some(fault);
+                    cold_path(|| self.end_lease()).await;
+                    self.pending_fault = Some(fault);
                 }
                 read => read?,
             }
@@ -166,12 +166,12 @@ impl Session<'_> {
         }
         request.rest_of_packet = (first_packet - request.payload.len(), first_packet == MAX_PAYLOAD_BYTES);
         request.arrived = Instant::now();
-        let text_start = request.command.text_start(&request.payload, self.front.capabilities);
+        let text_start = request.command.text_start(&request.payload, self.conn.capabilities);
         request.text_start = text_start.filter(|_| !request.is_over_quota);
         request.summary = request.text_start.map_or_else(Summary::default, |start| {
             self.scanner.start(self.state.variables.dialect);
             self.scanner.feed(&request.payload[start..]);
-            if self.front.stage == Stage::Receiving { self.scanner.so_far() } else { self.scanner.finish() }
+            if self.conn.stage == Stage::Receiving { self.scanner.so_far() } else { self.scanner.finish() }
         });
         Ok(())
     }
@@ -193,12 +193,12 @@ impl Session<'_> {
     /// Shows `take` the next piece of the client's message.
     async fn read_piece(&mut self, take: impl FnOnce(Piece<'_>)) -> Result<(), Fault> {
         let limit = self.client.settings.config.packet_timeout;
-        self.front.read_piece(limit, take).await
+        self.conn.read_piece(limit, take).await
     }
 
     /// A client sends all of a command before it reads the answer.
     pub(super) async fn skip_rest_of_request(&mut self) -> Result<(), Fault> {
-        while self.front.stage == Stage::Receiving {
+        while self.conn.stage == Stage::Receiving {
             self.read_piece(|_| {}).await?;
         }
         Ok(())

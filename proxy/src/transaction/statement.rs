@@ -6,14 +6,14 @@ use holdup_wire::Command;
 use holdup_wire::sql::{Dialect, Effect, Effects, QueryText, SessionValue, Step, Summary, definitions};
 
 use super::Session;
-use super::front::Stage;
+use super::client_conn::Stage;
 use super::pins;
 use super::request::Request;
 use super::translator::Treatment;
-use crate::detour::detour;
+use crate::backend::variables::{TRACKING, assignment};
+use crate::backend::{Risk, Scope};
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
-use crate::pool::variables::{TRACKING, assignment};
-use crate::pool::{Risk, Scope};
 use crate::stats::PinReason;
 
 /// SQL that is about to run.
@@ -67,11 +67,11 @@ impl Session<'_> {
             return Err(Fault::Unsupported("query attributes that are malformed, or longer than 1 MiB".into()));
         };
         let (sql, summary, dialect) = (&request.payload[start..], &request.summary, self.state.variables.dialect);
-        let is_cut = self.front.stage == Stage::Receiving;
+        let is_cut = self.conn.stage == Stage::Receiving;
         let effects = if summary.needs_closer_look() { Effects::of(sql, dialect) } else { Effects::default() };
         if !is_cut
             && (effects.control.is_some() || effects.is_constant_set)
-            && detour(|| self.answer_query(sql, &effects, summary.tag)).await?
+            && cold_path(|| self.answer_query(sql, &effects, summary.tag)).await?
         {
             return Ok(());
         }
@@ -115,7 +115,7 @@ impl Session<'_> {
         }
         if risk != Risk::default() || !effects.list.is_empty() || work.is_cut || self.state.diagnostics.has_conditions()
         {
-            detour(|| self.restore(work, risk, is_new_hold)).await?;
+            cold_path(|| self.restore(work, risk, is_new_hold)).await?;
         }
         Ok(risk)
     }
@@ -175,7 +175,7 @@ impl Session<'_> {
         if treatment.has_own_tracking {
             let own = assignment(TRACKING.map(|(name, _)| (name, self.state.variables.get(name))));
             let channel = &mut self.lease()?.connection.channel;
-            detour(|| channel.ask(own)).await?;
+            cold_path(|| channel.ask(own)).await?;
         }
         let query = QueryText { sql: work.sql, is_whole: !work.is_cut, is_prepared: false, dialect: work.dialect };
         self.client.meter.count_statements(work.summary, &query);

@@ -10,7 +10,7 @@ use holdup_wire::{
 
 use super::counts::Tally;
 use super::diagnostics::Listings;
-use crate::pool::{Progress, Scope, Variables};
+use crate::backend::{Progress, Scope, Variables};
 
 /// How one reply differs from the usual.
 #[derive(Default)]

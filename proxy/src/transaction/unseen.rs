@@ -4,8 +4,8 @@ use holdup_wire::sql::Effect;
 
 use super::Session;
 use super::statement::Work;
+use crate::backend::Risk;
 use crate::fault::Fault;
-use crate::pool::Risk;
 use crate::stats::PinReason;
 
 const GRANT_OR_TRUST: &str = "grant the account TRIGGER, or set `pool.trust_unseen_triggers`";

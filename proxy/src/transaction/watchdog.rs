@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use crate::clients::{Client, Handle, Signal};
-use crate::detour::detour;
+use crate::backend::Pool;
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
 use crate::net::Alarm;
-use crate::pool::Pool;
-use crate::shared::Shared;
+use crate::server::{Client, Handle, Shared, Signal};
 
 pub(super) struct Watchdog {
     handle: Arc<Handle>,
@@ -26,7 +25,7 @@ impl Watchdog {
     }
 
     /// Returns when the client is killed or its server has stalled. A long statement on a live server may go on.
-    pub(super) async fn bark(&mut self, mut since: Instant, stall_timeout: Duration) -> Fault {
+    pub(super) async fn expired(&mut self, mut since: Instant, stall_timeout: Duration) -> Fault {
         let half = stall_timeout / 2;
         loop {
             let is_killed = poll_fn(|cx| match self.handle.is_set(Signal::Kill) {
@@ -36,7 +35,7 @@ impl Watchdog {
             if is_killed.await {
                 return Fault::Killed;
             }
-            if detour(|| self.finds_server_stalled(half)).await {
+            if cold_path(|| self.finds_server_stalled(half)).await {
                 return Fault::Stalled(stall_timeout);
             }
             since = Instant::now();

@@ -12,10 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::accounting::holds::Meter;
+use crate::backend::Kind;
 use crate::fault::Fault;
-use crate::pool::Kind;
-use crate::settings::Settings;
-use crate::shared::Shared;
+use crate::server::{Settings, Shared};
 
 /// Far above MySQL's own thread ids, and still positive for drivers that keep the id in a signed 32-bit integer.
 const CLIENT_IDS: RangeInclusive<u32> = 1 << 30..=i32::MAX as u32;

@@ -9,12 +9,11 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 
-use crate::clients::Client;
-use crate::detour::detour;
+use crate::auth::greeting::turn_away;
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
-use crate::greeter::turn_away;
 use crate::net::{Link, tune};
-use crate::shared::Shared;
+use crate::server::{Client, Shared};
 use crate::{session, transaction};
 
 /// Accepting fails at once while descriptors have run out, and only closing connections help.
@@ -71,8 +70,8 @@ fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, worker
         client.handle.wake_this_task().await;
         // A task then has room only for the mode that it runs in.
         let served = match client.shared.pool.clone() {
-            Some(pool) => detour(|| transaction::serve(Link::new(socket), address, &mut client, pool)).await,
-            None => detour(|| session::serve(Link::new(socket), address.ip(), &mut client)).await,
+            Some(pool) => cold_path(|| transaction::serve(Link::new(socket), address, &mut client, pool)).await,
+            None => cold_path(|| session::serve(Link::new(socket), address.ip(), &mut client)).await,
         };
         if let Err(fault) = served {
             client.shared.report(address, &fault);

@@ -6,6 +6,6 @@ use futures_util::future::BoxFuture;
 /// stack, and not among the instructions of the usual path.
 #[cold]
 #[inline(never)]
-pub(crate) fn detour<'a, F: Future + Send + 'a>(start: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {
+pub(crate) fn cold_path<'a, F: Future + Send + 'a>(start: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {
     Box::pin(start())
 }

@@ -14,14 +14,14 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::Catalogue;
+use super::grants::may_fire_unseen_triggers;
 use super::programs::Programs;
 use super::scope::{COUNTERS, CREATED_TABLES, Scope};
+use crate::backend::pool::SERVER_COUNT;
+use crate::backend::{Channel, Connection, Credentials, Kind, Pool};
 use crate::fault::Fault;
 use crate::net::LinkError;
-use crate::pool::grants::may_fire_unseen_triggers;
-use crate::pool::statement_cache::SERVER_COUNT;
-use crate::pool::{Channel, Connection, Credentials, Kind, Pool};
-use crate::settings::Settings;
+use crate::server::Settings;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -92,7 +92,7 @@ impl CatalogueCache {
     }
 
     /// Makes the account's next holds wait until `scope` has been read.
-    pub(in crate::pool) fn invalidate(&self, scope: Scope) {
+    pub(in crate::backend) fn invalidate(&self, scope: Scope) {
         let mut state = self.state.lock();
         state.outdated.merge(scope);
         state.checked = None;
@@ -100,7 +100,12 @@ impl CatalogueCache {
     }
 
     /// Returns once every new hold would be judged by the programs in `scope` as they are now.
-    pub(in crate::pool) async fn catch_up(self: Arc<Self>, scope: Scope, pool: &Arc<Pool>, settings: &Arc<Settings>) {
+    pub(in crate::backend) async fn catch_up(
+        self: Arc<Self>,
+        scope: Scope,
+        pool: &Arc<Pool>,
+        settings: &Arc<Settings>,
+    ) {
         if self.current().trusts_all {
             return;
         }

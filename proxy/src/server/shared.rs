@@ -6,17 +6,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::clients::{Clients, Signal};
 use crate::Mode;
 use crate::accounting::findings::Origin;
 use crate::accounting::history::History;
 use crate::accounting::holds::{Details, HoldRegistry, LimitScope};
-use crate::clients::{Clients, Signal};
+use crate::auth::passwords::PasswordKey;
+use crate::backend::{NotReady, Pool};
 use crate::fault::Fault;
-use crate::health::NotReady;
-use crate::password_key::PasswordKey;
-use crate::pool::Pool;
+use crate::server::Settings;
 use crate::session::Checkers;
-use crate::settings::Settings;
 use crate::stats::{Counters, Stats};
 
 /// A broken backend fails every client alike, so the log gets a sample of the faults.

@@ -17,7 +17,7 @@ const KEPT_SHARES: usize = 32;
 
 /// Who asks for a slot, or has one.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Claim {
+pub(crate) struct SlotRequest {
     /// As the metrics have it, so perhaps `(other)`.
     pub(crate) tag: Arc<str>,
     /// The `tag` key of the budget that the real tag matches.
@@ -31,7 +31,7 @@ pub(crate) struct Claim {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(u64);
 
-/// The limit that keeps a claim waiting.
+/// The limit that keeps a request waiting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Obstacle {
     Size(usize),
@@ -49,9 +49,9 @@ struct BudgetUse {
     held: usize,
 }
 
-/// Waiters with the same claim, who are served in order.
-struct Lane<W> {
-    claim: Claim,
+/// Waiters with the same request, who are served in order.
+struct WaitList<W> {
+    request: SlotRequest,
     share: usize,
     waiters: VecDeque<(Ticket, Instant, W)>,
 }
@@ -66,7 +66,7 @@ pub(super) struct Queue<W> {
     /// The tags that hold or wait, and a few that did.
     shares: Slab<Share>,
     share_of: HashMap<Arc<str>, usize>,
-    lanes: Vec<Lane<W>>,
+    lists: Vec<WaitList<W>>,
     next_ticket: u64,
     kinds: Kinds,
     /// Set when a waiter is kept from another kind's free slot. Its owner clears it, and calls `serve` again soon.
@@ -84,7 +84,7 @@ impl<W> Queue<W> {
             budgets: Vec::new(),
             shares: Slab::new(),
             share_of: HashMap::default(),
-            lanes: Vec::new(),
+            lists: Vec::new(),
             next_ticket: 0,
             kinds: Kinds::new(now),
             has_deferred: false,
@@ -111,63 +111,65 @@ impl<W> Queue<W> {
     }
 
     /// Takes a slot, or says what is in the way.
-    pub(super) fn try_take(&mut self, claim: &Claim, now: Instant) -> Result<(), Obstacle> {
-        if let Some(obstacle) = self.obstacle(claim) {
+    pub(super) fn try_take(&mut self, request: &SlotRequest, now: Instant) -> Result<(), Obstacle> {
+        if let Some(obstacle) = self.obstacle(request) {
             return Err(obstacle);
         }
-        if !self.kinds.take(claim.kind) {
+        if !self.kinds.take(request.kind) {
             cold_path();
-            let bid = Bid { kind: claim.kind, held: 0, since: now, has_reserve: self.has_own_reserve(claim) };
+            let bid = Bid { kind: request.kind, held: 0, since: now, has_reserve: self.has_own_reserve(request) };
             // Those who wait were kept from these slots too, and come first.
-            let is_first = self.waiting == 0 || self.lanes.iter().all(|lane| self.obstacle(&lane.claim).is_some());
+            let is_first = self.waiting == 0 || self.lists.iter().all(|list| self.obstacle(&list.request).is_some());
             if !((is_first || bid.has_reserve) && self.kinds.take_over(&bid, &[], now)) {
                 return Err(Obstacle::OtherKinds);
             }
         }
         self.tick(now);
-        self.count_in(claim);
+        self.count_in(request);
         Ok(())
     }
 
-    pub(super) fn join(&mut self, claim: &Claim, waiter: W, now: Instant) -> Ticket {
+    pub(super) fn join(&mut self, request: &SlotRequest, waiter: W, now: Instant) -> Ticket {
         self.tick(now);
-        let (ticket, share) = (Ticket(self.next_ticket), self.share(&claim.tag));
+        let (ticket, share) = (Ticket(self.next_ticket), self.share(&request.tag));
         self.next_ticket += 1;
         self.waiting += 1;
-        self.has_deferred |= self.obstacle(claim).is_none();
+        self.has_deferred |= self.obstacle(request).is_none();
         self.shares[share].waiting += 1;
-        match self.lanes.iter_mut().find(|lane| lane.share == share && lane.claim == *claim) {
-            Some(lane) => lane.waiters.push_back((ticket, now, waiter)),
-            None => self.lanes.push(Lane { claim: claim.clone(), share, waiters: [(ticket, now, waiter)].into() }),
+        match self.lists.iter_mut().find(|list| list.share == share && list.request == *request) {
+            Some(list) => list.waiters.push_back((ticket, now, waiter)),
+            None => {
+                self.lists.push(WaitList { request: request.clone(), share, waiters: [(ticket, now, waiter)].into() })
+            }
         }
         ticket
     }
 
     /// Returns false if the ticket had been served, so that its owner has a slot.
-    pub(super) fn leave(&mut self, claim: &Claim, ticket: Ticket, now: Instant) -> bool {
-        let Some(lane) = self.lanes.iter().position(|lane| lane.claim == *claim) else { return false };
-        let Ok(place) = self.lanes[lane].waiters.binary_search_by_key(&ticket, |(ticket, ..)| *ticket) else {
+    pub(super) fn leave(&mut self, request: &SlotRequest, ticket: Ticket, now: Instant) -> bool {
+        let Some(list) = self.lists.iter().position(|list| list.request == *request) else { return false };
+        let Ok(place) = self.lists[list].waiters.binary_search_by_key(&ticket, |(ticket, ..)| *ticket) else {
             return false;
         };
         self.tick(now);
-        self.take_waiter(lane, place);
+        self.take_waiter(list, place);
         true
     }
 
-    pub(super) fn release(&mut self, claim: &Claim, now: Instant, wake: impl FnMut(W)) {
+    pub(super) fn release(&mut self, request: &SlotRequest, now: Instant, wake: impl FnMut(W)) {
         self.tick(now);
-        self.count_out(claim);
-        self.kinds.release(claim.kind, now);
+        self.count_out(request);
+        self.kinds.release(request.kind, now);
         if self.waiting > 0 {
             self.serve(now, wake);
         }
     }
 
-    /// Gives a lent slot another claim, when its tag arrives or a pin begins or ends. Only a new pin can be refused.
+    /// Gives a lent slot another request, when its tag arrives or a pin begins or ends. Only a new pin can be refused.
     pub(super) fn amend(
         &mut self,
-        old: &Claim,
-        new: &Claim,
+        old: &SlotRequest,
+        new: &SlotRequest,
         now: Instant,
         wake: impl FnMut(W),
     ) -> Result<(), Obstacle> {
@@ -189,31 +191,31 @@ impl<W> Queue<W> {
         holders
     }
 
-    pub(super) fn obstacle(&self, claim: &Claim) -> Option<Obstacle> {
+    pub(super) fn obstacle(&self, request: &SlotRequest) -> Option<Obstacle> {
         let mut kept_for_others = 0;
         for (name, budget) in &self.budgets {
-            if claim.budget.as_ref() != Some(name) {
+            if request.budget.as_ref() != Some(name) {
                 kept_for_others += budget.reserved.saturating_sub(budget.held);
             } else if let Some(max) = budget.max.filter(|max| budget.held >= *max) {
                 return Some(Obstacle::Max(Arc::clone(name), max));
             }
         }
-        self.pin_obstacle(claim).or(match self.size.saturating_sub(self.lent) {
+        self.pin_obstacle(request).or(match self.size.saturating_sub(self.lent) {
             0 => Some(Obstacle::Size(self.size)),
-            free if free <= kept_for_others && !self.has_own_reserve(claim) => Some(Obstacle::Reserved),
+            free if free <= kept_for_others && !self.has_own_reserve(request) => Some(Obstacle::Reserved),
             _ => None,
         })
     }
 
-    fn has_own_reserve(&self, claim: &Claim) -> bool {
-        self.budgets.iter().any(|(name, budget)| claim.budget.as_ref() == Some(name) && budget.held < budget.reserved)
+    fn has_own_reserve(&self, request: &SlotRequest) -> bool {
+        self.budgets.iter().any(|(name, budget)| request.budget.as_ref() == Some(name) && budget.held < budget.reserved)
     }
 
     /// Pins leave one connection that any tag can take.
-    fn pin_obstacle(&self, claim: &Claim) -> Option<Obstacle> {
-        let others = self.budgets.iter().filter(|(name, _)| claim.budget.as_ref() != Some(name));
+    fn pin_obstacle(&self, request: &SlotRequest) -> Option<Obstacle> {
+        let others = self.budgets.iter().filter(|(name, _)| request.budget.as_ref() != Some(name));
         let limit = self.size.saturating_sub(1 + others.map(|(_, budget)| budget.reserved).sum::<usize>());
-        (claim.pins && self.pinned >= limit).then_some(Obstacle::Pins(limit))
+        (request.pins && self.pinned >= limit).then_some(Obstacle::Pins(limit))
     }
 
     /// A free slot goes to the waiting tag that holds the fewest, and among equals to the one that has waited longest.
@@ -221,25 +223,25 @@ impl<W> Queue<W> {
     /// A waiter that would need a new login for it is passed over, unless [`Kinds`] finds that worth the cost.
     pub(super) fn serve(&mut self, now: Instant, mut wake: impl FnMut(W)) {
         while self.lent < self.size && self.waiting > 0 {
-            let Some(index) = self.next_lane(now) else { return };
-            let claim = self.lanes[index].claim.clone();
+            let Some(index) = self.next_list(now) else { return };
+            let request = self.lists[index].request.clone();
             self.tick(now);
-            self.count_in(&claim);
+            self.count_in(&request);
             self.take_waiter(index, 0).into_iter().for_each(&mut wake);
         }
     }
 
-    /// The lane to serve next, with a slot of its kind taken for it.
-    fn next_lane(&mut self, now: Instant) -> Option<usize> {
-        let (_, first, _) = self.open_lanes().min_by_key(|(turn, ..)| *turn)?;
-        if self.kinds.take(self.lanes[first].claim.kind) {
+    /// The list to serve next, with a slot of its kind taken for it.
+    fn next_list(&mut self, now: Instant) -> Option<usize> {
+        let (_, first, _) = self.open_lists().min_by_key(|(turn, ..)| *turn)?;
+        if self.kinds.take(self.lists[first].request.kind) {
             return Some(first);
         }
-        let mut open: Vec<_> = self.open_lanes().collect();
+        let mut open: Vec<_> = self.open_lists().collect();
         open.sort_unstable_by_key(|(turn, ..)| *turn);
         let bid = |&((held, _), index, since): &((usize, Ticket), usize, Instant)| {
-            let claim = &self.lanes[index].claim;
-            Bid { kind: claim.kind, held, since, has_reserve: self.has_own_reserve(claim) }
+            let request = &self.lists[index].request;
+            Bid { kind: request.kind, held, since, has_reserve: self.has_own_reserve(request) }
         };
         let bids: Vec<_> = open.iter().map(bid).collect();
         let served = bids.iter().position(|bid| self.kinds.take(bid.kind) || self.kinds.take_over(bid, &bids, now));
@@ -247,21 +249,21 @@ impl<W> Queue<W> {
         Some(open[served?].1)
     }
 
-    /// The lanes that no limit stops, each with its turn, its index and when its first waiter came.
-    fn open_lanes(&self) -> impl Iterator<Item = ((usize, Ticket), usize, Instant)> {
-        let open = self.lanes.iter().enumerate().filter(|(_, lane)| self.obstacle(&lane.claim).is_none());
-        open.filter_map(|(index, lane)| {
-            lane.waiters.front().map(|(ticket, since, _)| ((self.shares[lane.share].held, *ticket), index, *since))
+    /// The lists that no limit stops, each with its turn, its index and when its first waiter came.
+    fn open_lists(&self) -> impl Iterator<Item = ((usize, Ticket), usize, Instant)> {
+        let open = self.lists.iter().enumerate().filter(|(_, list)| self.obstacle(&list.request).is_none());
+        open.filter_map(|(index, list)| {
+            list.waiters.front().map(|(ticket, since, _)| ((self.shares[list.share].held, *ticket), index, *since))
         })
     }
 
     fn take_waiter(&mut self, index: usize, place: usize) -> Option<W> {
-        let lane = &mut self.lanes[index];
-        let (.., waiter) = lane.waiters.remove(place)?;
+        let list = &mut self.lists[index];
+        let (.., waiter) = list.waiters.remove(place)?;
         self.waiting -= 1;
-        self.shares[lane.share].waiting -= 1;
-        if lane.waiters.is_empty() {
-            self.lanes.swap_remove(index);
+        self.shares[list.share].waiting -= 1;
+        if list.waiters.is_empty() {
+            self.lists.swap_remove(index);
         }
         if self.waiting == 0 {
             self.settle_blame();
@@ -269,20 +271,20 @@ impl<W> Queue<W> {
         Some(waiter)
     }
 
-    fn count_in(&mut self, claim: &Claim) {
-        let share = self.share(&claim.tag);
+    fn count_in(&mut self, request: &SlotRequest) {
+        let share = self.share(&request.tag);
         self.shares[share].held += 1;
         self.lent += 1;
-        self.pinned += usize::from(claim.pins);
-        claim.budget.iter().for_each(|name| self.budget_mut(name).held += 1);
+        self.pinned += usize::from(request.pins);
+        request.budget.iter().for_each(|name| self.budget_mut(name).held += 1);
     }
 
-    fn count_out(&mut self, claim: &Claim) {
-        let share = self.share(&claim.tag);
+    fn count_out(&mut self, request: &SlotRequest) {
+        let share = self.share(&request.tag);
         self.shares[share].held -= 1;
         self.lent -= 1;
-        self.pinned -= usize::from(claim.pins);
-        claim.budget.iter().for_each(|name| self.budget_mut(name).held -= 1);
+        self.pinned -= usize::from(request.pins);
+        request.budget.iter().for_each(|name| self.budget_mut(name).held -= 1);
         if self.shares.len() > KEPT_SHARES && self.shares[share].is_unused() {
             self.share_of.remove(&self.shares.remove(share).tag);
         }

@@ -9,8 +9,8 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 
-fn claim(tag: &str, budget: Option<&str>) -> Claim {
-    Claim { tag: tag.into(), budget: budget.map(Into::into), pins: false, kind: 0 }
+fn request(tag: &str, budget: Option<&str>) -> SlotRequest {
+    SlotRequest { tag: tag.into(), budget: budget.map(Into::into), pins: false, kind: 0 }
 }
 
 fn budget(tag: &str, reserved: usize, max: Option<usize>) -> Budget {
@@ -25,7 +25,7 @@ fn queue<W>(size: usize, budgets: &[Budget], now: Instant) -> Queue<W> {
 
 #[test]
 fn a_free_slot_goes_to_the_tag_that_holds_the_fewest() {
-    let (now, slow, quick) = (Instant::now(), claim("slow", None), claim("quick", None));
+    let (now, slow, quick) = (Instant::now(), request("slow", None), request("quick", None));
     let (mut queue, mut woken) = (queue(3, &[], now), Vec::new());
     (0..3).for_each(|_| queue.try_take(&slow, now).unwrap());
     for (who, name) in [(&slow, "slow 1"), (&slow, "slow 2"), (&quick, "quick 1"), (&quick, "quick 2")] {
@@ -37,9 +37,9 @@ fn a_free_slot_goes_to_the_tag_that_holds_the_fewest() {
 
 #[test]
 fn a_freed_connection_goes_to_its_own_kind_unless_another_has_waited_much_longer() {
-    let (start, ours) = (Instant::now(), claim("a", None));
+    let (start, ours) = (Instant::now(), request("a", None));
     let at = |milliseconds| start + Duration::from_millis(milliseconds);
-    let (theirs, mut queue, mut woken) = (Claim { kind: 1, ..ours.clone() }, queue(1, &[], start), Vec::new());
+    let (theirs, mut queue, mut woken) = (SlotRequest { kind: 1, ..ours.clone() }, queue(1, &[], start), Vec::new());
     queue.try_take(&ours, start).unwrap();
     for (who, name, time) in [(&theirs, "theirs", 0), (&ours, "soon after", 5), (&ours, "long after", 50)] {
         queue.join(who, name, at(time));
@@ -50,7 +50,7 @@ fn a_freed_connection_goes_to_its_own_kind_unless_another_has_waited_much_longer
 
 /// Clients who each hold a slot for 2 ms and pause for `pause_ms`, for ten seconds. Gives each group's number of
 /// holds, and how often a slot changed its kind.
-fn share_out(size: usize, groups: &[(Claim, usize, u64)]) -> (Vec<usize>, usize) {
+fn share_out(size: usize, groups: &[(SlotRequest, usize, u64)]) -> (Vec<usize>, usize) {
     let (start, mut random) = (Instant::now(), StdRng::seed_from_u64(8));
     let mut queue = queue::<usize>(size, &[], start);
     let (mut holds, mut logins, mut idle, mut open) = (vec![0; groups.len()], 0, Vec::new(), 0);
@@ -59,15 +59,16 @@ fn share_out(size: usize, groups: &[(Claim, usize, u64)]) -> (Vec<usize>, usize)
     let mut events: BinaryHeap<_> = clients.map(|group| Reverse((group as u64 * 100_000, group, false))).collect();
     let mut last_served = 0;
     while let Some(Reverse((time, group, lets_go))) = events.pop().filter(|Reverse((time, ..))| *time < 10_000_000) {
-        let (now, (claim, _, pause_ms), mut served) = (start + Duration::from_micros(time), &groups[group], Vec::new());
+        let (now, (request, _, pause_ms), mut served) =
+            (start + Duration::from_micros(time), &groups[group], Vec::new());
         if lets_go {
-            idle.push(claim.kind);
-            queue.release(claim, now, |group| served.push(group));
+            idle.push(request.kind);
+            queue.release(request, now, |group| served.push(group));
             events.push(Reverse((time + random.random_range(50..=100 + pause_ms * 2000), group, false)));
-        } else if queue.try_take(claim, now).is_ok() {
+        } else if queue.try_take(request, now).is_ok() {
             served.push(group);
         } else {
-            queue.join(claim, group, now);
+            queue.join(request, group, now);
         }
         if time > last_served + 20_000 && std::mem::take(&mut queue.has_deferred) {
             last_served = time;
@@ -89,7 +90,7 @@ fn share_out(size: usize, groups: &[(Claim, usize, u64)]) -> (Vec<usize>, usize)
 
 #[test]
 fn kinds_settle_into_shares_and_keep_the_pool_busy() {
-    let of = |kind, tag: &str| Claim { kind, ..claim(tag, None) };
+    let of = |kind, tag: &str| SlotRequest { kind, ..request(tag, None) };
     let many_tags = (0..12).map(|n| (of(n % 2, &n.to_string()), 10, 0)).collect();
     for (case, groups, least_holds) in [
         ("one tag", vec![(of(0, "a"), 200, 0), (of(1, "a"), 200, 0)], 30_000),
@@ -110,20 +111,20 @@ fn kinds_settle_into_shares_and_keep_the_pool_busy() {
 
 #[test]
 fn a_kind_whose_slots_are_all_in_long_holds_gets_another() {
-    let (start, stuck) = (Instant::now(), claim("a", None));
-    let (other, mut queue, mut woken) = (Claim { kind: 1, ..stuck.clone() }, queue(2, &[], start), Vec::new());
+    let (start, stuck) = (Instant::now(), request("a", None));
+    let (other, mut queue, mut woken) = (SlotRequest { kind: 1, ..stuck.clone() }, queue(2, &[], start), Vec::new());
     [&stuck, &other].into_iter().for_each(|holder| queue.try_take(holder, start).unwrap());
     queue.release(&other, start, drop);
     assert_eq!(queue.try_take(&stuck, start), Err(Obstacle::OtherKinds));
     queue.join(&stuck, (), start);
     assert!(queue.has_deferred);
-    queue.serve(start + crate::pool::kinds::GRACE, |waiter| woken.push(waiter));
+    queue.serve(start + crate::backend::pool::kinds::GRACE, |waiter| woken.push(waiter));
     assert_eq!(woken.len(), 1);
 }
 
 #[test]
 fn budgets_keep_slots_for_their_tags_and_cap_them() {
-    let (now, own, other) = (Instant::now(), claim("(other)", Some("stock_*")), claim("(other)", None));
+    let (now, own, other) = (Instant::now(), request("(other)", Some("stock_*")), request("(other)", None));
     let mut queue = queue::<()>(4, &[budget("stock_*", 2, Some(3))], now);
     (0..2).for_each(|_| queue.try_take(&other, now).unwrap());
     assert_eq!(queue.try_take(&other, now), Err(Obstacle::Reserved));
@@ -136,8 +137,8 @@ fn budgets_keep_slots_for_their_tags_and_cap_them() {
 
 #[test]
 fn pins_leave_the_last_slot_and_do_not_hold_up_their_own_tag() {
-    let (now, plain) = (Instant::now(), claim("a", None));
-    let (pin, mut woken) = (Claim { pins: true, ..plain.clone() }, Vec::new());
+    let (now, plain) = (Instant::now(), request("a", None));
+    let (pin, mut woken) = (SlotRequest { pins: true, ..plain.clone() }, Vec::new());
     let mut queue = queue(2, &[], now);
     queue.try_take(&pin, now).unwrap();
     assert_eq!(queue.try_take(&pin, now), Err(Obstacle::Pins(1)));
@@ -154,7 +155,7 @@ fn pins_leave_the_last_slot_and_do_not_hold_up_their_own_tag() {
 fn waiting_is_charged_to_those_who_held_meanwhile() {
     let start = Instant::now();
     let at = |seconds| start + Duration::from_secs(seconds);
-    let (a, b, waiter) = (claim("a", None), claim("b", None), claim("w", None));
+    let (a, b, waiter) = (request("a", None), request("b", None), request("w", None));
     let mut queue = queue(4, &[], start);
     [&a, &a, &a, &b].into_iter().for_each(|holder| queue.try_take(holder, at(0)).unwrap());
     let ticket = queue.join(&waiter, (), at(10));
@@ -176,7 +177,7 @@ proptest! {
     ) {
         let mut now = Instant::now();
         let mut queue = queue::<usize>(5, &[budget("kept", 2, None), budget("capped", 0, Some(2))], now);
-        let (mut holding, mut waiting) = (Vec::<Claim>::new(), Vec::<(usize, Claim, Ticket)>::new());
+        let (mut holding, mut waiting) = (Vec::<SlotRequest>::new(), Vec::<(usize, SlotRequest, Ticket)>::new());
         let mut waited = Duration::ZERO;
         for (number, (action, pick, microseconds)) in steps.into_iter().enumerate() {
             let elapsed = Duration::from_micros(microseconds);
@@ -186,7 +187,7 @@ proptest! {
             match action {
                 0..=2 => {
                     let tag = ["kept", "capped", "a", "b"][pick % 4];
-                    let new = Claim { pins: pick >= 56, kind: pick as u64 % kinds, ..claim(tag, Some(tag).filter(|tag| tag.len() > 1)) };
+                    let new = SlotRequest { pins: pick >= 56, kind: pick as u64 % kinds, ..request(tag, Some(tag).filter(|tag| tag.len() > 1)) };
                     match queue.try_take(&new, now) {
                         Ok(()) => holding.push(new),
                         Err(_) => waiting.push((number, new.clone(), queue.join(&new, number, now))),
@@ -194,25 +195,25 @@ proptest! {
                 }
                 3 | 4 if !holding.is_empty() => queue.release(&holding.swap_remove(pick % holding.len()), now, |id| woken.push(id)),
                 5 if !waiting.is_empty() => {
-                    let (_, claim, ticket) = waiting.swap_remove(pick % waiting.len());
-                    prop_assert!(queue.leave(&claim, ticket, now));
+                    let (_, request, ticket) = waiting.swap_remove(pick % waiting.len());
+                    prop_assert!(queue.leave(&request, ticket, now));
                 }
                 _ => {}
             }
-            for (_, claim, ticket) in waiting.extract_if(.., |(id, ..)| woken.contains(id)) {
-                prop_assert!(!queue.leave(&claim, ticket, now));
-                holding.push(claim);
+            for (_, request, ticket) in waiting.extract_if(.., |(id, ..)| woken.contains(id)) {
+                prop_assert!(!queue.leave(&request, ticket, now));
+                holding.push(request);
             }
-            let held = |test: fn(&Claim) -> bool| holding.iter().filter(|claim| test(claim)).count();
-            prop_assert_eq!((queue.lent, queue.waiting, queue.pinned), (holding.len(), waiting.len(), held(|claim| claim.pins)));
-            prop_assert!(holding.len() <= 5 && held(|claim| &*claim.tag != "kept") <= 3 && queue.pinned <= 4);
-            prop_assert!(held(|claim| &*claim.tag == "capped") <= 2);
-            prop_assert!(waiting.iter().all(|(_, claim, _)| queue.obstacle(claim).is_some()) || (kinds > 1 && queue.has_deferred));
+            let held = |test: fn(&SlotRequest) -> bool| holding.iter().filter(|request| test(request)).count();
+            prop_assert_eq!((queue.lent, queue.waiting, queue.pinned), (holding.len(), waiting.len(), held(|request| request.pins)));
+            prop_assert!(holding.len() <= 5 && held(|request| &*request.tag != "kept") <= 3 && queue.pinned <= 4);
+            prop_assert!(held(|request| &*request.tag == "capped") <= 2);
+            prop_assert!(waiting.iter().all(|(_, request, _)| queue.obstacle(request).is_some()) || (kinds > 1 && queue.has_deferred));
         }
-        waiting.iter().for_each(|(_, claim, ticket)| assert!(queue.leave(claim, *ticket, now)));
-        holding.iter().for_each(|claim| queue.release(claim, now, drop));
+        waiting.iter().for_each(|(_, request, ticket)| assert!(queue.leave(request, *ticket, now)));
+        holding.iter().for_each(|request| queue.release(request, now, drop));
         queue.settle_blame();
-        prop_assert!(queue.shares.is_empty() && queue.share_of.is_empty() && queue.lanes.is_empty());
+        prop_assert!(queue.shares.is_empty() && queue.share_of.is_empty() && queue.lists.is_empty());
         let charged: Duration = queue.blame.read().iter().map(|pair| pair.time).sum();
         prop_assert!(charged.abs_diff(waited) < Duration::from_micros(1), "{charged:?} of {waited:?}");
     }

@@ -10,10 +10,10 @@ use super::diagnostics::InsertId;
 use super::pins::{self, Outcome, is_insert_id};
 use super::statement::Work;
 use super::translator::{Seen, Treatment};
-use crate::detour::detour;
+use crate::backend::variables::{RESULTS, TRACKING, assignment};
+use crate::backend::{Risk, SetOutcome, Variables};
+use crate::cold_path::cold_path;
 use crate::fault::{Fault, TOO_MANY_STATEMENTS};
-use crate::pool::variables::{RESULTS, TRACKING, assignment};
-use crate::pool::{Risk, SetOutcome, Variables};
 use crate::stats::PinReason;
 
 const SYNTAX_ERROR: u16 = 1064;
@@ -72,14 +72,14 @@ impl Session<'_> {
         }
         let has_raised = seen.error.is_some() || seen.tally.has_warnings;
         if has_raised {
-            detour(|| self.collect_conditions(&mut seen)).await?;
+            cold_path(|| self.collect_conditions(&mut seen)).await?;
         }
         self.count_found_rows(&seen).await?;
         if !has_raised && self.state.diagnostics.has_conditions() {
-            detour(|| self.learn_conditions(work)).await?;
+            cold_path(|| self.learn_conditions(work)).await?;
         }
         if work.dialect.is_mariadb() && (seen.error.is_some() || work.effects.has(&Effect::BorrowsVariables)) {
-            detour(|| self.collect_late_report(work, &mut seen)).await?;
+            cold_path(|| self.collect_late_report(work, &mut seen)).await?;
         }
         let lease = self.lease()?;
         // A failed or returning insert does not tell its id.
@@ -93,7 +93,7 @@ impl Session<'_> {
         if work.effects.list.is_empty() && !risk.hides_state && !seen.changed_something && seen.variables.is_empty() {
             return self.carry(&mut seen);
         }
-        detour(|| self.learn_effects(work, risk, treatment, seen)).await
+        cold_path(|| self.learn_effects(work, risk, treatment, seen)).await
     }
 
     async fn learn_effects(

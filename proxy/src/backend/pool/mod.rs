@@ -1,46 +1,34 @@
 //! The backend connections of transaction mode, and everything about them that clients share.
 
-mod account;
 mod blame;
-mod catalogue;
-mod channel;
 mod connection;
-mod defaults;
-mod dial;
-mod grants;
 mod kinds;
 mod queue;
 mod quota;
 mod slot;
 mod statement_cache;
-pub(crate) mod variables;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use account::{Account, LoginRequest, Profile, SetOutcome};
-pub(crate) use catalogue::{Risk, Scope};
-pub(crate) use channel::{Answer, Channel, Progress};
 pub(crate) use connection::{Connection, Kind, Schema};
-pub(crate) use dial::{Credentials, scramble};
 use futures_util::future::join_all;
 use holdup_wire::Greeting;
 use parking_lot::Mutex;
-pub(crate) use queue::{Claim, Obstacle};
+pub(crate) use queue::{Obstacle, SlotRequest};
 pub(crate) use quota::Charge;
-pub(crate) use slot::{Slot, Waiting, Wish};
+pub(crate) use slot::{ConnectionCriteria, Slot, Waiting};
+pub(super) use statement_cache::SERVER_COUNT;
 pub(crate) use statement_cache::{Prepared, Source};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot};
-pub(crate) use variables::Variables;
 
 use self::queue::Queue;
 use self::statement_cache::StatementQuota;
-use crate::backend::Greeted;
-use crate::clients::ClientId;
+use super::{Account, Channel, Credentials, Greeted, Scope, Variables};
 use crate::fault::{Congestion, Fault};
-use crate::settings::Settings;
+use crate::server::{ClientId, Settings};
 use crate::stats::{Blocked, PoolStats};
 use crate::{Config, PoolConfig};
 
@@ -78,14 +66,14 @@ impl State {
 pub(crate) struct Pool {
     state: Mutex<State>,
     /// The latest. A client that has waited may have an older one.
-    config: Mutex<PoolConfig>,
+    pub(super) config: Mutex<PoolConfig>,
     accounts: Mutex<HashMap<Arc<str>, Arc<Account>>>,
     side_connections: Semaphore,
     pub(crate) waiting_bytes: Arc<quota::Quota>,
     pub(crate) prepared_bytes: Arc<quota::Quota>,
-    statements: Arc<StatementQuota>,
+    pub(super) statements: Arc<StatementQuota>,
     /// Held while a catalogue is read in the background.
-    reloading: tokio::sync::Mutex<()>,
+    pub(super) reloading: tokio::sync::Mutex<()>,
     /// Tells [`Pool::keep_serving`] that a waiter was kept from a free slot.
     deferred: Notify,
     /// The backend's latest, on which clients' greetings are modelled.
@@ -126,7 +114,7 @@ impl Pool {
 
     pub(crate) fn configure(&self, config: &Config) {
         *self.config.lock() = config.pool.clone();
-        self.doubt_accounts();
+        self.invalidate_logins();
         let queue = &mut self.state.lock().queue;
         queue.configure(config.pool.size, &config.budgets, Instant::now(), wake);
         self.watch(queue);
@@ -151,46 +139,49 @@ impl Pool {
         }
     }
 
-    /// Takes a slot if one is free, or else hands the claim back.
-    pub(crate) fn try_take(self: &Arc<Self>, claim: Claim, now: Instant) -> Result<Slot, Claim> {
-        let taken = self.state.lock().queue.try_take(&claim, now);
-        if taken.is_ok() { Ok(Slot::new(Arc::clone(self), claim)) } else { Err(claim) }
+    /// Takes a slot if one is free, or else hands the request back.
+    pub(crate) fn try_take(self: &Arc<Self>, request: SlotRequest, now: Instant) -> Result<Slot, SlotRequest> {
+        let taken = self.state.lock().queue.try_take(&request, now);
+        if taken.is_ok() { Ok(Slot::new(Arc::clone(self), request)) } else { Err(request) }
     }
 
     /// Takes a slot, or a place in the queue for one.
     pub(crate) fn request(
         self: &Arc<Self>,
-        claim: Claim,
+        request: SlotRequest,
         max_waiting: usize,
         now: Instant,
     ) -> Result<Result<Slot, Waiting>, Fault> {
         let queue = &mut self.state.lock().queue;
-        match queue.try_take(&claim, now) {
-            Ok(()) => Ok(Ok(Slot::new(Arc::clone(self), claim))),
+        match queue.try_take(&request, now) {
+            Ok(()) => Ok(Ok(Slot::new(Arc::clone(self), request))),
             Err(obstacle) if queue.waiting >= max_waiting => {
                 Err(Fault::QueueFull(max_waiting, Congestion { obstacle, holders: queue.holders() }))
             }
             Err(_) => {
                 let (waiter, granted) = oneshot::channel();
-                let ticket = queue.join(&claim, waiter, now);
+                let ticket = queue.join(&request, waiter, now);
                 self.watch(queue);
-                Ok(Err(Waiting { pool: Arc::clone(self), claim, ticket: Some(ticket), granted }))
+                Ok(Err(Waiting { pool: Arc::clone(self), request, ticket: Some(ticket), granted }))
             }
         }
     }
 
-    /// Why `claim` cannot be served now, for an error message.
-    pub(crate) fn congestion(&self, claim: &Claim) -> Congestion {
+    /// Why `request` cannot be served now, for an error message.
+    pub(crate) fn congestion(&self, request: &SlotRequest) -> Congestion {
         let queue = &self.state.lock().queue;
-        Congestion { obstacle: queue.obstacle(claim).unwrap_or(Obstacle::Size(queue.size())), holders: queue.holders() }
+        Congestion {
+            obstacle: queue.obstacle(request).unwrap_or(Obstacle::Size(queue.size())),
+            holders: queue.holders(),
+        }
     }
 
     pub(crate) fn account(&self, user: &Arc<str>) -> Arc<Account> {
         Arc::clone(self.accounts.lock().entry(Arc::clone(user)).or_default())
     }
 
-    pub(crate) fn doubt_accounts(&self) {
-        self.accounts.lock().values().for_each(|account| account.doubt());
+    pub(crate) fn invalidate_logins(&self) {
+        self.accounts.lock().values().for_each(|account| account.invalidate_logins());
     }
 
     /// Returns once every account's new holds would be judged by the programs in `scope` as they are now.

@@ -14,7 +14,7 @@ use super::catalogue::CatalogueCache;
 use super::defaults::{Defaults, DefaultsRegistry};
 use super::{Credentials, Pool, Schema, Variables};
 use crate::fault::Fault;
-use crate::settings::Settings;
+use crate::server::Settings;
 
 /// How long MySQL's yes to a login stands for others like it.
 const LOGIN_LIFETIME: Duration = Duration::from_secs(2);
@@ -73,7 +73,7 @@ pub(crate) struct Account {
 
 impl Account {
     /// Forgets what may have changed: after an administrative statement, a reload or a failover.
-    pub(super) fn doubt(&self) {
+    pub(super) fn invalidate_logins(&self) {
         self.known.lock().logins.clear();
     }
 

@@ -1,6 +1,7 @@
 //! The stored programs that may leave state which neither the server's tracking nor a scan of the query shows.
 
 mod cache;
+mod grants;
 mod programs;
 mod scope;
 

@@ -8,13 +8,13 @@ use std::time::Instant;
 use holdup_wire::sql::{Effect, Effects};
 use holdup_wire::{Capabilities, Command, Status, code};
 
-use super::account::{Account, Profile};
-use super::channel::{Channel, Progress};
-use super::defaults::Defaults;
 use super::statement_cache::StatementCache;
-use super::variables::{RESULTS, TRACKING, Variables, assignment};
-use crate::clients::ClientId;
+use crate::backend::account::{Account, Profile};
+use crate::backend::channel::{Channel, Progress};
+use crate::backend::defaults::Defaults;
+use crate::backend::variables::{RESULTS, TRACKING, Variables, assignment};
 use crate::fault::Fault;
+use crate::server::ClientId;
 
 /// A default schema's name, in UTF-8.
 pub(crate) type Schema = Option<Arc<str>>;

@@ -1,6 +1,6 @@
 //! The right to one of the pool's connections, as a guard: no error path can leak it.
 
-use std::hint::cold_path;
+use std::hint;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,12 @@ use holdup_wire::{Command, code};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::queue::{Claim, Obstacle, Ticket};
+use super::queue::{Obstacle, SlotRequest, Ticket};
 use super::statement_cache::StatementCache;
 use super::{Connection, Credentials, Kind, Pool, Variables, wake};
-use crate::clients::ClientId;
-use crate::detour::detour;
+use crate::cold_path::cold_path;
 use crate::fault::{Congestion, Fault};
-use crate::shared::Shared;
+use crate::server::{ClientId, Shared};
 
 /// A connection that has been idle for longer is pinged before use, as its server may have vanished without a word.
 const TRUSTED_IDLE_TIME: Duration = Duration::from_secs(2);
@@ -23,7 +22,7 @@ const TRUSTED_IDLE_TIME: Duration = Duration::from_secs(2);
 const MAX_CANDIDATES: usize = 32;
 
 /// What a client needs of a connection, and what would save it work.
-pub(crate) struct Wish<'a> {
+pub(crate) struct ConnectionCriteria<'a> {
     pub(crate) kind: &'a Kind,
     /// For a user that is no longer listed.
     pub(crate) old_password: &'a str,
@@ -37,7 +36,7 @@ pub(crate) struct Wish<'a> {
     pub(crate) worker: usize,
 }
 
-impl Wish<'_> {
+impl ConnectionCriteria<'_> {
     const PERFECT_FIT: u8 = 0b1_1111;
 
     /// The index of the idle connection that takes least work to use. That is nearly always the client's last one.
@@ -71,7 +70,7 @@ impl Wish<'_> {
 /// A place in the queue. Dropping it gives up the place, or the slot if that has just been granted.
 pub(crate) struct Waiting {
     pub(super) pool: Arc<Pool>,
-    pub(super) claim: Claim,
+    pub(super) request: SlotRequest,
     pub(super) ticket: Option<Ticket>,
     pub(super) granted: oneshot::Receiver<()>,
 }
@@ -80,11 +79,11 @@ impl Waiting {
     /// A cancelled call keeps the place.
     pub(crate) async fn slot(&mut self) -> Option<Slot> {
         (&mut self.granted).await.ok()?;
-        self.ticket.take().map(|_| Slot::new(Arc::clone(&self.pool), self.claim.clone()))
+        self.ticket.take().map(|_| Slot::new(Arc::clone(&self.pool), self.request.clone()))
     }
 
     pub(crate) fn congestion(&self) -> Congestion {
-        self.pool.congestion(&self.claim)
+        self.pool.congestion(&self.request)
     }
 }
 
@@ -92,8 +91,8 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         let Some(ticket) = self.ticket else { return };
         let queue = &mut self.pool.state.lock().queue;
-        if !queue.leave(&self.claim, ticket, Instant::now()) {
-            queue.release(&self.claim, Instant::now(), wake);
+        if !queue.leave(&self.request, ticket, Instant::now()) {
+            queue.release(&self.request, Instant::now(), wake);
             self.pool.watch(queue);
         }
     }
@@ -101,29 +100,29 @@ impl Drop for Waiting {
 
 pub(crate) struct Slot {
     pool: Arc<Pool>,
-    claim: Claim,
+    request: SlotRequest,
     /// Whether one of the pool's open connections is this slot's, or is being opened for it.
     has_connection: bool,
     returned: Option<Box<Connection>>,
 }
 
 impl Slot {
-    pub(super) fn new(pool: Arc<Pool>, claim: Claim) -> Self {
-        Self { pool, claim, has_connection: false, returned: None }
+    pub(super) fn new(pool: Arc<Pool>, request: SlotRequest) -> Self {
+        Self { pool, request, has_connection: false, returned: None }
     }
 
-    pub(crate) fn claim(&self) -> &Claim {
-        &self.claim
+    pub(crate) fn request(&self) -> &SlotRequest {
+        &self.request
     }
 
     /// Only a new pin can be refused.
-    pub(crate) fn amend(&mut self, claim: Claim) -> Result<(), Obstacle> {
-        let claim = Claim { kind: self.claim.kind, ..claim };
-        if claim != self.claim {
+    pub(crate) fn amend(&mut self, request: SlotRequest) -> Result<(), Obstacle> {
+        let request = SlotRequest { kind: self.request.kind, ..request };
+        if request != self.request {
             let queue = &mut self.pool.state.lock().queue;
-            queue.amend(&self.claim, &claim, Instant::now(), wake)?;
+            queue.amend(&self.request, &request, Instant::now(), wake)?;
             self.pool.watch(queue);
-            self.claim = claim;
+            self.request = request;
         }
         Ok(())
     }
@@ -131,26 +130,26 @@ impl Slot {
     /// Finds a live connection of the right kind, or opens one.
     pub(crate) async fn connection(
         &mut self,
-        wish: &Wish<'_>,
+        criteria: &ConnectionCriteria<'_>,
         shared: &Shared,
         now: Instant,
     ) -> Result<Box<Connection>, Fault> {
         loop {
-            let mut connection = match self.take_idle(wish, now) {
+            let mut connection = match self.take_idle(criteria, now) {
                 Ok(connection) => connection,
-                Err(in_the_way) => return detour(|| self.open(wish, shared, in_the_way)).await,
+                Err(in_the_way) => return cold_path(|| self.open(criteria, shared, in_the_way)).await,
             };
-            if connection.worker != wish.worker {
-                cold_path();
-                connection.worker = wish.worker;
+            if connection.worker != criteria.worker {
+                hint::cold_path();
+                connection.worker = criteria.worker;
                 // Out of descriptors, it still works where it is.
                 let _ = connection.channel.link.move_to_this_thread();
             }
-            let resets = wish.needs_reset(&connection);
+            let resets = criteria.needs_reset(&connection);
             if resets && !connection.can_reset {
-                detour(|| connection.channel.close()).await;
+                cold_path(|| connection.channel.close()).await;
             } else if (!resets && now < connection.idle_since + TRUSTED_IDLE_TIME)
-                || detour(|| self.answers(&mut connection, resets.then_some(wish), shared)).await
+                || cold_path(|| self.answers(&mut connection, resets.then_some(criteria), shared)).await
             {
                 return Ok(connection);
             }
@@ -158,10 +157,14 @@ impl Slot {
     }
 
     /// Without a fitting connection this makes room for a new one, and returns any that had to go for that.
-    fn take_idle(&mut self, wish: &Wish<'_>, now: Instant) -> Result<Box<Connection>, Option<Box<Connection>>> {
+    fn take_idle(
+        &mut self,
+        criteria: &ConnectionCriteria<'_>,
+        now: Instant,
+    ) -> Result<Box<Connection>, Option<Box<Connection>>> {
         let mut state = self.pool.state.lock();
         state.open -= usize::from(std::mem::replace(&mut self.has_connection, true));
-        while let Some(index) = wish.choose(&state.idle) {
+        while let Some(index) = criteria.choose(&state.idle) {
             let (_, mut connection) = state.idle.remove(index);
             if state.is_usable(&mut connection, now) {
                 return Ok(connection);
@@ -176,10 +179,15 @@ impl Slot {
     }
 
     /// Whether it answers a reset, or else a ping.
-    async fn answers(&self, connection: &mut Connection, reset_for: Option<&Wish<'_>>, shared: &Shared) -> bool {
+    async fn answers(
+        &self,
+        connection: &mut Connection,
+        reset_for: Option<&ConnectionCriteria<'_>>,
+        shared: &Shared,
+    ) -> bool {
         let asking = async {
-            if let Some(wish) = reset_for {
-                return connection.reset(wish.variables, wish.insert_id).await;
+            if let Some(criteria) = reset_for {
+                return connection.reset(criteria.variables, criteria.insert_id).await;
             }
             connection.channel.enqueue(&[code::PING]);
             connection.channel.answer(Command::Ping).await.map(drop)
@@ -195,7 +203,7 @@ impl Slot {
     /// Opens a connection for this slot, after closing the one that it replaces.
     pub(crate) async fn open(
         &self,
-        wish: &Wish<'_>,
+        criteria: &ConnectionCriteria<'_>,
         shared: &Shared,
         in_the_way: Option<Box<Connection>>,
     ) -> Result<Box<Connection>, Fault> {
@@ -205,9 +213,9 @@ impl Slot {
         let generation = self.pool.state.lock().generation;
         // Read second, and not the client's own: a reload may have named another backend while it waited.
         let settings = shared.settings();
-        let password = settings.passwords.get(&wish.kind.user).map_or(wish.old_password, |password| password);
-        let credentials = Credentials::new(&wish.kind.user, password, wish.kind.flags);
-        let (account, opened) = (self.pool.account(&wish.kind.user), Instant::now());
+        let password = settings.passwords.get(&criteria.kind.user).map_or(criteria.old_password, |password| password);
+        let credentials = Credentials::new(&criteria.kind.user, password, criteria.kind.flags);
+        let (account, opened) = (self.pool.account(&criteria.kind.user), Instant::now());
         let mut channel = self.pool.connect(&settings, &credentials, None).await?;
         let limit = settings.config.login_timeout;
         let looking = timeout(limit, Connection::start(&mut channel, &account, opened));
@@ -215,7 +223,7 @@ impl Slot {
         self.pool.state.lock().opened += 1;
         Ok(Box::new(Connection {
             channel,
-            kind: wish.kind.clone(),
+            kind: criteria.kind.clone(),
             variables,
             schema: None,
             statements: StatementCache::new(&self.pool.statements),
@@ -229,7 +237,7 @@ impl Slot {
             // Connections that were opened together should not all be replaced together.
             expires: Instant::now() + settings.config.pool.max_age.mul_f64(rand::random_range(0.8..=1.0)),
             idle_since: Instant::now(),
-            worker: wish.worker,
+            worker: criteria.worker,
         }))
     }
 
@@ -252,7 +260,7 @@ impl Drop for Slot {
             Some(connection) => state.idle.push((connection.last_client, connection)),
             None => state.open -= usize::from(self.has_connection),
         }
-        state.queue.release(&self.claim, now, wake);
+        state.queue.release(&self.request, now, wake);
         self.pool.watch(&mut state.queue);
     }
 }

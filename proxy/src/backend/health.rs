@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use crate::backend::Greeted;
 use crate::fault::Fault;
-use crate::settings::Settings;
+use crate::server::Settings;
 
 /// How long one look at the backend answers for readiness checks.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(1);

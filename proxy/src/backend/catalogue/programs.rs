@@ -7,8 +7,8 @@ use holdup_wire::sql::ProgramKind::{self, ColumnDefault, Routine, Trigger, View}
 
 use super::scope::{KINDS, MAX_NAMES, Scope};
 use super::{Catalogue, Risk, UNKNOWN, is_word_character, own_risk};
+use crate::backend::Channel;
 use crate::fault::Fault;
-use crate::pool::Channel;
 
 /// A kind, and a name as the server spells it.
 type Key = (ProgramKind, Arc<str>);

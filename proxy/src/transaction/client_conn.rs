@@ -1,13 +1,13 @@
 //! The client's side of a pooled session.
 
 use std::future::poll_fn;
-use std::hint::cold_path;
+use std::hint;
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use holdup_wire::{Capabilities, Framer, Piece, write_message};
 
-use crate::detour::detour;
+use crate::cold_path::cold_path;
 use crate::fault::Fault;
 use crate::net::{Alarm, Link};
 
@@ -49,7 +49,7 @@ impl IdleLimit {
     }
 }
 
-pub(super) struct Front {
+pub(super) struct ClientConn {
     pub(super) link: Link,
     pub(super) capabilities: Capabilities,
     framer: Framer,
@@ -64,7 +64,7 @@ pub(super) struct Front {
     pub(super) owed_report: Vec<u8>,
 }
 
-impl Front {
+impl ClientConn {
     pub(super) fn new(link: Link, capabilities: Capabilities, write_timeout: Duration) -> Self {
         let (framer, alarm) = (Framer::default(), Alarm::default());
         Self {
@@ -84,7 +84,7 @@ impl Front {
     pub(super) async fn read_piece(&mut self, limit: Duration, take: impl FnOnce(Piece<'_>)) -> Result<(), Fault> {
         loop {
             let Some(piece) = self.framer.next(self.link.unread(), 0) else {
-                detour(|| self.fill(limit)).await?;
+                cold_path(|| self.fill(limit)).await?;
                 continue;
             };
             let (size, header, ends_message) = (piece.size(), piece.header, piece.ends_message);
@@ -122,7 +122,7 @@ impl Front {
             if let Poll::Ready(sent) = self.link.poll_write_all(cx, &mut packets) {
                 return Poll::Ready(sent.map_err(Fault::client));
             }
-            cold_path();
+            hint::cold_path();
             deadline.take_if(|_| packets.len() < unsent);
             let idle_limit = self.idle_limit.map(|idle| idle.limit).filter(|limit| *limit < self.write_timeout);
             let limit = idle_limit.unwrap_or(self.write_timeout);

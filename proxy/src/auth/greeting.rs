@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use crate::fault::{ACCESS_DENIED, Fault};
 use crate::net::Link;
-use crate::settings::Settings;
+use crate::server::Settings;
 
 /// Room for 64 KiB of connection attributes and a Kerberos ticket.
 pub(crate) const MAX_LOGIN_PACKET_BYTES: usize = 128 * 1024;

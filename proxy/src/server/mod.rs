@@ -1,5 +1,10 @@
 //! Starts, reloads and stops a proxy.
 
+mod clients;
+mod listener;
+mod settings;
+mod shared;
+
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -9,14 +14,15 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::{self, Builder};
 use tokio::sync::oneshot;
 
-use crate::clients::Signal;
-use crate::settings::Settings;
-use crate::shared::Shared;
+pub(crate) use self::clients::{Client, ClientId, Handle, Signal};
+pub(crate) use self::listener::PAUSE_AFTER_ACCEPT_ERROR;
+pub(crate) use self::settings::Settings;
+pub(crate) use self::shared::Shared;
 use crate::stats::Stats;
-use crate::{Config, ConfigError, NotReady, http, listener};
+use crate::{Config, ConfigError, NotReady, http};
 
 const MAX_DEFAULT_THREADS: usize = 8;
 const LISTEN_BACKLOG: u32 = 4096;
@@ -70,7 +76,7 @@ impl Proxy {
         let (clients, address) = bind("listen", listen)?;
         let (pages, http_address) = bind("http", http)?;
         refuse_loop(&shared.settings().config, address)?;
-        let runtimes: Vec<Handle> = workers.iter().map(|worker| worker.runtime.clone()).collect();
+        let runtimes: Vec<runtime::Handle> = workers.iter().map(|worker| worker.runtime.clone()).collect();
         let for_clients = Arc::clone(&shared);
         let accepting = tokio::spawn(async move { listener::accept_clients(clients, &for_clients, &runtimes).await });
         tokio::spawn(http::serve(pages, Arc::clone(&shared)));
@@ -190,7 +196,7 @@ async fn upkeep(shared: Arc<Shared>) {
 
 /// A thread with a runtime to itself, which ends with this value.
 struct Thread {
-    runtime: Handle,
+    runtime: runtime::Handle,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 

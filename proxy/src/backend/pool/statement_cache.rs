@@ -17,7 +17,7 @@ const MAX_TEXT_BYTES: usize = 4 << 20;
 const MAX_UNUSED_SECONDS: u64 = 10;
 
 /// The status variable that counts the statements of all the server's clients.
-pub(super) const SERVER_COUNT: &str = "Prepared_stmt_count";
+pub(crate) const SERVER_COUNT: &str = "Prepared_stmt_count";
 
 /// A statement's text, and all else that its meaning depends on.
 #[derive(Debug)]
@@ -77,7 +77,7 @@ impl Prepared {
 
 /// How many statements all of a pool's connections may cache. `max_prepared_stmt_count` is for the whole server.
 #[derive(Default)]
-pub(super) struct StatementQuota {
+pub(crate) struct StatementQuota {
     cached: AtomicUsize,
     allowed: AtomicUsize,
     /// A clock that costs an execution next to nothing to read.
@@ -90,7 +90,7 @@ impl StatementQuota {
     }
 
     /// Follows the server's limit, and its count in `status`.
-    pub(super) async fn resize(&self, channel: &mut Channel, status: &HashMap<String, String>) -> Result<(), Fault> {
+    pub(crate) async fn resize(&self, channel: &mut Channel, status: &HashMap<String, String>) -> Result<(), Fault> {
         let limit = channel.select_number(&["@@GLOBAL.max_prepared_stmt_count"]).await?;
         let on_server = status.get(SERVER_COUNT).and_then(|count| count.parse().ok()).unwrap_or(0);
         self.allowed.store(allowance(limit as usize, on_server, self.cached.load(Relaxed)), Relaxed);

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use holdup_wire::sql::TagKeys;
 use rustls::ServerConfig;
 
-use crate::certificates::{self, BackendTrust};
-use crate::health::Health;
+use crate::auth::certificates::{self, BackendTrust};
+use crate::backend::Health;
 use crate::{BackendTls, Budget, Config, ConfigError, Mode};
 
 pub(crate) struct Settings {

@@ -5,12 +5,12 @@ use mysql_common::scramble::{scramble_native, scramble_sha256};
 use tokio::time::timeout;
 
 use super::channel::{Channel, Progress};
+use crate::auth::greeting::MAX_LOGIN_PACKET_BYTES;
+use crate::auth::passwords::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE, NEEDS_PASSWORD, SHA256, encrypt, key_request};
 use crate::backend::Greeted;
 use crate::fault::{ACCESS_DENIED, Fault};
-use crate::greeter::MAX_LOGIN_PACKET_BYTES;
 use crate::net::Link;
-use crate::password_key::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE, NEEDS_PASSWORD, SHA256, encrypt, key_request};
-use crate::settings::Settings;
+use crate::server::Settings;
 
 const UTF8MB4_GENERAL_CI: u8 = 45;
 

@@ -9,10 +9,10 @@ use humantime::format_duration;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Duration, sleep, timeout};
 
+use crate::auth::greeting::MAX_LOGIN_PACKET_BYTES;
 use crate::fault::Fault;
-use crate::greeter::MAX_LOGIN_PACKET_BYTES;
 use crate::net::{Link, LinkError, tune};
-use crate::settings::Settings;
+use crate::server::Settings;
 use crate::{BackendTls, Mode};
 
 /// The head start of each of a name's addresses over the next, so that a dead one does not use up the time limit.
