@@ -18,8 +18,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 PROMETHEUS = ROOT / "dashboards/prometheus"
 FILES = sorted((ROOT / "dashboards/grafana/dashboards").glob("*.json"))
-# The demo runs neither a rollout nor the HTTP service, and has no pods.
-NOT_IN_THE_DEMO = re.compile(r"holdup_(rollout|http)_|holdup_pod!=")
+# The demo runs neither a rollout nor the HTTP service, and has no pods or replicas.
+NOT_IN_THE_DEMO = re.compile(r"holdup_(rollout|http|routed|server_lag)_|holdup_pod!=")
 
 each_dashboard = pytest.mark.parametrize("dashboard", [json.loads(file.read_text()) for file in FILES], ids=lambda d: d["uid"])
 

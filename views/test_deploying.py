@@ -16,7 +16,7 @@ def services():
 
 
 def test_every_service_is_pinned_checked_and_published_on_loopback_only(services):
-    assert set(services) == {"mysql", "proxy", "shop", "prometheus", "grafana"}
+    assert set(services) == {"mysql", "replica", "proxy", "shop", "prometheus", "grafana"}
     for service in services.values():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
         assert service["healthcheck"]["test"]
@@ -25,7 +25,7 @@ def test_every_service_is_pinned_checked_and_published_on_loopback_only(services
 
 
 def test_the_proxy_starts_with_the_composed_settings(services):
-    on_loopback = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--backend=127.0.0.1:1"]
+    on_loopback = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--backend=127.0.0.1:1", "--replicas=127.0.0.1:2"]
     command = [HOLDUP, "--json", "proxy", "--config", services["proxy"]["volumes"][0]["source"], *on_loopback]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=ENVIRONMENT | services["proxy"]["environment"]) as proxy:
         try:

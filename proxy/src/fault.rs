@@ -9,13 +9,28 @@ use holdup_wire::{ProtocolError, ServerError};
 use humantime::format_duration;
 
 use crate::BackendAddress;
-use crate::backend::Obstacle;
+use crate::backend::{NoPrimary, Obstacle};
 use crate::net::LinkError;
-use crate::stats::PinReason;
+use crate::stats::{PinReason, ReadRoute};
 
 pub(crate) const ACCESS_DENIED: u16 = 1045;
 pub(crate) const INTERRUPTED: u16 = 1317;
 pub(crate) const TOO_MANY_STATEMENTS: u16 = 1461;
+const OPTION_PREVENTS_STATEMENT: u16 = 1290;
+
+/// `KILL QUERY`, `max_execution_time` and MariaDB's `max_statement_time`.
+pub(crate) const CUT_SHORT: [u16; 3] = [INTERRUPTED, 3024, 1969];
+
+pub(crate) fn interrupted() -> ServerError {
+    ServerError::new(INTERRUPTED, b"70100", "Query execution was interrupted")
+}
+
+pub(crate) fn says_read_only(error: &ServerError) -> bool {
+    const READ_ONLY_MODE: u16 = 1836;
+    // The same number also stands for options such as `--secure-file-priv`.
+    let names_option = || error.message.windows(b"read-only".len()).any(|word| word == b"read-only");
+    error.code == READ_ONLY_MODE || (error.code == OPTION_PREVENTS_STATEMENT && names_option())
+}
 
 /// Why the pool has no connection to lend, and who has them.
 #[derive(Debug)]
@@ -52,6 +67,22 @@ pub(crate) enum Fault {
     /// The same, or the proxy's, to a change of user in transaction mode.
     #[error(transparent)]
     LoginFailed(ServerError),
+
+    /// The same, to a command that is to run on another server instead.
+    #[error(transparent)]
+    Withheld(ServerError),
+
+    #[error("the statement was not run, as there is no primary: {0}")]
+    NoPrimary(NoPrimary),
+    #[error("another server has become the primary, and this client's state was on the old one")]
+    PrimaryReplaced,
+    #[error("the replica does not answer the monitor")]
+    ReplicaDown,
+    #[error(
+        "the statement was not run: it needs the primary ({0}), and its READ ONLY transaction reads from a replica. This \
+         tag's transactions stay on the primary from now on, so run the transaction again"
+    )]
+    NeedsPrimary(ReadRoute),
 
     #[error("cannot reach the backend {backend}: {cause}")]
     Unreachable { backend: BackendAddress, cause: String },
@@ -127,9 +158,11 @@ impl Fault {
     /// The numbers are the server's. A driver takes one from the client range, 2000 and up, for a malformed packet.
     pub(crate) fn to_error(&self) -> ServerError {
         let (code, state) = match self {
-            Self::Server(error) => return error.clone(),
+            Self::Server(error) | Self::Withheld(error) => return error.clone(),
+            // Drivers that know of failovers take this one for a demoted server.
+            Self::NoPrimary(_) => (OPTION_PREVENTS_STATEMENT, b"HY000"),
             Self::Unreachable { .. } | Self::BackendHasNoTls | Self::BackendTls { .. } => (1429, b"HY000"),
-            Self::BackendLost(_) | Self::ClientLost(_) => (1158, b"08S01"),
+            Self::BackendLost(_) | Self::ReplicaDown | Self::ClientLost(_) => (1158, b"08S01"),
             Self::NotAllowed(_) => (1130, b"HY000"),
             Self::TooManyClients(_) | Self::NoDescriptors(_) => (1040, b"08004"),
             Self::BadHandshake(_) => (1043, b"08S01"),
@@ -140,10 +173,14 @@ impl Fault {
             }
             Self::PreparedBytes(_) => (TOO_MANY_STATEMENTS, b"42000"),
             Self::Stalled(_) => (1159, b"08S01"),
-            Self::StateLost(..) | Self::IdleInTransaction(_) | Self::SlowReader(_) | Self::Killed => (1152, b"08S01"),
+            Self::StateLost(..)
+            | Self::PrimaryReplaced
+            | Self::IdleInTransaction(_)
+            | Self::SlowReader(_)
+            | Self::Killed => (1152, b"08S01"),
             Self::OutOfOrder => (1156, b"08S01"),
             Self::LoginFailed(error) => return error.clone(),
-            Self::Unsupported(_) | Self::Compression => (1235, b"42000"),
+            Self::Unsupported(_) | Self::NeedsPrimary(_) | Self::Compression => (1235, b"42000"),
         };
         ServerError::new(code, state, format_args!("holdup: {self}"))
     }
@@ -164,12 +201,36 @@ impl Fault {
 
     /// Whether an operator should hear of it. MySQL's own messages stay out of the log: they may quote literals.
     pub(crate) fn is_worth_logging(&self) -> bool {
-        !matches!(self, Self::Server(_) | Self::LoginFailed(_) | Self::ClientLost(_) | Self::Killed)
+        !matches!(self, Self::Server(_) | Self::Withheld(_) | Self::LoginFailed(_) | Self::ClientLost(_) | Self::Killed)
     }
 
     /// Whether a pooled client's backend connection is of no more use.
     pub(crate) fn breaks_connection(&self) -> bool {
-        matches!(self, Self::BackendLost(_) | Self::Stalled(_))
+        matches!(self, Self::BackendLost(_) | Self::Stalled(_) | Self::ReplicaDown)
+    }
+
+    /// Whether the server may be gone.
+    pub(crate) fn is_unreachable(&self) -> bool {
+        self.breaks_connection() || matches!(self, Self::Unreachable { .. } | Self::LoginTimeout(_))
+    }
+
+    /// Whether another server might not fail in this way.
+    pub(crate) fn is_of_backend(&self) -> bool {
+        match self {
+            Self::Server(error) => !CUT_SHORT.contains(&error.code),
+            _ => self.is_unreachable() || matches!(self, Self::BackendHasNoTls | Self::BackendTls { .. }),
+        }
+    }
+
+    /// Its text, or for one of MySQL's errors only the number.
+    pub(crate) fn for_log(&self) -> String {
+        if self.is_worth_logging() { self.to_string() } else { format!("error {}", self.to_error().code) }
+    }
+
+    /// For state that the client had on a connection which it no longer has.
+    #[cold]
+    pub(crate) fn no_connection() -> Self {
+        Self::backend(LinkError::Closed)
     }
 
     /// Whether a pooled client is disconnected, whatever it was doing.

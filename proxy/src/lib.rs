@@ -71,7 +71,7 @@ mod transaction;
 pub use accounting::stats;
 pub use backend::NotReady;
 pub use config::{
-    BackendAddress, BackendTls, BackendVerify, Budget, Config, ConfigError, InvalidAddress, Mode, Network, Password,
-    PoolConfig, User,
+    BackendAddress, BackendTls, BackendVerify, Budget, Config, ConfigError, InvalidAddress, Mode, Monitor, Network,
+    Password, PoolConfig, Reads, User,
 };
 pub use server::{Proxy, StartError};

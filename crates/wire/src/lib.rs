@@ -22,8 +22,8 @@ pub use mysql_common::constants::{CapabilityFlags as Capabilities, StatusFlags a
 pub use outcome::{Completion, ServerError};
 pub use reply::{Part, Reply};
 pub use rewrite::{
-    ParameterTypes, Reframer, Substitutions, binary_condition_row, column_collation, column_count_payload, row_values,
-    set_statement_id,
+    ParameterTypes, Reframer, Substitutions, binary_condition_row, column_collation, column_count_payload, column_name,
+    row_values, set_statement_id,
 };
 pub use tracking::{Change, OkPacket, schema_report};
 

@@ -136,6 +136,14 @@ pub fn column_collation(definition: &[u8]) -> Result<u16, ProtocolError> {
     fields.u16()
 }
 
+/// The name in a column's definition.
+pub fn column_name(definition: &[u8]) -> Result<&[u8], ProtocolError> {
+    let mut fields = Fields(definition);
+    // The catalog, the schema, and the table by its alias and its own name.
+    (0..4).try_for_each(|_| fields.string().map(drop))?;
+    fields.string()
+}
+
 /// The values of a row of a text result. `None` is NULL.
 pub fn row_values(row: &[u8]) -> Result<Vec<Option<&[u8]>>, ProtocolError> {
     const NULL: &[u8] = &[0xFB];

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use holdup_wire::{Capabilities, Completion, Status, code};
 use mysql_common::collations::{Collation, CollationId};
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use tokio::time::timeout;
 
 use super::catalogue::CatalogueCache;
 use super::defaults::{Defaults, DefaultsRegistry};
-use super::{Credentials, Pool, Schema, Variables};
+use super::{Backend, Cluster, Credentials, Schema, Scope, Variables};
 use crate::fault::Fault;
 use crate::server::Settings;
 
@@ -71,23 +72,53 @@ pub(crate) struct Account {
     pub(crate) catalogue: Arc<CatalogueCache>,
 }
 
-impl Account {
+/// Each user's. They hold for every server, as accounts and stored programs replicate.
+#[derive(Default)]
+pub(crate) struct Accounts {
+    by_user: Mutex<HashMap<Arc<str>, Arc<Account>>>,
+    /// Held while a catalogue is read in the background.
+    pub(super) reloading: tokio::sync::Mutex<()>,
+}
+
+impl Accounts {
+    pub(crate) fn get(&self, user: &Arc<str>) -> Arc<Account> {
+        Arc::clone(self.by_user.lock().entry(Arc::clone(user)).or_default())
+    }
+
     /// Forgets what may have changed: after an administrative statement, a reload or a failover.
-    pub(super) fn invalidate_logins(&self) {
-        self.known.lock().logins.clear();
+    pub(crate) fn invalidate_logins(&self) {
+        self.by_user.lock().values().for_each(|account| account.known.lock().logins.clear());
     }
 
     pub(super) fn drop_old_logins(&self) {
         let is_wanted = |cell: &Arc<CheckedLogin>| {
             cell.get().map_or(Arc::strong_count(cell) > 1, |profile| profile.asked.elapsed() < LOGIN_LIFETIME)
         };
-        self.known.lock().logins.retain(|_, cell| is_wanted(cell));
+        self.by_user.lock().values().for_each(|account| account.known.lock().logins.retain(|_, cell| is_wanted(cell)));
     }
 
+    /// For when the primary, the monitor or the trusted programs have changed.
+    pub(super) fn invalidate_catalogues(&self) {
+        self.by_user.lock().values().for_each(|account| account.catalogue.invalidate(Scope::everything()));
+    }
+}
+
+impl Cluster {
+    /// Returns once every account's new holds would be judged by the programs in `scope` as they are now.
+    pub(crate) async fn catch_up_catalogues(self: &Arc<Self>, scope: &Scope) {
+        if *scope != Scope::default() {
+            let catalogues: Vec<_> =
+                self.accounts.by_user.lock().values().map(|one| Arc::clone(&one.catalogue)).collect();
+            join_all(catalogues.into_iter().map(|catalogue| catalogue.catch_up(scope.clone(), self))).await;
+        }
+    }
+}
+
+impl Account {
     /// Makes sure that MySQL would accept this login, by making it. Logins that arrive together share one.
     pub(crate) async fn check_login(
         &self,
-        pool: &Pool,
+        cluster: &Cluster,
         settings: &Settings,
         (user, password): (&str, &str),
         request: &LoginRequest,
@@ -104,36 +135,52 @@ impl Account {
             let mut credentials = Credentials::new(user, password, request.flags);
             credentials.schema = request.schema.as_deref();
             credentials.collation = u8::try_from(request.collation).unwrap_or(credentials.collation);
-            let _turn = pool.side_turn().await;
-            let asked = Instant::now();
-            let mut channel = pool.connect(settings, &credentials, None).await?;
-            if request.collation > u8::MAX.into() {
-                let collation = Collation::from(CollationId::from(request.collation));
-                channel.enqueue_query(format!("SET NAMES {} COLLATE {}", collation.charset(), collation.collation()));
+            let mut backend = cluster.any_server(settings).await?;
+            let since = Instant::now();
+            loop {
+                match self.log_in(&backend, cluster, settings, &credentials, request).await {
+                    Err(fault)
+                        if !backend.is_replaced()
+                            && cluster.is_worth_retrying(&backend, &fault, since, settings).await =>
+                    {
+                        backend = cluster.any_server(settings).await?;
+                    }
+                    checked => return checked,
+                }
             }
-            let (variables, shown) = channel.read_variables().await?;
-            let at_login = (variables, channel.progress.status);
-            let defaults = self.defaults.identify(&mut channel, &shown).await?;
-            let schema = channel.select(&["DATABASE()"]).await?.pop().filter(|name| !name.is_empty()).map(Arc::from);
-            channel.enqueue(&[code::RESET]);
-            let after_reset = (channel.read_variables().await?.0, channel.progress.status);
-            let grants = channel.ask("SHOW GRANTS").await?.texts()?;
-            channel.close().await;
-            // A session keeps the global privileges that it logged in with.
-            let old_grants = self.known.lock().grants.replace(grants.clone());
-            if old_grants.is_some_and(|old| old != grants) {
-                pool.retire_connections();
-            }
-            Ok::<_, Fault>(Arc::new(Profile {
-                schema,
-                at_login,
-                after_reset,
-                defaults,
-                asked,
-                request: request.clone(),
-            }))
         };
         Ok(Arc::clone(cell.get_or_try_init(checking).await?))
+    }
+
+    async fn log_in(
+        &self,
+        backend: &Arc<Backend>,
+        cluster: &Cluster,
+        settings: &Settings,
+        credentials: &Credentials<'_>,
+        request: &LoginRequest,
+    ) -> Result<Arc<Profile>, Fault> {
+        let _permit = backend.side_permit().await;
+        let asked = Instant::now();
+        let mut channel = backend.connect(settings, credentials, None).await?;
+        if request.collation > u8::MAX.into() {
+            let collation = Collation::from(CollationId::from(request.collation));
+            channel.enqueue_query(format!("SET NAMES {} COLLATE {}", collation.charset(), collation.collation()));
+        }
+        let (variables, shown) = channel.read_variables().await?;
+        let at_login = (variables, channel.progress.status);
+        let defaults = self.defaults.identify(&mut channel, &shown).await?;
+        let schema = channel.select(&["DATABASE()"]).await?.pop().filter(|name| !name.is_empty()).map(Arc::from);
+        channel.enqueue(&[code::RESET]);
+        let after_reset = (channel.read_variables().await?.0, channel.progress.status);
+        let grants = channel.ask("SHOW GRANTS").await?.texts()?;
+        channel.close().await;
+        // A session keeps the global privileges that it logged in with.
+        let old_grants = self.known.lock().grants.replace(grants.clone());
+        if old_grants.is_some_and(|old| old != grants) {
+            cluster.members().iter().for_each(|member| member.pool.retire_connections());
+        }
+        Ok(Arc::new(Profile { schema, at_login, after_reset, defaults, asked, request: request.clone() }))
     }
 
     /// What the login that got `old` would get now, if it would still succeed.
@@ -141,12 +188,12 @@ impl Account {
         &self,
         old: &Profile,
         user: &str,
-        pool: &Pool,
+        cluster: &Cluster,
         settings: &Settings,
     ) -> Option<Arc<Profile>> {
         let is_paused = self.known.lock().refresh_failed.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILED_REFRESH);
         let password = settings.passwords.get(user).filter(|_| !is_paused)?;
-        let checking = self.check_login(pool, settings, (user, password), &old.request);
+        let checking = self.check_login(cluster, settings, (user, password), &old.request);
         let profile = timeout(settings.config.login_timeout, checking).await.ok().and_then(Result::ok);
         if profile.is_none() {
             self.known.lock().refresh_failed = Some(Instant::now());

@@ -8,22 +8,39 @@ use holdup_wire::{
     Status, code, column_collation, query_payload, row_values, set_statement_id, write_message,
 };
 
+use super::BackendId;
 use super::defaults::Shown;
 use super::variables::{RESULTS, Variables, assignment};
-use crate::fault::{Fault, INTERRUPTED};
+use crate::fault::{CUT_SHORT, Fault};
 use crate::net::Link;
 
 /// Above the longest stored program that the catalogue may list.
 const MAX_OWN_MESSAGE_BYTES: usize = 64 << 20;
 
-/// `KILL QUERY`, `max_execution_time` and MariaDB's `max_statement_time`.
-const CUT_SHORT: [u16; 3] = [INTERRUPTED, 3024, 1969];
 const MAX_ATTEMPTS: usize = 4;
 
 /// `max_join_size`, which MySQL also applies to `SHOW`.
 const TOO_BIG_SELECT: u16 = 1104;
 
 const NO_LIMIT: &str = "18446744073709551615";
+
+/// What the proxy's own longer queries need of a session. Each server has one of the two time limits.
+pub(super) const NEUTRAL: [(&str, &str); 5] = [
+    ("autocommit", "ON"),
+    ("character_set_results", "utf8mb4"),
+    ("sql_select_limit", NO_LIMIT),
+    ("max_execution_time", "0"),
+    ("max_statement_time", "0.000000"),
+];
+
+/// MySQL's id for a connection, and the server that it means something to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Thread {
+    pub(crate) id: u32,
+    pub(crate) backend: BackendId,
+    /// The server's name may have led to several.
+    pub(crate) peer: SocketAddr,
+}
 
 /// What the server has said about the session's transaction.
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +57,7 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(status: Status) -> Self {
+    pub(crate) fn new(status: Status) -> Self {
         Self {
             status,
             tables_locked: false,
@@ -98,14 +115,18 @@ impl Answer {
     }
 }
 
+/// The rows of a `SHOW STATUS` or `SHOW VARIABLES`.
+pub(super) fn by_name(rows: Vec<Vec<String>>) -> Shown {
+    rows.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into)).collect()
+}
+
 /// A logged-in connection, for commands of the proxy's own.
 pub(crate) struct Channel {
     pub(crate) link: Link,
     pub(crate) capabilities: Capabilities,
     pub(crate) progress: Progress,
     pub(crate) is_mariadb: bool,
-    /// MySQL's id for the connection, and the server that it means something to.
-    pub(crate) thread: (u32, SocketAddr),
+    pub(crate) thread: Thread,
     pub(crate) local_port: u16,
     /// Packets that are yet to be sent.
     pub(crate) out: Vec<u8>,
@@ -121,6 +142,12 @@ impl Channel {
 
     pub(crate) fn enqueue_query(&mut self, sql: impl AsRef<[u8]>) {
         self.enqueue(&query_payload(sql.as_ref(), self.capabilities));
+    }
+
+    /// For a connection that no client uses.
+    pub(super) fn enqueue_neutral_settings(&mut self) {
+        let foreign = if self.is_mariadb { "max_execution_time" } else { "max_statement_time" };
+        self.enqueue_query(assignment(NEUTRAL.into_iter().filter(|(name, _)| *name != foreign)));
     }
 
     /// Closing gets no reply, so it can go out whenever the connection is next used.
@@ -227,8 +254,7 @@ impl Channel {
             self.enqueue_query(assignment(LIMITS.into_iter().zip(["1", NO_LIMIT])));
         }
         let answer = self.ask("SHOW SESSION VARIABLES").await?;
-        let pairs = answer.texts()?.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok());
-        let mut shown: Shown = pairs.map(Into::into).collect();
+        let mut shown = by_name(answer.texts()?);
         if is_limited {
             self.ask(assignment(LIMITS.into_iter().zip(limits.iter().map(String::as_str)))).await?;
             let big_selects = if limits[0] == "1" { "ON" } else { "OFF" };

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use futures_util::future::select_ok;
 use holdup_wire::{AuthReply, Capabilities, Greeting, Login, LoginHead, MariadbCapabilities, ServerError, code};
@@ -9,6 +10,7 @@ use humantime::format_duration;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Duration, sleep, timeout};
 
+use super::Backend;
 use crate::auth::greeting::MAX_LOGIN_PACKET_BYTES;
 use crate::fault::Fault;
 use crate::net::{Link, LinkError, tune};
@@ -23,36 +25,41 @@ pub(crate) struct Greeted {
     link: Link,
     pub(crate) greeting: Greeting,
     pub(crate) peer: SocketAddr,
+    pub(crate) backend: Arc<Backend>,
 }
 
 impl Greeted {
-    pub(crate) async fn connect(settings: &Settings) -> Result<Self, Fault> {
-        let backend = &settings.config.backend;
-        let addresses = async { Ok(lookup_host((&*backend.host.to_str(), backend.port)).await?.collect()) };
-        Self::open(settings, addresses, settings.config.connect_timeout).await
+    pub(crate) async fn connect(backend: &Arc<Backend>, settings: &Settings) -> Result<Self, Fault> {
+        let addresses =
+            async { Ok(lookup_host((&*backend.address.host.to_str(), backend.address.port)).await?.collect()) };
+        Self::open(backend, addresses, settings.config.connect_timeout).await
     }
 
     /// Connects to one server, whatever the backend's name stands for now.
-    pub(crate) async fn connect_at(settings: &Settings, server: SocketAddr) -> Result<Self, Fault> {
-        Self::open(settings, async { Ok(vec![server]) }, settings.config.connect_timeout).await
+    pub(crate) async fn connect_at(
+        backend: &Arc<Backend>,
+        settings: &Settings,
+        server: SocketAddr,
+    ) -> Result<Self, Fault> {
+        Self::open(backend, async { Ok(vec![server]) }, settings.config.connect_timeout).await
     }
 
     /// `None` if a new connection to `server` is neither greeted nor refused within `limit`.
     pub(crate) async fn answer_of(
-        settings: &Settings,
+        backend: &Arc<Backend>,
         server: SocketAddr,
         limit: Duration,
     ) -> Option<Result<Self, Fault>> {
-        let answer = timeout(limit, Self::open(settings, async { Ok(vec![server]) }, 2 * limit)).await;
-        answer.inspect_err(|_| settings.health.note_connection(None)).ok()
+        let answer = timeout(limit, Self::open(backend, async { Ok(vec![server]) }, 2 * limit)).await;
+        answer.inspect_err(|_| backend.health.note_connection(None)).ok()
     }
 
     async fn open(
-        settings: &Settings,
+        backend: &Arc<Backend>,
         addresses: impl Future<Output = io::Result<Vec<SocketAddr>>>,
         limit: Duration,
     ) -> Result<Self, Fault> {
-        let unreachable = |cause: String| Fault::Unreachable { backend: settings.config.backend.clone(), cause };
+        let unreachable = |cause: String| Fault::Unreachable { backend: backend.address.clone(), cause };
         let opening = async {
             let socket = first_to_accept(addresses.await?).await?;
             tune(&socket)?;
@@ -61,7 +68,7 @@ impl Greeted {
             let packet = link.read_before_tls(MAX_LOGIN_PACKET_BYTES).await?;
             Ok(match ServerError::parse(&packet) {
                 Some(refusal) => Err(refusal),
-                None => Ok(Self { link, greeting: Greeting::parse(&packet)?, peer }),
+                None => Ok(Self { link, greeting: Greeting::parse(&packet)?, peer, backend: Arc::clone(backend) }),
             })
         };
         let opened = match timeout(limit, opening).await {
@@ -71,20 +78,19 @@ impl Greeted {
             Ok(Err(error)) => Err(unreachable(error.to_string())),
             Err(_) => Err(unreachable(format!("no greeting within {} (`connect_timeout`)", format_duration(limit)))),
         };
-        settings.health.note_connection(opened.as_ref().ok());
+        backend.health.note_connection(opened.as_ref().ok());
         opened
     }
 
-    fn is_loopback(&self, settings: &Settings) -> bool {
-        settings.config.backend.is_loopback() && self.peer.ip().to_canonical().is_loopback()
+    fn is_loopback(&self) -> bool {
+        self.backend.address.is_loopback() && self.peer.ip().to_canonical().is_loopback()
     }
 
     /// Whether the proxy's own passwords need TLS here, whatever the client uses.
     ///
     /// Without it a password goes out under whichever RSA key the other end sends.
     pub(crate) fn needs_tls_for_passwords(&self, settings: &Settings) -> bool {
-        let config = &settings.config;
-        config.backend_tls == BackendTls::Auto && config.pool.mode == Mode::Transaction && !self.is_loopback(settings)
+        settings.config.backend_tls == BackendTls::Auto && !self.is_loopback()
     }
 
     /// Switches to TLS if `head` asks for it, and returns the link on which to send the login.
@@ -92,10 +98,11 @@ impl Greeted {
         if !head.capabilities.contains(Capabilities::CLIENT_SSL) {
             return Ok(self.link);
         }
+        let backend = Arc::clone(&self.backend);
         let secured = self.start_tls(settings, head).await;
         match &secured {
-            Err(Fault::BackendLost(_)) => settings.health.note_connection(None),
-            secured => settings.health.note_tls(secured.as_ref().err()),
+            Err(Fault::BackendLost(_)) => backend.health.note_connection(None),
+            secured => backend.health.note_tls(secured.as_ref().err()),
         }
         secured
     }
@@ -105,8 +112,8 @@ impl Greeted {
             self.decline(settings);
             return Err(Fault::BackendHasNoTls);
         }
-        let backend = &settings.config.backend;
-        let trust = if self.is_loopback(settings) { &settings.loopback_trust } else { &settings.remote_trust };
+        let backend = &self.backend.address.clone();
+        let trust = if self.is_loopback() { &settings.loopback_trust } else { &settings.remote_trust };
         let failed = |cause| Fault::BackendTls { backend: backend.clone(), cause };
         self.link.write_message(&head.to_payload(&[])).await.map_err(Fault::backend)?;
         let link = match self.link.connect_tls(trust.client.clone(), backend.host.clone()).await {
@@ -125,16 +132,17 @@ impl Greeted {
     pub(crate) async fn try_tls(self, settings: &Settings) -> Result<(), Fault> {
         let uses_tls = self.greeting.capabilities.contains(Capabilities::CLIENT_SSL)
             || settings.backend_uses_tls(false)
-            || self.needs_tls_for_passwords(settings);
+            || (settings.config.pool.mode == Mode::Transaction && self.needs_tls_for_passwords(settings));
+        let backend = Arc::clone(&self.backend);
         let (mut head, plugin, limit) =
             (self.own_head(), self.greeting.plugin.clone(), settings.config.connect_timeout);
         head.capabilities.set(Capabilities::CLIENT_SSL, uses_tls);
         let Ok(secured) = timeout(limit, self.secure(settings, &head)).await else {
-            settings.health.note_connection(None);
+            backend.health.note_connection(None);
             return Err(Fault::backend(io::Error::from(io::ErrorKind::TimedOut)));
         };
         fail_login(secured?, head, plugin, settings);
-        settings.health.note_tls(None);
+        backend.health.note_tls(None);
         Ok(())
     }
 

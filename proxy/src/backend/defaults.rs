@@ -35,6 +35,11 @@ pub(crate) struct Defaults {
 }
 
 impl Defaults {
+    pub(super) fn server_id(&self) -> Option<u32> {
+        let [_, server_id, ..] = &self.server;
+        server_id.as_ref()?.parse().ok()
+    }
+
     /// Whether a `SET GLOBAL` came between the two. Two servers may differ for good.
     pub(super) fn has_changed_from(&self, other: &Self) -> bool {
         self.server == other.server && self.changed != other.changed

@@ -5,13 +5,14 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holdup_wire::Greeting;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::backend::Greeted;
+use crate::backend::{Backend, Greeted};
 use crate::fault::Fault;
 use crate::server::Settings;
 
@@ -43,7 +44,8 @@ pub(crate) struct Health {
     /// From the last connection, unless that failed.
     greeting: Mutex<Option<(Greeting, SocketAddr)>>,
     tls: Mutex<Tls>,
-    answer: tokio::sync::Mutex<Option<(Instant, Result<(), NotReady>)>>,
+    answer: Mutex<Option<(Instant, Result<(), NotReady>)>>,
+    checking: tokio::sync::Mutex<()>,
 }
 
 impl Health {
@@ -62,18 +64,27 @@ impl Health {
         self.greeting.lock().as_ref().map(|(greeting, _)| greeting.clone())
     }
 
-    pub(crate) async fn check(&self, settings: &Settings) -> Result<(), NotReady> {
-        let mut last = self.answer.lock().await;
-        if let Some((_, answer)) = last.as_ref().filter(|(at, _)| at.elapsed() < ANSWER_LIFETIME) {
-            return answer.clone();
+    /// New settings may trust other certificates.
+    pub(super) fn reset(&self) {
+        (*self.tls.lock(), *self.answer.lock()) = (Tls::Untried, None);
+    }
+}
+
+impl Backend {
+    pub(crate) async fn check_health(self: &Arc<Self>, settings: &Settings) -> Result<(), NotReady> {
+        let _checking = self.health.checking.lock().await;
+        let last = self.health.answer.lock().clone();
+        if let Some((_, answer)) = last.filter(|(at, _)| at.elapsed() < ANSWER_LIFETIME) {
+            return answer;
         }
-        let answer = self.look(settings).await;
-        *last = Some((Instant::now(), answer.clone()));
+        let answer = self.probe_health(settings).await;
+        *self.health.answer.lock() = Some((Instant::now(), answer.clone()));
         answer
     }
 
-    async fn look(&self, settings: &Settings) -> Result<(), NotReady> {
-        let (server, tls) = (self.greeting.lock().as_ref().map(|(_, server)| *server), self.tls.lock().clone());
+    async fn probe_health(self: &Arc<Self>, settings: &Settings) -> Result<(), NotReady> {
+        let server = self.health.greeting.lock().as_ref().map(|(_, server)| *server);
+        let tls = self.health.tls.lock().clone();
         if let Some(server) = server
             && timeout(settings.config.connect_timeout, is_listening(server)).await.is_ok_and(|answer| answer.is_ok())
         {
@@ -83,7 +94,7 @@ impl Health {
                 _ => {}
             }
         }
-        let probing = async { Greeted::connect(settings).await?.try_tls(settings).await };
+        let probing = async { Greeted::connect(self, settings).await?.try_tls(settings).await };
         probing.await.map_err(|fault| NotReady(fault.to_string()))
     }
 }

@@ -4,7 +4,7 @@ use holdup_wire::{AuthReply, Capabilities, Login, LoginHead, MariadbCapabilities
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 use tokio::time::timeout;
 
-use super::channel::{Channel, Progress};
+use super::channel::{Channel, Progress, Thread};
 use crate::auth::greeting::MAX_LOGIN_PACKET_BYTES;
 use crate::auth::passwords::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE, NEEDS_PASSWORD, SHA256, encrypt, key_request};
 use crate::backend::Greeted;
@@ -74,7 +74,7 @@ impl<'a> Credentials<'a> {
     }
 
     async fn exchange(&self, greeted: Greeted, flags: Capabilities, settings: &Settings) -> Result<Channel, Fault> {
-        let (greeting, peer) = (greeted.greeting.clone(), greeted.peer);
+        let (greeting, peer, backend) = (greeted.greeting.clone(), greeted.peer, greeted.backend.id);
         if !greeting.capabilities.contains(REQUIRED) {
             greeted.decline(settings);
             return Err(Fault::Unsupported("a server without session tracking".into()));
@@ -105,7 +105,7 @@ impl<'a> Credentials<'a> {
                 AuthReply::Refused(error) => return Err(error.into()),
                 AuthReply::Accepted(status) => {
                     let (progress, is_mariadb) = (Progress::new(status), greeting.is_mariadb());
-                    let thread = (greeting.connection_id, peer);
+                    let thread = Thread { id: greeting.connection_id, backend, peer };
                     return Ok(Channel {
                         local_port: link.local_port(),
                         link,

@@ -25,7 +25,7 @@ pub enum InvalidAddress {
 }
 
 /// A host name or IP address, and a port. A name is resolved again for each connection.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct BackendAddress {
     pub(crate) host: ServerName<'static>,

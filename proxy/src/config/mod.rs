@@ -1,6 +1,7 @@
 //! The settings as an operator writes them.
 
 mod address;
+mod cluster;
 mod pool;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use address::{BackendAddress, InvalidAddress, Network};
+pub use cluster::{Monitor, Reads};
 use holdup_wire::sql::TagKeys;
 pub use pool::{Budget, Mode, Password, PoolConfig, User};
 use serde::Deserialize;
@@ -22,6 +24,10 @@ pub struct Config {
     pub listen: SocketAddr,
     /// The MySQL server.
     pub backend: BackendAddress,
+    /// Its replicas. Whichever of these servers is promoted becomes the primary.
+    pub replicas: Vec<BackendAddress>,
+    /// The proxy's own account on each of them.
+    pub monitor: Option<Monitor>,
     /// Where the metrics are served.
     pub http: SocketAddr,
     /// The names that it answers to, besides `localhost` and addresses. With none, beyond loopback, it answers to any.
@@ -76,6 +82,8 @@ pub struct Config {
     /// Limits for tags.
     #[serde(rename = "budget")]
     pub budgets: Vec<Budget>,
+    /// The tags whose reads may go to a replica, in transaction mode.
+    pub reads: Vec<Reads>,
 }
 
 impl Default for Config {
@@ -83,6 +91,8 @@ impl Default for Config {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 6033).into(),
             backend: SocketAddr::from((Ipv4Addr::LOCALHOST, 3306)).into(),
+            replicas: Vec::new(),
+            monitor: None,
             http: (Ipv4Addr::LOCALHOST, 9033).into(),
             http_hosts: Vec::new(),
             threads: None,
@@ -106,6 +116,7 @@ impl Default for Config {
             pool: PoolConfig::default(),
             users: Vec::new(),
             budgets: Vec::new(),
+            reads: Vec::new(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The settings of transaction mode.
 
+use std::hash::Hash;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fmt, fs};
@@ -88,19 +89,23 @@ pub enum Password {
 }
 
 impl Password {
-    pub(crate) fn read(&self) -> Result<String, ConfigError> {
+    /// From a table's `password_env` and `password_file`, of which it must have one.
+    pub(super) fn from_keys(variable: Option<String>, file: Option<PathBuf>) -> Option<Self> {
+        variable.map(Self::Env).xor(file.map(Self::File))
+    }
+
+    /// The keys are the two that an error may name.
+    pub(crate) fn read(&self, [env_key, file_key]: [&'static str; 2]) -> Result<String, ConfigError> {
         match self {
             Self::Env(name) => env::var(name).map_err(|_| {
                 // The name is not quoted if it could be a password, written here by mistake.
                 let is_a_name = name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
                 let name = if is_a_name { name } else { "the variable that it names" };
-                ConfigError::new("user.password_env", format_args!("{name} is not set"))
+                ConfigError::new(env_key, format_args!("{name} is not set"))
             }),
             Self::File(path) => match fs::read_to_string(path) {
                 Ok(text) => Ok(text.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']).to_owned()),
-                Err(error) => {
-                    Err(ConfigError::new("user.password_file", format_args!("cannot read {}: {error}", path.display())))
-                }
+                Err(error) => Err(ConfigError::new(file_key, format_args!("cannot read {}: {error}", path.display()))),
             },
             Self::Given(password) => Ok(password.clone()),
         }
@@ -125,10 +130,9 @@ impl TryFrom<UserTable> for User {
     type Error = String;
 
     fn try_from(UserTable { name, password_env, password_file }: UserTable) -> Result<Self, String> {
-        match (password_env, password_file) {
-            (Some(variable), None) => Ok(Self { name, password: Password::Env(variable) }),
-            (None, Some(path)) => Ok(Self { name, password: Password::File(path) }),
-            _ => Err(format!("user {name:?} needs either `password_env` or `password_file`")),
+        match Password::from_keys(password_env, password_file) {
+            Some(password) => Ok(Self { name, password }),
+            None => Err(format!("user {name:?} needs either `password_env` or `password_file`")),
         }
     }
 }
@@ -182,12 +186,7 @@ impl super::Config {
             return refuse("budget", &format_args!("{tag:?} is listed twice"));
         }
         for Budget { tag, reserved, max, max_idle_in_transaction } in &self.budgets {
-            if tag.is_empty() || tag.strip_suffix('*').unwrap_or(tag).contains('*') {
-                return refuse(
-                    "budget.tag",
-                    &format_args!("{tag:?} must be a tag, or the start of one followed by `*`"),
-                );
-            }
+            check_tag_pattern("budget.tag", tag)?;
             if max.is_some_and(|max| max < (*reserved).max(1)) {
                 return refuse(
                     "budget.max",
@@ -205,7 +204,14 @@ impl super::Config {
     }
 }
 
-fn first_repeat<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+pub(super) fn check_tag_pattern(key: &'static str, tag: &str) -> Result<(), ConfigError> {
+    if tag.is_empty() || tag.strip_suffix('*').unwrap_or(tag).contains('*') {
+        return Err(ConfigError::new(key, format_args!("{tag:?} must be a tag, or the start of one followed by `*`")));
+    }
+    Ok(())
+}
+
+pub(super) fn first_repeat<'a, T: Eq + Hash>(mut names: impl Iterator<Item = &'a T>) -> Option<&'a T> {
     let mut seen = std::collections::HashSet::new();
     names.find(|name| !seen.insert(*name))
 }

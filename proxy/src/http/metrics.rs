@@ -2,6 +2,8 @@
 //!
 //! The families are built by hand: the crate's own vectors confuse the label pairs `("ab", "c")` and `("a", "bc")`.
 
+mod cluster;
+
 use std::time::Duration;
 
 use prometheus::TextEncoder;
@@ -43,6 +45,7 @@ impl Exporter {
         let mut families = Families::default();
         families.add_tags(&stats.tags);
         families.add_proxy(&stats);
+        families.add_cluster(&stats.cluster);
         stats.pool.iter().for_each(|pool| families.add_pool(pool, &stats));
         // The encoder fails only on a family without a name or without metrics, and `Families` makes neither.
         TextEncoder::new().encode_to_string(&families.0).unwrap_or_default()

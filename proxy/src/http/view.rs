@@ -146,6 +146,7 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
         .route("/page/page.js", file(SCRIPT, include_str!("page/page.js")))
         .route("/page/sections.js", file(SCRIPT, include_str!("page/sections.js")))
         .route("/page/charts.js", file(SCRIPT, include_str!("page/charts.js")))
+        .route("/page/cluster.js", file(SCRIPT, include_str!("page/cluster.js")))
         .route("/page/text.js", file(SCRIPT, include_str!("page/text.js")))
         .route("/page/uplot.css", file(STYLE, include_str!("page/uplot/uPlot.min.css")))
         .route("/page/uplot.js", file(SCRIPT, include_str!("page/uplot/uPlot.iife.min.js")))

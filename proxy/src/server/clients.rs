@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::accounting::holds::Meter;
-use crate::backend::Kind;
+use crate::backend::{Backend, Kind, Thread};
 use crate::fault::Fault;
 use crate::server::{Settings, Shared};
 
@@ -32,14 +32,18 @@ pub(crate) enum Signal {
     Kill = 4,
     /// Look at [`Activity::interrupted`].
     Interrupt = 8,
+    /// The primary has changed, or a server has gone down.
+    Cluster = 16,
 }
 
 /// What a pooled client is doing, for a `KILL` to find.
-#[derive(Debug, Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Activity {
     pub(crate) kind: Option<Kind>,
-    /// Its backend connection's id and server.
-    pub(crate) thread: Option<(u32, SocketAddr)>,
+    /// The backend connection that its commands use.
+    pub(crate) thread: Option<Thread>,
+    /// The replica of a read that could still go to the primary instead.
+    pub(crate) abandonable_replica: Option<Arc<Backend>>,
     /// A `KILL` is on its way to that connection, so it must never serve anyone else.
     pub(crate) is_targeted: bool,
     /// The number of the command that a `KILL QUERY` was meant for.
@@ -71,6 +75,11 @@ impl Handle {
     #[inline]
     pub(crate) fn take(&self, signal: Signal) -> bool {
         self.is_set(signal) && self.signals.fetch_and(!(signal as u8), Ordering::AcqRel) != 0
+    }
+
+    /// Whether a `KILL QUERY` came for the current command.
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.take(Signal::Interrupt) && self.activity.lock().interrupted == Some(self.command.load(Ordering::Relaxed))
     }
 
     pub(crate) fn send(&self, signal: Signal) {

@@ -14,7 +14,7 @@ use crate::cold_path::cold_path;
 use crate::fault::Fault;
 use crate::net::{Link, tune};
 use crate::server::{Client, Shared};
-use crate::{session, transaction};
+use crate::{Mode, session, transaction};
 
 /// Accepting fails at once while descriptors have run out, and only closing connections help.
 pub(crate) const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(250);
@@ -69,9 +69,9 @@ fn dispatch(socket: TcpStream, address: SocketAddr, shared: &Arc<Shared>, worker
         let Ok(socket) = TcpStream::from_std(socket) else { return };
         client.handle.wake_this_task().await;
         // A task then has room only for the mode that it runs in.
-        let served = match client.shared.pool.clone() {
-            Some(pool) => cold_path(|| transaction::serve(Link::new(socket), address, &mut client, pool)).await,
-            None => cold_path(|| session::serve(Link::new(socket), address.ip(), &mut client)).await,
+        let served = match client.shared.mode {
+            Mode::Transaction => cold_path(|| transaction::serve(Link::new(socket), address, &mut client)).await,
+            Mode::Session => cold_path(|| session::serve(Link::new(socket), address.ip(), &mut client)).await,
         };
         if let Err(fault) = served {
             client.shared.report(address, &fault);

@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{self, Builder};
 use tokio::sync::oneshot;
 
-pub(crate) use self::clients::{Client, ClientId, Handle, Signal};
+pub(crate) use self::clients::{Client, ClientId, Clients, Handle, Signal};
 pub(crate) use self::listener::PAUSE_AFTER_ACCEPT_ERROR;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::shared::Shared;
@@ -59,6 +59,7 @@ pub struct Proxy {
     /// Accepts clients and serves HTTP, so that a scrape delays no query.
     control: Thread,
     _workers: Vec<Thread>,
+    _monitor: Thread,
 }
 
 impl Proxy {
@@ -67,25 +68,23 @@ impl Proxy {
         let cores = || thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_DEFAULT_THREADS);
         let threads = config.threads.map_or_else(cores, NonZeroUsize::get);
         let (listen, http) = (config.listen, config.http);
-        let shared = Arc::new(Shared::new(Settings::load(config)?, threads));
+        let settings = Settings::load(config)?;
         let workers =
             (0..threads).map(|n| Thread::start(format!("holdup-relay-{n}"))).collect::<io::Result<Vec<_>>>()?;
-        let control = Thread::start("holdup-control".into())?;
+        let (control, monitor) = (Thread::start("holdup-control".into())?, Thread::start("holdup-monitor".into())?);
 
         let inside_control = control.runtime.enter();
         let (clients, address) = bind("listen", listen)?;
         let (pages, http_address) = bind("http", http)?;
-        refuse_loop(&shared.settings().config, address)?;
+        refuse_loop(&settings.config, address)?;
+        let shared = Arc::new(Shared::new(settings, threads, monitor.runtime.clone()));
         let runtimes: Vec<runtime::Handle> = workers.iter().map(|worker| worker.runtime.clone()).collect();
         let for_clients = Arc::clone(&shared);
         let accepting = tokio::spawn(async move { listener::accept_clients(clients, &for_clients, &runtimes).await });
         tokio::spawn(http::serve(pages, Arc::clone(&shared)));
         tokio::spawn(upkeep(Arc::clone(&shared)));
-        if let Some(pool) = shared.pool.clone() {
-            tokio::spawn(async move { pool.keep_serving().await });
-        }
         drop(inside_control);
-        Ok(Self { shared, address, http_address, accepting, control, _workers: workers })
+        Ok(Self { shared, address, http_address, accepting, control, _workers: workers, _monitor: monitor })
     }
 
     /// Finds what [`Proxy::start`] would refuse in the settings and the files that they name. It opens no socket.
@@ -124,7 +123,7 @@ impl Proxy {
         async { checking.await.unwrap_or_else(|_| Err(NotReady("the proxy has stopped".into()))) }
     }
 
-    /// Applies new settings, and reads the files that they name again. Nobody is disconnected.
+    /// Applies new settings, and reads the files that they name again. Only clients of a replaced primary are disconnected.
     ///
     /// On an error the old settings stay in force. Addresses to listen on, threads and the mode change only with a restart.
     pub fn reload(&self, config: Config) -> Result<(), ConfigError> {
@@ -170,8 +169,11 @@ impl fmt::Debug for Proxy {
 }
 
 fn refuse_loop(config: &Config, listening: SocketAddr) -> Result<(), ConfigError> {
-    if config.backend == listening.into() {
-        return Err(ConfigError::new("backend", "is the proxy's own `listen` address"));
+    if let Some(index) = config.servers().position(|server| *server == listening.into()) {
+        return Err(ConfigError::new(
+            if index == 0 { "backend" } else { "replicas" },
+            "is the proxy's own `listen` address",
+        ));
     }
     Ok(())
 }

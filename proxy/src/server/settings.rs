@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdup_wire::sql::TagKeys;
 use rustls::ServerConfig;
 
 use crate::auth::certificates::{self, BackendTrust};
-use crate::backend::Health;
 use crate::{BackendTls, Budget, Config, ConfigError, Mode};
 
 pub(crate) struct Settings {
@@ -17,12 +17,27 @@ pub(crate) struct Settings {
     pub(crate) client_tls: Arc<ServerConfig>,
     pub(crate) remote_trust: BackendTrust,
     pub(crate) loopback_trust: BackendTrust,
-    /// What has been seen of the backend under these settings. A reload starts afresh.
-    pub(crate) health: Health,
     /// By user name.
     pub(crate) passwords: HashMap<Arc<str>, Arc<str>>,
-    /// In the order in which they are tried.
-    budgets: Vec<(Arc<str>, Budget)>,
+    monitor_password: Option<String>,
+    budgets: ByTag<Budget>,
+    max_staleness: ByTag<Duration>,
+}
+
+/// Values beside their `tag` keys, in the order in which those are tried: whole tags, then the longest prefix.
+struct ByTag<T>(Vec<(Arc<str>, T)>);
+
+impl<T> ByTag<T> {
+    fn new<'a>(values: impl Iterator<Item = (&'a str, T)>) -> Self {
+        let mut values: Vec<_> = values.map(|(pattern, value)| (Arc::<str>::from(pattern), value)).collect();
+        values.sort_by_key(|(pattern, _)| (pattern.ends_with('*'), std::cmp::Reverse(pattern.len())));
+        Self(values)
+    }
+
+    fn get(&self, tag: &str) -> Option<&(Arc<str>, T)> {
+        let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == tag, |start| tag.starts_with(start));
+        self.0.iter().find(|(pattern, _)| matches(pattern))
+    }
 }
 
 impl Settings {
@@ -48,21 +63,43 @@ impl Settings {
         let client_tls = certificates::for_clients(&config)?;
         let (remote_trust, loopback_trust) = (BackendTrust::new(&config, false)?, BackendTrust::new(&config, true)?);
         config.check_pool()?;
+        config.check_cluster()?;
         let users = config.users.iter().filter(|_| config.pool.mode == Mode::Transaction);
         let passwords = users
-            .map(|user| Ok((user.name.as_str().into(), user.password.read()?.into())))
+            .map(|user| {
+                Ok((user.name.as_str().into(), user.password.read(["user.password_env", "user.password_file"])?.into()))
+            })
             .collect::<Result<_, _>>()?;
-        let mut budgets: Vec<_> =
-            config.budgets.iter().map(|budget| (Arc::<str>::from(&*budget.tag), budget.clone())).collect();
-        budgets.sort_by_key(|(pattern, _)| (pattern.ends_with('*'), std::cmp::Reverse(pattern.len())));
-        let (tag_keys, health) = (Arc::new(tag_keys), Health::default());
-        Ok(Self { config, tag_keys, client_tls, remote_trust, loopback_trust, health, passwords, budgets })
+        let monitor = config
+            .monitor
+            .as_ref()
+            .map(|monitor| monitor.password.read(["monitor.password_env", "monitor.password_file"]));
+        Ok(Self {
+            tag_keys: Arc::new(tag_keys),
+            client_tls,
+            remote_trust,
+            loopback_trust,
+            passwords,
+            monitor_password: monitor.transpose()?,
+            budgets: ByTag::new(config.budgets.iter().map(|budget| (&*budget.tag, budget.clone()))),
+            max_staleness: ByTag::new(config.reads.iter().map(|reads| (&*reads.tag, reads.max_staleness))),
+            config,
+        })
     }
 
     /// The budget that a tag has, beside its `tag` key.
     pub(crate) fn budget(&self, tag: &str) -> Option<&(Arc<str>, Budget)> {
-        let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == tag, |start| tag.starts_with(start));
-        self.budgets.iter().find(|(pattern, _)| matches(pattern))
+        self.budgets.get(tag)
+    }
+
+    /// `None` for a tag whose reads stay on the primary.
+    pub(crate) fn max_staleness(&self, tag: &str) -> Option<Duration> {
+        self.max_staleness.get(tag).map(|(_, limit)| *limit)
+    }
+
+    /// The monitor's name and password.
+    pub(crate) fn monitor_login(&self) -> Option<(&str, &str)> {
+        Some((&self.config.monitor.as_ref()?.user, self.monitor_password.as_ref()?))
     }
 
     pub(crate) fn allows(&self, client: IpAddr) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::clients::{Clients, Signal};
 use crate::Mode;
@@ -12,11 +12,11 @@ use crate::accounting::findings::Origin;
 use crate::accounting::history::History;
 use crate::accounting::holds::{Details, HoldRegistry, LimitScope};
 use crate::auth::passwords::PasswordKey;
-use crate::backend::{NotReady, Pool};
+use crate::backend::{Cluster, NotReady, Quota};
 use crate::fault::Fault;
 use crate::server::Settings;
 use crate::session::Checkers;
-use crate::stats::{Counters, Stats};
+use crate::stats::Stats;
 
 /// A broken backend fails every client alike, so the log gets a sample of the faults.
 const MAX_LOGGED_FAULTS_PER_SECOND: u32 = 10;
@@ -27,12 +27,14 @@ const SERVER_IS_FULL: u16 = 1040;
 const ACCOUNT_IS_FULL: [u16; 2] = [1203, 1226];
 
 pub(crate) struct Shared {
-    settings: RwLock<Arc<Settings>>,
-    pub(crate) clients: Clients,
+    pub(crate) mode: Mode,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) clients: Arc<Clients>,
     pub(crate) holds: Arc<HoldRegistry>,
     pub(crate) history: Mutex<History>,
-    /// In transaction mode.
-    pub(crate) pool: Option<Arc<Pool>>,
+    /// In transaction mode, for `pool.max_waiting_bytes` and `pool.max_prepared_bytes`.
+    pub(crate) waiting_bytes: Arc<Quota>,
+    pub(crate) prepared_bytes: Arc<Quota>,
     /// In session mode.
     pub(crate) checkers: Checkers,
     pub(crate) password_key: PasswordKey,
@@ -46,14 +48,16 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(settings: Settings, workers: usize) -> Self {
-        let holds = Arc::new(HoldRegistry::new(workers, &settings.config));
+    pub(crate) fn new(settings: Settings, workers: usize, monitor: tokio::runtime::Handle) -> Self {
+        let (holds, clients) = (Arc::new(HoldRegistry::new(workers, &settings.config)), Arc::<Clients>::default());
         Self {
             history: Mutex::new(History::new(holds.clock.started)),
             holds,
-            pool: (settings.config.pool.mode == Mode::Transaction).then(|| Arc::new(Pool::new(&settings.config))),
-            settings: RwLock::new(Arc::new(settings)),
-            clients: Clients::default(),
+            mode: settings.config.pool.mode,
+            cluster: Cluster::start(settings, Arc::clone(&clients), workers, monitor),
+            clients,
+            waiting_bytes: Arc::default(),
+            prepared_bytes: Arc::default(),
             checkers: Checkers::default(),
             password_key: PasswordKey::default(),
             draining: AtomicBool::new(false),
@@ -66,39 +70,21 @@ impl Shared {
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
-        Arc::clone(&self.settings.read())
+        self.cluster.settings()
     }
 
     pub(crate) fn replace_settings(&self, settings: Settings) {
-        let new = Arc::new(settings);
-        let old = std::mem::replace(&mut *self.settings.write(), Arc::clone(&new));
-        self.holds.configure(&new.config);
-        if let Some(pool) = &self.pool {
-            pool.configure(&new.config);
-            let route = |Settings { config, .. }: &Settings| {
-                (config.backend.clone(), config.backend_tls, config.backend_ca.clone(), config.backend_verify)
-            };
-            if route(&old) != route(&new) {
-                pool.retire_connections();
-            }
-            let trust = |Settings { config, .. }: &Settings| {
-                (config.backend.clone(), config.pool.trusted_programs.clone(), config.pool.trust_unseen_triggers)
-            };
-            if trust(&old) != trust(&new) {
-                pool.invalidate_catalogues();
-            }
-        }
+        self.holds.configure(&settings.config);
+        self.cluster.reload(settings);
         self.clients.send_to_all(Signal::Reload);
     }
 
     pub(crate) fn upkeep(&self) {
         let now = Instant::now();
         let forgotten = self.holds.forget_silent_tags(now, self.settings().config.forget_tags_after);
-        if let Some(pool) = &self.pool {
-            pool.upkeep(now, |tag| forgotten.contains(tag));
-        }
+        self.cluster.upkeep(now, |tag| forgotten.contains(tag));
         self.holds.upkeep(now);
-        let capacity = self.pool.as_ref().map_or(self.clients.count(), |_| self.settings().config.pool.size);
+        let capacity = if self.mode == Mode::Session { self.clients.count() } else { self.settings().config.pool.size };
         let mut history = self.history.lock();
         history.sample(self.holds.clock.date(now), self.holds.held_times(now), capacity as u64);
         history.keep_reading(self.holds.clock.date(now), || self.stats());
@@ -113,11 +99,8 @@ impl Shared {
 
     /// Without findings and single holds.
     pub(crate) fn totals(&self) -> Stats {
-        let (pool, blocked) = self.pool.as_ref().map(|pool| pool.stats()).unzip();
         let (started, until) = (self.holds.clock.started, self.holds.clock.date(Instant::now()));
         let mut stats = Stats {
-            pool,
-            blocked: Counters::merged(blocked.unwrap_or_default()),
             started,
             until,
             window: until - started,
@@ -130,6 +113,7 @@ impl Shared {
             locks_hidden: Some("there is no [monitor] account".into()),
             ..Stats::default()
         };
+        self.cluster.add_figures(&mut stats);
         stats.sort();
         stats
     }
@@ -138,7 +122,7 @@ impl Shared {
     pub(crate) fn notice_crowding(&self, fault: &Fault, user: Option<&[u8]>) {
         let scope = match (fault, user) {
             (Fault::TooManyClients(_), _) => LimitScope::Everyone,
-            _ if self.pool.is_some() => return,
+            _ if self.mode == Mode::Transaction => return,
             (Fault::Server(error), _) if error.code == SERVER_IS_FULL => LimitScope::Everyone,
             (Fault::Server(error), Some(user)) if ACCOUNT_IS_FULL.contains(&error.code) => {
                 LimitScope::Account(Origin::user_name(user))
@@ -154,14 +138,18 @@ impl Shared {
             return;
         }
         self.client_faults.fetch_add(1, Ordering::Relaxed);
+        self.log(client, format_args!("{fault}"));
+    }
+
+    pub(crate) fn log(&self, client: std::net::SocketAddr, message: std::fmt::Arguments<'_>) {
         let (second, count) = &mut *self.logged.lock();
         if second.elapsed() >= Duration::from_secs(1) {
             (*second, *count) = (Instant::now(), 0);
         }
         if *count < MAX_LOGGED_FAULTS_PER_SECOND {
             *count += 1;
-            *self.last_fault.lock() = Some(fault.to_string());
-            tracing::warn!(%client, "{fault}");
+            *self.last_fault.lock() = Some(message.to_string());
+            tracing::warn!(%client, "{message}");
         }
     }
 
@@ -170,8 +158,7 @@ impl Shared {
         if self.draining.load(Ordering::Relaxed) {
             return Err(NotReady("the proxy is shutting down".into()));
         }
-        let settings = self.settings();
-        let readiness = settings.health.check(&settings).await;
+        let readiness = self.cluster.readiness().await;
         *self.not_ready.lock() = readiness.as_ref().err().map(NotReady::to_string);
         readiness
     }

@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use holdup_wire::sql::{Dialect, Summary};
@@ -11,10 +12,10 @@ use tokio::time::timeout;
 use super::checkers::Welcome;
 use crate::auth::greeting::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
 use crate::auth::passwords::{CACHING_SHA2, NEEDS_PASSWORD, PasswordKey, SHA256, key_request};
-use crate::backend::Greeted;
+use crate::backend::{Backend, Greeted};
 use crate::fault::Fault;
 use crate::net::{Link, LinkError};
-use crate::server::{Client, Settings};
+use crate::server::Client;
 
 /// These change the framing or add packets that the relay does not follow, so clients are not offered them.
 const UNFOLLOWED: Capabilities = Capabilities::CLIENT_COMPRESS
@@ -32,6 +33,7 @@ pub(super) struct ConnPair {
     pub(super) capabilities: Capabilities,
     pub(super) dialect: Dialect,
     pub(super) status: Status,
+    pub(super) server: Arc<Backend>,
     nonce: Vec<u8>,
 }
 
@@ -45,11 +47,11 @@ impl ConnPair {
                 return Ok(None);
             }
             Welcome::DialAfter(_) => None,
-            Welcome::GreetFirst => stand_in_greeting(settings).await,
+            Welcome::GreetFirst => stand_in_greeting(client).await,
         };
         let (greeting, dialled) = match stand_in {
             Some(greeting) => (greeting, None),
-            None => match Greeted::connect(settings).await {
+            None => match dial(client).await {
                 Ok(greeted) => (greeted.greeting.clone(), Some(greeted)),
                 Err(fault) => {
                     turn_away(link, &fault).await;
@@ -89,10 +91,10 @@ impl ConnPair {
                 None => {
                     // The proof is for another nonce. A plugin that the server does not know makes it ask again.
                     let login = Login { proof: Vec::new(), plugin: b"holdup_ask_again".to_vec(), ..login };
-                    (Greeted::connect(settings).await?, login.fit(head), login.to_payload(head))
+                    (dial(client).await?, login.fit(head), login.to_payload(head))
                 }
             };
-            let thread = (greeted.greeting.connection_id, greeted.peer);
+            let (thread, server) = ((greeted.greeting.connection_id, greeted.peer), Arc::clone(&greeted.backend));
             let mut backend = greeted.secure(settings, &head).await?;
             backend.write_message(&payload).await.map_err(Fault::backend)?;
             let key = &client.shared.password_key;
@@ -100,10 +102,12 @@ impl ConnPair {
                 Exchange { client: &mut link, backend: &mut backend, key, nonce: &mut nonce }.run(plugin).await?;
             client.meter.log_in(&user);
             client.meter.use_thread(thread, backend.local_port(), false);
-            Ok((backend, status))
+            Ok((backend, server, status))
         });
         match relayed.await {
-            Ok((backend, status)) => Ok(Some(Self { client: link, backend, capabilities, dialect, status, nonce })),
+            Ok((backend, server, status)) => {
+                Ok(Some(Self { client: link, backend, capabilities, dialect, status, server, nonce }))
+            }
             Err(fault) => {
                 farewell(&mut link, fault.to_error()).await;
                 client.shared.notice_crowding(&fault, Some(&user));
@@ -136,9 +140,22 @@ impl ConnPair {
 }
 
 /// A greeting like the backend's, while that is ready. Its id is nobody's, so a `KILL` with it fails.
-async fn stand_in_greeting(settings: &Settings) -> Option<Greeting> {
-    settings.health.check(settings).await.ok()?;
-    Some(Greeting { connection_id: 0, nonce: new_nonce(), ..settings.health.last_greeting()? })
+async fn stand_in_greeting(client: &Client) -> Option<Greeting> {
+    let primary = client.shared.cluster.primary()?;
+    primary.check_health(&client.settings).await.ok()?;
+    Some(Greeting { connection_id: 0, nonce: new_nonce(), ..primary.health.last_greeting()? })
+}
+
+/// Connects to the primary, waiting for one if need be.
+async fn dial(client: &Client) -> Result<Greeted, Fault> {
+    let (cluster, settings, since) = (&client.shared.cluster, &*client.settings, Instant::now());
+    loop {
+        let primary = cluster.await_primary(since, settings).await?;
+        match Greeted::connect(&primary, settings).await {
+            Err(fault) if cluster.is_worth_retrying(&primary, &fault, since, settings).await => {}
+            dialled => return dialled,
+        }
+    }
 }
 
 async fn within_time<T>(client: &Client, login: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {

@@ -22,7 +22,7 @@ pub(crate) async fn serve(link: Link, host: IpAddr, client: &mut Client) -> Resu
     loop {
         let tag_keys = client.settings.tag_keys.clone();
         let conversation = Conversation::new(pair.capabilities, pair.dialect, pair.status, tag_keys);
-        match Relay::new(&mut pair.client, &mut pair.backend, conversation, client).run().await? {
+        match Relay::new(&mut pair.client, &mut pair.backend, &pair.server, conversation, client).run().await? {
             Stop::Closed => return Ok(()),
             Stop::Draining => {
                 return cold_path(|| pair.backend.write_command(&[code::QUIT])).await.map_err(Fault::backend);

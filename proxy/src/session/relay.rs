@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use holdup_wire::{Conversation, Verdict};
 
+use crate::backend::Backend;
 use crate::fault::Fault;
 use crate::net::{Alarm, Link, LinkError};
 use crate::server::{Client, Signal};
@@ -13,7 +14,7 @@ use crate::server::{Client, Signal};
 /// Why the relay stopped.
 pub(super) enum Stop {
     Closed,
-    /// The proxy is shutting down, and the client is between holds.
+    /// The proxy is shutting down or another server has become the primary, and the client is between holds.
     Draining,
     /// The client's next command is a login.
     ChangeUser,
@@ -33,6 +34,7 @@ enum Upstream {
 pub(super) struct Relay<'a> {
     client: &'a mut Link,
     backend: &'a mut Link,
+    server: &'a Backend,
     conversation: Conversation,
     owner: &'a mut Client,
     /// How many of each link's unread bytes the conversation has seen, and are waiting to be written.
@@ -51,12 +53,14 @@ impl<'a> Relay<'a> {
     pub(super) fn new(
         client: &'a mut Link,
         backend: &'a mut Link,
+        server: &'a Backend,
         conversation: Conversation,
         owner: &'a mut Client,
     ) -> Self {
         Self {
             client,
             backend,
+            server,
             conversation,
             owner,
             to_backend: 0,
@@ -87,7 +91,7 @@ impl<'a> Relay<'a> {
             if self.conversation.is_change_user(self.client.unread()) && is_open {
                 return Poll::Ready(Ok(Stop::ChangeUser));
             }
-            if self.owner.handle.is_set(Signal::Drain)
+            if (self.owner.handle.is_set(Signal::Drain) || self.server.is_replaced())
                 && !self.owner.meter.is_holding()
                 && self.client.unread().is_empty()
             {

@@ -3,7 +3,7 @@
 use holdup_wire::OkPacket;
 use holdup_wire::sql::{Effect, Effects, FoundRows, Step};
 
-use super::Session;
+use super::Exchange;
 use super::translator::Seen;
 use crate::backend::{Risk, Variables};
 use crate::cold_path::cold_path;
@@ -84,7 +84,7 @@ fn finding(count: u64) -> String {
     format!("SELECT 1 FROM {} LIMIT {skipped}, 1", tables.join(", "))
 }
 
-impl Session<'_> {
+impl Exchange<'_> {
     pub(super) async fn count_found_rows(&mut self, seen: &Seen) -> Result<(), Fault> {
         self.state.diagnostics.found_rows = match seen.tally.found {
             Found::Unchanged => return Ok(()),
@@ -92,7 +92,7 @@ impl Session<'_> {
             Found::Known(count) => Some(count),
             Found::Unknown => None,
             Found::OnServer => {
-                let channel = &mut self.lease()?.connection.channel;
+                let channel = &mut self.lease.connection.channel;
                 Some(cold_path(|| channel.select_number(&["FOUND_ROWS()"])).await?)
             }
         };
@@ -112,7 +112,7 @@ impl Session<'_> {
             return Ok(());
         }
         let (row_count, found_rows) = (self.state.diagnostics.row_count, self.state.diagnostics.found_rows);
-        let channel = &mut self.lease()?.connection.channel;
+        let channel = &mut self.lease.connection.channel;
         if risk.needs_row_count && row_count > 0 {
             let what = "a stored program that starts by reading ROW_COUNT(), after a write that it does not directly \
                         follow in one transaction (pass the count as an argument)";

@@ -9,11 +9,12 @@ use holdup_wire::{
     Completion, OkPacket, ProtocolError, Substitutions, binary_condition_row, column_count_payload, row_values,
 };
 
-use super::Session;
+use super::classify::Work;
 use super::counts::found_rows_is_unknown;
-use super::statement::Work;
+use super::hold_state::InsertId;
 use super::translator::Seen;
 use super::unseen::IdSource;
+use super::{Exchange, Session};
 use crate::backend::Answer;
 use crate::backend::variables::hex;
 use crate::fault::Fault;
@@ -26,16 +27,6 @@ pub(super) type Listings = Vec<(usize, Vec<Vec<u8>>)>;
 
 /// A place in a query, and the SQL to put there.
 type Replacement = (Range<usize>, Vec<u8>);
-
-/// What the last insert id is on a borrowed connection.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum InsertId {
-    Zero,
-    /// Zero, or one that this hold generated.
-    PerhapsNew,
-    /// The client's.
-    Current,
-}
 
 pub(super) struct Diagnostics {
     pub(super) row_count: i64,
@@ -71,6 +62,10 @@ impl Diagnostics {
 
     pub(super) fn note_refusal(&mut self) {
         (self.row_count, self.conditions) = (-1, None);
+    }
+
+    pub(super) fn clear_conditions(&mut self, fate: sql::Conditions) {
+        self.conditions.take_if(|_| fate != sql::Conditions::Kept);
     }
 
     fn rows(&self, only_errors: bool) -> impl Iterator<Item = &Vec<u8>> {
@@ -136,15 +131,11 @@ fn cannot_stand_in() -> Fault {
     Fault::Unsupported("reading the last query's conditions in this form (send a plain SHOW WARNINGS by itself)".into())
 }
 
-impl Session<'_> {
-    pub(super) fn clear_conditions(&mut self, fate: sql::Conditions) {
-        self.state.diagnostics.conditions.take_if(|_| fate != sql::Conditions::Kept);
-    }
-
+impl Exchange<'_> {
     /// Takes the last client's conditions off the connection, if the query could meet them.
     ///
     /// If its text does not tell whether it ends the client's own, a warning takes their place on the server, so that
-    /// [`Session::learn_conditions`] can see what becomes of it.
+    /// [`Exchange::learn_conditions`] can see what becomes of it.
     pub(super) async fn prepare_conditions(&mut self, work: &Work<'_>) -> Result<(), Fault> {
         let is_unanswerable = |read: &ConditionsRead| *read == ConditionsRead::Other || work.opens_cursor;
         if self.state.diagnostics.has_conditions() && work.effects.conditions_reads().any(is_unanswerable) {
@@ -158,7 +149,7 @@ impl Session<'_> {
         } else {
             return Ok(());
         };
-        self.lease()?.connection.channel.ask(sql).await.map(drop)
+        self.lease.connection.channel.ask(sql).await.map(drop)
     }
 
     fn must_watch_conditions(&self, work: &Work<'_>) -> bool {
@@ -171,10 +162,10 @@ impl Session<'_> {
     pub(super) async fn learn_conditions(&mut self, work: &Work<'_>) -> Result<(), Fault> {
         let mut fate = sql::Conditions::after(work.steps());
         if self.must_watch_conditions(work) {
-            let count = self.lease()?.connection.channel.select_number(&["@@warning_count"]).await?;
+            let count = self.lease.connection.channel.select_number(&["@@warning_count"]).await?;
             fate = if count > 0 { sql::Conditions::Kept } else { sql::Conditions::Cleared };
         }
-        self.clear_conditions(fate);
+        self.state.diagnostics.clear_conditions(fate);
         Ok(())
     }
 
@@ -213,7 +204,7 @@ impl Session<'_> {
     }
 
     fn replacement(&mut self, sql: &[u8], effect: &Effect) -> Result<Option<Replacement>, Fault> {
-        let super::State { diagnostics, variables, unseen, .. } = &mut self.state;
+        let super::State { diagnostics, variables, unseen, .. } = &mut *self.state;
         let expression = |value| diagnostics.expression(value, self.client.id.0, variables.dialect.is_mariadb());
         let (place, text) = match effect {
             Effect::Reads(SessionValue::ConnectionId, _) if unseen.id_source == IdSource::Backend => return Ok(None),
@@ -238,7 +229,7 @@ impl Session<'_> {
 
     /// Must come before any other statement of the proxy's own. After an error it also learns the session's status.
     pub(super) async fn collect_conditions(&mut self, seen: &mut Seen) -> Result<(), Fault> {
-        let channel = &mut self.lease()?.connection.channel;
+        let channel = &mut self.lease.connection.channel;
         let shown = channel.ask("SHOW WARNINGS LIMIT 65535").await?;
         for change in OkPacket::parse(&shown.end)?.changes() {
             let (change, encoded) = change?;
@@ -253,10 +244,43 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Gives the connection the client's last insert id, unless this hold has a newer one.
+    pub(super) async fn restore_insert_id(&mut self) -> Result<(), Fault> {
+        let id = self.state.diagnostics.insert_id;
+        let lease = &mut *self.lease;
+        if lease.hold.insert_id != InsertId::Current && id != 0 {
+            // `DO` has no `LIMIT`, and under `sql_select_limit = 0` MySQL would not evaluate it.
+            let sql = format!("SELECT LAST_INSERT_ID(IF(LAST_INSERT_ID() = 0, {id}, LAST_INSERT_ID())) AS i LIMIT 1");
+            lease.connection.channel.ask(sql).await?;
+        }
+        lease.hold.insert_id = InsertId::Current;
+        Ok(())
+    }
+
+    /// The id in an OK packet will not do: it may be an explicit one. Leaves the connection's at zero.
+    pub(super) async fn collect_insert_id(&mut self) -> Result<(), Fault> {
+        const READ_AND_CLEAR: [&str; 2] = ["LAST_INSERT_ID()", "LAST_INSERT_ID(0)"];
+        let may_be_repeated = self.state.variables.limits_time();
+        let lease = &mut *self.lease;
+        let channel = &mut lease.connection.channel;
+        // A second attempt at both would read the zero that the first left.
+        let (first, second) = READ_AND_CLEAR.split_at(if may_be_repeated { 1 } else { 2 });
+        let id = channel.select_number(first).await?;
+        if !second.is_empty() {
+            channel.select(second).await?;
+        }
+        if std::mem::replace(&mut lease.hold.insert_id, InsertId::Zero) == InsertId::Current || id != 0 {
+            self.state.diagnostics.insert_id = id;
+        }
+        Ok(())
+    }
+}
+
+impl Session<'_> {
     /// Answers `SHOW WARNINGS` for a client that has conditions.
     pub(super) async fn show_conditions(&mut self, listing: &Listing) -> Result<(), Fault> {
         let mut end = Vec::new();
-        OkPacket { completion: Completion::with_status(self.status()), info: &[], report: &[] }.write(
+        OkPacket { completion: Completion::with_status(self.state.status()), info: &[], report: &[] }.write(
             &mut end,
             true,
             self.conn.capabilities,
@@ -270,37 +294,6 @@ impl Session<'_> {
         let messages = [&count].into_iter().chain(definitions).chain(has_eof.then_some(&end)).chain(rows).chain([&end]);
         self.conn.send_messages(messages.map(Vec::as_slice).collect::<Vec<_>>()).await?;
         self.state.diagnostics.row_count = -1;
-        Ok(())
-    }
-
-    /// Gives the connection the client's last insert id, unless this hold has a newer one.
-    pub(super) async fn restore_insert_id(&mut self) -> Result<(), Fault> {
-        let id = self.state.diagnostics.insert_id;
-        let lease = self.lease()?;
-        if lease.insert_id != InsertId::Current && id != 0 {
-            // `DO` has no `LIMIT`, and under `sql_select_limit = 0` MySQL would not evaluate it.
-            let sql = format!("SELECT LAST_INSERT_ID(IF(LAST_INSERT_ID() = 0, {id}, LAST_INSERT_ID())) AS i LIMIT 1");
-            lease.connection.channel.ask(sql).await?;
-        }
-        lease.insert_id = InsertId::Current;
-        Ok(())
-    }
-
-    /// The id in an OK packet will not do: it may be an explicit one. Leaves the connection's at zero.
-    pub(super) async fn collect_insert_id(&mut self) -> Result<(), Fault> {
-        const READ_AND_CLEAR: [&str; 2] = ["LAST_INSERT_ID()", "LAST_INSERT_ID(0)"];
-        let may_be_repeated = self.state.variables.limits_time();
-        let lease = self.lease()?;
-        let channel = &mut lease.connection.channel;
-        // A second attempt at both would read the zero that the first left.
-        let (first, second) = READ_AND_CLEAR.split_at(if may_be_repeated { 1 } else { 2 });
-        let id = channel.select_number(first).await?;
-        if !second.is_empty() {
-            channel.select(second).await?;
-        }
-        if std::mem::replace(&mut lease.insert_id, InsertId::Zero) == InsertId::Current || id != 0 {
-            self.state.diagnostics.insert_id = id;
-        }
         Ok(())
     }
 }

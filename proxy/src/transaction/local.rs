@@ -1,20 +1,23 @@
 //! Answers that need no connection.
 
+use std::borrow::Cow;
+
 use holdup_wire::sql::{Conditions, Control, Effects, Opening, Tag};
 use holdup_wire::{Capabilities, Completion, OkPacket, Status};
 
-use super::Session;
+use super::session::TRANSACTION_FLAGS;
+use super::{Exchange, Lease, Pipeline, Session};
 use crate::cold_path::cold_path;
-use crate::fault::Fault;
+use crate::fault::{Fault, interrupted};
 
 /// A transaction that the client believes in, and the server has yet to hear of. Its first statement will say whose
 /// it is, so that the wait for a connection is already tagged.
 #[derive(Debug, Default)]
 pub(super) struct Deferred {
-    isolation: Option<&'static str>,
-    read_only: Option<bool>,
+    pub(super) isolation: Option<&'static str>,
+    pub(super) read_only: Option<bool>,
     /// Whether it has begun, and if so whether as `READ ONLY`.
-    begin: Option<bool>,
+    pub(super) begin: Option<bool>,
     pub(super) tag: Option<Tag>,
 }
 
@@ -27,39 +30,24 @@ impl Deferred {
         self.isolation.is_none() && self.read_only.is_none() && self.begin.is_none()
     }
 
-    fn statements(&self) -> impl Iterator<Item = String> + use<> {
-        let access = |read_only| if read_only { "READ ONLY" } else { "READ WRITE" };
-        let steps = [
-            self.isolation.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}")),
-            self.read_only.map(|read_only| format!("SET TRANSACTION {}", access(read_only))),
-            self.begin
-                .map(|read_only| if read_only { "START TRANSACTION READ ONLY" } else { "START TRANSACTION" }.into()),
-        ];
-        steps.into_iter().flatten()
+    /// A replica takes its snapshot at once, while it is known to be current.
+    fn statements(&self, is_on_replica: bool) -> impl Iterator<Item = Cow<'static, str>> + use<> {
+        let access = |read_only| if read_only { "SET TRANSACTION READ ONLY" } else { "SET TRANSACTION READ WRITE" };
+        let begin = |read_only| match (is_on_replica, read_only) {
+            (true, _) => "START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT",
+            (false, true) => "START TRANSACTION READ ONLY",
+            (false, false) => "START TRANSACTION",
+        };
+        let isolation = self.isolation.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}").into());
+        [isolation, self.read_only.map(access).map(Cow::from), self.begin.map(begin).map(Cow::from)]
+            .into_iter()
+            .flatten()
     }
 }
 
 impl Session<'_> {
-    /// The status flags of a reply that the proxy makes itself.
-    pub(super) fn status(&self) -> Status {
-        const OF_SESSION: Status = Status::SERVER_STATUS_AUTOCOMMIT
-            .union(Status::SERVER_STATUS_NO_BACKSLASH_ESCAPES)
-            .union(Status::SERVER_STATUS_ANSI_QUOTES);
-        const OF_TRANSACTION: Status = Status::SERVER_STATUS_IN_TRANS.union(Status::SERVER_STATUS_IN_TRANS_READONLY);
-        let mut status =
-            self.state.status & if self.lease.is_some() { OF_SESSION | OF_TRANSACTION } else { OF_SESSION };
-        if let Deferred { begin: Some(begun_read_only), read_only, .. } = self.state.deferred {
-            let by_default =
-                || ["transaction_read_only", "tx_read_only"].iter().any(|name| self.state.variables.is_on(name));
-            status |= Status::SERVER_STATUS_IN_TRANS;
-            status
-                .set(Status::SERVER_STATUS_IN_TRANS_READONLY, begun_read_only || read_only.unwrap_or_else(by_default));
-        }
-        status
-    }
-
     pub(super) async fn answer_ok(&mut self) -> Result<(), Fault> {
-        self.answer(&[Completion::with_status(self.status())], &[]).await
+        self.answer(&[Completion::with_status(self.state.status())], &[]).await
     }
 
     /// Sends an OK packet for each result.
@@ -79,43 +67,6 @@ impl Session<'_> {
         self.conn.send_messages(payloads.iter().map(Vec::as_slice)).await
     }
 
-    /// Returns false if the query must go to the server.
-    pub(super) async fn answer_query(
-        &mut self,
-        sql: &[u8],
-        effects: &Effects,
-        tag: Option<Tag>,
-    ) -> Result<bool, Fault> {
-        let can_defer = self.lease.is_none() && !self.state.variables.tracks_transactions;
-        let multi_statements = self.identity.kind.flags.contains(Capabilities::CLIENT_MULTI_STATEMENTS);
-        match &effects.control {
-            Some(Control::Kill { only_query, target }) => self.kill(*only_query, *target).await?,
-            Some(Control::ShowConditions(listing)) if self.state.diagnostics.has_conditions() => {
-                return self.show_conditions(listing).await.map(|()| true);
-            }
-            Some(Control::Open(steps))
-                if can_defer && !self.state.deferred.has_begun() && (steps.len() == 1 || multi_statements) =>
-            {
-                self.defer(steps, tag).await?;
-            }
-            Some(Control::End) if can_defer && self.state.variables.get("completion_type") == "NO_CHAIN" => {
-                self.state.deferred = Deferred::default();
-                self.answer_ok().await?;
-            }
-            None if effects.is_constant_set && self.lease.is_none() && self.state.deferred.is_empty() => {
-                let Some(known) = self.identity.account.recall_set(&self.state.variables, &self.state.schema, sql)
-                else {
-                    return Ok(false);
-                };
-                (self.state.variables, self.state.status) = (known.variables.clone(), known.completion.status);
-                self.answer(&[known.completion], &known.report).await?;
-            }
-            _ => return Ok(false),
-        }
-        self.clear_conditions(Conditions::of_tableless(self.state.variables.dialect));
-        Ok(true)
-    }
-
     async fn defer(&mut self, steps: &[Opening], tag: Option<Tag>) -> Result<(), Fault> {
         let mut results = Vec::new();
         for (index, step) in steps.iter().enumerate() {
@@ -128,36 +79,80 @@ impl Session<'_> {
                         (isolation.or(deferred.isolation), read_only.or(deferred.read_only));
                 }
             }
-            let mut status = self.status();
+            let mut status = self.state.status();
             status.set(Status::SERVER_MORE_RESULTS_EXISTS, index + 1 < steps.len());
             results.push(Completion::with_status(status));
         }
         self.answer(&results, &[]).await
     }
+}
 
+impl Pipeline<'_> {
+    /// Returns false if the query must go to the server.
+    pub(super) async fn answer_query(
+        &mut self,
+        sql: &[u8],
+        effects: &Effects,
+        tag: Option<Tag>,
+    ) -> Result<bool, Fault> {
+        let (session, is_idle) = (&mut self.session, self.primary.is_none());
+        let can_defer = is_idle && !session.state.variables.tracks_transactions;
+        let multi_statements = session.identity.kind.flags.contains(Capabilities::CLIENT_MULTI_STATEMENTS);
+        match &effects.control {
+            Some(Control::Kill { only_query, target }) => self.kill(*only_query, *target).await?,
+            Some(Control::ShowConditions(listing)) if session.state.diagnostics.has_conditions() => {
+                return session.show_conditions(listing).await.map(|()| true);
+            }
+            Some(Control::Open(steps))
+                if can_defer && !session.state.deferred.has_begun() && (steps.len() == 1 || multi_statements) =>
+            {
+                session.defer(steps, tag).await?;
+            }
+            Some(Control::End) if can_defer && session.state.variables.get("completion_type") == "NO_CHAIN" => {
+                session.state.deferred = Deferred::default();
+                session.state.last_status -= TRANSACTION_FLAGS;
+                session.answer_ok().await?;
+            }
+            None if effects.is_constant_set && is_idle && session.state.deferred.is_empty() => {
+                let state = &mut session.state;
+                let Some(known) = session.identity.account.recall_set(&state.variables, &state.schema, sql) else {
+                    return Ok(false);
+                };
+                (state.variables, state.last_status) = (known.variables.clone(), known.completion.status);
+                session.answer(&[known.completion], &known.report).await?;
+            }
+            _ => return Ok(false),
+        }
+        let state = &mut self.session.state;
+        state.diagnostics.clear_conditions(Conditions::of_tableless(state.variables.dialect));
+        Ok(true)
+    }
+}
+
+impl Exchange<'_> {
     /// Sends what is queued, then the deferred statements, and waits for all the answers: a statement must not run
     /// outside the transaction that the client believes in. After an error the transaction is still pending.
     pub(super) async fn send_deferred(&mut self) -> Result<(), Fault> {
-        if !self.state.deferred.is_empty() || self.lease()?.is_out_of_step() {
+        if !self.state.deferred.is_empty() || self.lease.is_out_of_step() {
             cold_path(|| self.settle_with_deferred()).await?;
         }
-        if self.is_interrupted() { Err(super::lease::interrupted().into()) } else { Ok(()) }
+        if self.client.handle.is_interrupted() { Err(interrupted().into()) } else { Ok(()) }
     }
 
     async fn settle_with_deferred(&mut self) -> Result<(), Fault> {
-        if self.state.deferred.is_empty() {
-            return self.lease()?.connection.channel.settle().await;
+        let Lease { connection, hold, moved_read, .. } = &mut *self.lease;
+        let (channel, is_on_replica) = (&mut connection.channel, moved_read.is_some());
+        if self.state.deferred.is_empty() || (is_on_replica && channel.progress.in_transaction()) {
+            return channel.settle().await;
         }
-        let statements = self.state.deferred.statements();
-        let lease = self.lease()?;
-        statements.for_each(|sql| lease.connection.channel.enqueue_query(sql));
-        if let Err(fault) = lease.connection.channel.settle().await {
-            self.abandon_lease();
-            return Err(fault);
+        self.state.deferred.statements(is_on_replica).for_each(|sql| channel.enqueue_query(&*sql));
+        channel.settle().await.inspect_err(|_| hold.is_spoiled = true)?;
+        hold.has_state = true;
+        self.state.last_status = channel.progress.status;
+        // The primary has yet to hear of a transaction that began on a replica.
+        if !is_on_replica {
+            self.attempt.deferred_before = Some(std::mem::take(&mut self.state.deferred));
         }
-        lease.has_state = true;
-        self.state.status = lease.connection.channel.progress.status;
-        self.state.deferred = Deferred::default();
         Ok(())
     }
 }

@@ -12,10 +12,10 @@ use tokio::time::timeout;
 
 use super::client_conn::{ClientConn, Stage};
 use super::request::Request;
-use super::{Session, State};
+use super::{Pipeline, Session, State};
 use crate::auth::greeting::{MAX_LOGIN_PACKET_BYTES, farewell, greet, new_nonce, turn_away};
 use crate::auth::passwords::{CACHING_SHA2, KNOWS_PASSWORD, NATIVE};
-use crate::backend::{Account, Kind, LoginRequest, Pool, Profile, scramble};
+use crate::backend::{Account, Kind, LoginRequest, Profile, scramble};
 use crate::fault::{ACCESS_DENIED, Fault};
 use crate::net::Link;
 use crate::server::Client;
@@ -66,16 +66,15 @@ pub(super) struct Identity {
     pub(super) profile: Arc<Profile>,
 }
 
-struct Attempt<'a> {
+struct Authentication<'a> {
     link: &'a mut Link,
     client: &'a Client,
     address: SocketAddr,
-    pool: &'a Pool,
     capabilities: Capabilities,
     challenge: &'a Challenge,
 }
 
-impl Attempt<'_> {
+impl Authentication<'_> {
     async fn run(&mut self, login: Login) -> Result<Identity, Fault> {
         let limit = self.client.settings.config.login_timeout;
         timeout(limit, self.authenticate(login)).await.unwrap_or(Err(Fault::LoginTimeout(limit)))
@@ -115,8 +114,9 @@ impl Attempt<'_> {
         tls.set(Capabilities::CLIENT_SSL, settings.backend_uses_tls(self.link.is_tls()));
         let flags = self.capabilities & SHAPES_SESSION | tls;
         let request = LoginRequest { flags, collation: self.challenge.collation, schema: login.schema };
-        let account = self.pool.account(user);
-        let profile = account.check_login(self.pool, settings, (user, password), &request).await?;
+        let cluster = &self.client.shared.cluster;
+        let account = cluster.accounts.get(user);
+        let profile = account.check_login(cluster, settings, (user, password), &request).await?;
         if plugin == CACHING_SHA2 && !password.is_empty() {
             self.link.write_message(&AuthReply::data_payload(KNOWS_PASSWORD)).await.map_err(Fault::client)?;
         }
@@ -126,13 +126,8 @@ impl Attempt<'_> {
 }
 
 impl<'a> Session<'a> {
-    pub(super) async fn log_in(
-        link: Link,
-        address: SocketAddr,
-        client: &'a mut Client,
-        pool: Arc<Pool>,
-    ) -> Result<Self, Fault> {
-        let model = match pool.backend_greeting(&client.settings).await {
+    pub(super) async fn log_in(link: Link, address: SocketAddr, client: &'a mut Client) -> Result<Self, Fault> {
+        let model = match client.shared.cluster.greeting(&client.settings).await {
             Ok(model) => model,
             Err(fault) => {
                 turn_away(link, &fault).await;
@@ -151,8 +146,7 @@ impl<'a> Session<'a> {
         let (mut link, hello) = greet(link, &greeting, &client.settings).await?;
         let capabilities = hello.head.capabilities & greeting.capabilities;
         let challenge = Challenge { nonce: greeting.nonce, plugin, collation: hello.head.collation.into() };
-        let mut attempt =
-            Attempt { link: &mut link, client, address, pool: &pool, capabilities, challenge: &challenge };
+        let mut attempt = Authentication { link: &mut link, client, address, capabilities, challenge: &challenge };
         let authenticated =
             async { attempt.run(Login::parse(&hello.rest, capabilities).map_err(Fault::handshake)?).await };
         let identity = match authenticated.await {
@@ -165,8 +159,19 @@ impl<'a> Session<'a> {
         let state = State::new(&identity.profile.at_login, identity.profile.schema.clone());
         let conn = ClientConn::new(link, capabilities, state.variables.write_timeout);
         let scanner = Scanner::new(Arc::clone(&client.settings.tag_keys));
-        let mut session =
-            Self { client, address, pool, conn, challenge, identity, state, lease: None, scanner, pending_fault: None };
+        let mut session = Self {
+            client,
+            address,
+            conn,
+            challenge,
+            identity,
+            state,
+            scanner,
+            attempt: Default::default(),
+            known_primary: None,
+            last_write: None,
+            pending_fault: None,
+        };
         session.welcome().await?;
         Ok(session)
     }
@@ -176,29 +181,46 @@ impl<'a> Session<'a> {
         self.client.handle.activity.lock().kind = Some(self.identity.kind.clone());
         let reported = self.state.schema.as_ref().filter(|_| self.state.variables.is_on("session_track_schema"));
         let report = reported.map(|schema| schema_report(schema.as_bytes())).unwrap_or_default();
-        self.answer(&[Completion::with_status(self.status())], &report).await
+        self.answer(&[Completion::with_status(self.state.status())], &report).await
     }
 
     /// As in MySQL, a client that fails to change its user is disconnected.
-    pub(super) async fn change_user(&mut self, request: &Request) -> Result<(), Fault> {
-        self.end_lease().await;
+    async fn change_user(&mut self, request: &Request) -> Result<(), Fault> {
         let changing = async {
             let parsed = Login::parse_change_user(&request.payload).ok().filter(|_| self.conn.stage == Stage::Received);
             let (login, collation) = parsed.ok_or(Fault::OutOfOrder)?;
             self.challenge.collation = collation.filter(|id| *id != 0).unwrap_or(self.challenge.collation);
-            let Self { client, address, pool, conn: ClientConn { link, capabilities, .. }, challenge, .. } = self;
-            Attempt { link, client, address: *address, pool, capabilities: *capabilities, challenge }.run(login).await
+            let Self { client, address, conn: ClientConn { link, capabilities, .. }, challenge, .. } = self;
+            Authentication { link, client, address: *address, capabilities: *capabilities, challenge }.run(login).await
         };
         self.identity = changing.await.map_err(|fault| Fault::LoginFailed(fault.to_error()))?;
         self.state = State::new(&self.identity.profile.at_login, self.identity.profile.schema.clone());
         self.welcome().await
     }
 
-    /// `COM_RESET_CONNECTION` keeps the user and the schema.
-    pub(super) async fn reset(&mut self) -> Result<(), Fault> {
-        self.end_lease().await;
+    /// `COM_RESET_CONNECTION` keeps the user and the schema, and takes the global variables as they are now.
+    async fn reset(&mut self) -> Result<(), Fault> {
+        let (Identity { kind, account, profile, .. }, client) = (&self.identity, &self.client);
+        if let Some(current) = account.refresh(profile, &kind.user, &client.shared.cluster, &client.settings).await {
+            self.identity.profile = current;
+        }
+        // The server keeps this one through a reset.
+        let found_rows = self.state.diagnostics.found_rows;
         self.state = State::new(&self.identity.profile.after_reset, self.state.schema.take());
+        self.state.diagnostics.found_rows = found_rows;
         self.conn.owed_report.clear();
         self.answer_ok().await
+    }
+}
+
+impl Pipeline<'_> {
+    pub(super) async fn change_user(&mut self, request: &Request) -> Result<(), Fault> {
+        self.end_leases().await;
+        self.session.change_user(request).await
+    }
+
+    pub(super) async fn reset(&mut self) -> Result<(), Fault> {
+        self.end_leases().await;
+        self.session.reset().await
     }
 }

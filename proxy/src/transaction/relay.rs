@@ -5,9 +5,9 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use holdup_wire::sql::Step;
-use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Reframer};
+use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Reframer, ServerError};
 
-use super::Session;
+use super::Exchange;
 use super::client_conn::{ClientConn, IdleLimit, Stage};
 use super::pins::Cleanup;
 use super::request::Request;
@@ -24,21 +24,20 @@ const KEPT_BYTES: usize = 256 * 1024;
 /// to finish without it.
 const HANG_UP_GRACE: Duration = Duration::from_secs(1);
 
-impl Session<'_> {
+impl Exchange<'_> {
     /// `payload` is the request's, or what has become of it. If the request is not all read, the rest follows.
     pub(super) async fn send(&mut self, payload: &[u8], request: &Request) -> Result<(), Fault> {
+        self.attempt.is_sent = true;
         if self.conn.stage == Stage::Receiving {
             return cold_path(|| self.stream(payload, request)).await;
         }
-        let channel = &mut self.lease()?.connection.channel;
+        let channel = &mut self.lease.connection.channel;
         channel.enqueue(payload);
         channel.flush().await
     }
 
     async fn stream(&mut self, start: &[u8], request: &Request) -> Result<(), Fault> {
-        let Self { lease: Some(lease), conn, scanner, client, .. } = self else {
-            return Err(Fault::backend(LinkError::Closed));
-        };
+        let Self { lease, conn, scanner, client, .. } = self;
         let (channel, mut reframer) = (&mut lease.connection.channel, Reframer::default());
         conn.idle_limit = idle_limit(lease.idle_limit, channel);
         channel.unanswered += 1;
@@ -68,13 +67,12 @@ impl Session<'_> {
         treatment: &Treatment,
         steps: &[Step],
     ) -> Result<Seen, Fault> {
-        let status = self.status();
-        let Self { lease: Some(lease), conn, state, client, pool, .. } = self else {
-            return Err(Fault::backend(LinkError::Closed));
-        };
+        let status = self.state.status();
+        let Self { lease, conn, state, client, attempt, .. } = self;
         let channel = &mut lease.connection.channel;
         let legs = (conn.capabilities, channel.capabilities);
         let mut translator = Translator::new(command, legs, (&state.variables, status), (treatment, steps));
+        let (sequence, owed_bytes) = (conn.link.sequence, conn.owed_report.len());
         conn.write_timeout = state.variables.write_timeout;
         loop {
             let mut sink = Sink {
@@ -87,15 +85,27 @@ impl Session<'_> {
             channel.link.consume(used);
             if pause == Pause::Complete {
                 channel.unanswered -= 1;
-                // Before the client hears of it, and tells another.
+                let is_withheld = |error: &mut ServerError| {
+                    conn.stage == Stage::Received && attempt.withholds(error, treatment.is_atomic)
+                };
+                if let Some(error) = translator.seen.error.take_if(is_withheld) {
+                    channel.out.clear();
+                    conn.link.sequence = sequence;
+                    conn.owed_report.truncate(owed_bytes);
+                    return Err(Fault::Withheld(error));
+                }
+                // Drop cached grants before replying, or the client's next connection could still see the old ones.
                 if let Some(scope) = &treatment.administers {
-                    pool.invalidate_logins();
-                    cold_path(|| pool.catch_up_catalogues(scope, &client.settings)).await;
+                    client.shared.cluster.accounts.invalidate_logins();
+                    cold_path(|| client.shared.cluster.catch_up_catalogues(scope)).await;
                 }
                 // The client's time starts with the answer, and it may run before this thread does again.
                 if channel.progress.in_transaction() {
                     client.meter.turn_idle(Instant::now());
                 }
+            }
+            if lease.moved_read.is_some() && conn.stage == Stage::Received && !channel.out.is_empty() {
+                client.handle.activity.lock().abandonable_replica = None;
             }
             conn.idle_limit = idle_limit(lease.idle_limit, channel);
             let sent = conn.send(&channel.out).await;
@@ -110,7 +120,7 @@ impl Session<'_> {
                     match await_bytes(conn, channel).await {
                         // It goes on as it would directly, where the server also gives up a wait for a table's lock.
                         Err(Fault::ClientLost(_)) if treatment.outlives_client => {
-                            lease.pins.cleanup = Cleanup::Close;
+                            lease.hold.pins.cleanup = Cleanup::Close;
                             cold_path(|| await_bytes_without_client(channel)).await?;
                         }
                         waited => waited?,
@@ -120,7 +130,7 @@ impl Session<'_> {
         }
         channel.out.shrink_to(KEPT_BYTES);
         conn.stage = Stage::Replied;
-        lease.failed |= translator.seen.error.is_some();
+        lease.hold.failed |= translator.seen.error.is_some();
         Ok(translator.seen)
     }
 }

@@ -2,16 +2,17 @@
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use holdup_wire::sql::Summary;
-use holdup_wire::{Command, MAX_PAYLOAD_BYTES, Piece, ProtocolError, ServerError};
+use holdup_wire::{Command, MAX_PAYLOAD_BYTES, ProtocolError, ServerError};
 
-use super::Session;
 use super::client_conn::{IdleLimit, Stage};
+use super::{Lease, Pipeline};
 use crate::cold_path::cold_path;
 use crate::fault::Fault;
 use crate::server::Signal;
+use crate::stats::Role;
 
 /// A command up to this size is read whole before it borrows a connection. The rest of a longer one streams.
 const BUFFERED_BYTES: usize = 1 << 20;
@@ -63,81 +64,92 @@ enum Wake {
     IdleInTransaction(Fault),
 }
 
-impl Session<'_> {
+impl Pipeline<'_> {
+    fn leases(&self) -> impl Iterator<Item = &Lease> {
+        self.primary.iter().chain(&self.replica)
+    }
+
+    /// The `max_idle_in_transaction` of the open transaction.
+    fn idle_limit(&self) -> Option<Duration> {
+        self.leases().find_map(|lease| lease.idle_limit.filter(|_| lease.in_transaction()))
+    }
+
     /// Returns false when the client is done, or the proxy is shutting down and the client has no transaction.
     pub(super) async fn await_request(&mut self) -> Result<bool, Fault> {
         // An error that is sent now is read as the answer to the client's next command.
-        (self.conn.stage, self.conn.link.sequence) = (Stage::Replied, 1);
+        (self.session.conn.stage, self.session.conn.link.sequence) = (Stage::Replied, 1);
         let mut since = Instant::now();
         loop {
             match poll_fn(|cx| self.poll_idle(cx, since)).await? {
                 Wake::Command => {
-                    let limit =
-                        self.lease.as_ref().and_then(|lease| lease.idle_limit.filter(|_| lease.in_transaction()));
-                    self.conn.idle_limit = limit.map(|limit| IdleLimit::new(limit, since.elapsed()));
+                    let limit = self.idle_limit();
+                    self.session.conn.idle_limit = limit.map(|limit| IdleLimit::new(limit, since.elapsed()));
                     return Ok(true);
                 }
                 Wake::Leave => return Ok(false),
                 Wake::IdleInTransaction(fault) => {
-                    cold_path(|| self.end_lease()).await;
-                    (self.pending_fault, since) = (Some(fault), Instant::now());
+                    cold_path(|| self.end_leases()).await;
+                    (self.session.pending_fault, since) = (Some(fault), Instant::now());
                 }
             }
         }
     }
 
     fn poll_idle(&mut self, cx: &mut Context<'_>, since: Instant) -> Poll<Result<Wake, Fault>> {
-        if self.client.handle.is_set(Signal::Kill) {
+        if self.session.client.handle.is_set(Signal::Kill) {
             return Poll::Ready(Err(Fault::Killed));
         }
-        if let Some(link) = self.lease.as_mut().map(|lease| &mut lease.connection.channel.link)
-            && let Poll::Ready(read) = link.poll_fill(cx)
-        {
-            let unasked = || Fault::backend(read.err().unwrap_or(ProtocolError::Expected("silence").into()));
-            let fault = link.parting_error().map_or_else(unasked, Fault::Server);
-            self.abandon_lease();
-            self.conn.link.sequence = u8::from(!matches!(fault, Fault::Server(_)));
+        let lost = [(Role::Primary, &mut self.primary), (Role::Replica, &mut self.replica)].into_iter().find_map(
+            |(role, lease)| {
+                let link = &mut lease.as_mut()?.connection.channel.link;
+                let Poll::Ready(read) = link.poll_fill(cx) else { return None };
+                let unasked = || Fault::backend(read.err().unwrap_or(ProtocolError::Expected("silence").into()));
+                Some((role, link.parting_error().map_or_else(unasked, Fault::Server)))
+            },
+        );
+        if let Some((role, fault)) = lost {
+            self.abandon(role);
+            self.session.conn.link.sequence = u8::from(!matches!(fault, Fault::Server(_)));
             return Poll::Ready(Err(fault));
         }
-        let in_transaction = self.lease.as_ref().is_some_and(|lease| lease.in_transaction());
-        let has_passing_pin = || self.lease.as_ref().is_some_and(|lease| lease.pins.will_pass());
-        if self.client.handle.is_set(Signal::Drain)
-            && !(in_transaction || self.state.deferred.has_begun() || has_passing_pin())
+        let in_transaction = self.leases().any(Lease::in_transaction);
+        if !in_transaction && self.primary.as_ref().is_some_and(|pinned| pinned.slot.backend().is_replaced()) {
+            return Poll::Ready(Err(Fault::PrimaryReplaced));
+        }
+        let has_passing_pin = || self.leases().any(|lease| lease.hold.pins.will_pass());
+        if self.session.client.handle.is_set(Signal::Drain)
+            && !(in_transaction || self.session.state.deferred.has_begun() || has_passing_pin())
         {
             return Poll::Ready(Ok(Wake::Leave));
         }
-        if !self.conn.link.unread().is_empty() {
+        if !self.session.conn.link.unread().is_empty() {
             return Poll::Ready(Ok(Wake::Command));
         }
-        if let Poll::Ready(read) = self.conn.link.poll_fill(cx) {
+        if let Poll::Ready(read) = self.session.conn.link.poll_fill(cx) {
             return Poll::Ready(Ok(if read.is_ok() { Wake::Command } else { Wake::Leave }));
         }
-        let wait_timeout = self.state.variables.wait_timeout;
-        let budget = self
-            .lease
-            .as_ref()
-            .and_then(|lease| lease.idle_limit)
-            .filter(|limit| in_transaction && *limit < wait_timeout);
-        let grace = self.pending_fault.is_some().then_some(self.client.settings.config.packet_timeout);
-        ready!(self.conn.alarm.poll_until(cx, since + grace.or(budget).unwrap_or(wait_timeout)));
-        Poll::Ready(match (self.pending_fault.take(), budget) {
+        let wait_timeout = self.session.state.variables.wait_timeout;
+        let budget = self.idle_limit().filter(|limit| *limit < wait_timeout);
+        let grace = self.session.pending_fault.is_some().then_some(self.session.client.settings.config.packet_timeout);
+        ready!(self.session.conn.alarm.poll_until(cx, since + grace.or(budget).unwrap_or(wait_timeout)));
+        Poll::Ready(match (self.session.pending_fault.take(), budget) {
             (Some(pending_fault), _) => Err(pending_fault),
             (None, Some(limit)) => Ok(Wake::IdleInTransaction(Fault::IdleInTransaction(limit))),
             (None, None) => {
                 // Drivers know MySQL's own notice by this number, and reconnect.
-                self.conn.link.sequence = 0;
+                self.session.conn.link.sequence = 0;
                 Err(ServerError::new(4031, b"HY000", "The client was idle for longer than its wait_timeout").into())
             }
         })
     }
 
     pub(super) async fn read_request(&mut self, request: &mut Request) -> Result<(), Fault> {
-        self.conn.stage = Stage::Receiving;
+        self.session.conn.stage = Stage::Receiving;
         let mut first_packet = 0;
         let mut limit = BUFFERED_BYTES;
-        while self.conn.stage == Stage::Receiving && request.payload.len() < limit {
+        while self.session.conn.stage == Stage::Receiving && request.payload.len() < limit {
             let mut sequence = 0;
-            let reading = self.read_piece(|piece| {
+            let reading = self.session.conn.read_piece(self.session.client.settings.config.packet_timeout, |piece| {
                 if let Some(header) = piece.header.filter(|_| piece.starts_message) {
                     (first_packet, sequence) = (header.length, header.sequence);
                 }
@@ -146,8 +158,8 @@ impl Session<'_> {
             match reading.await {
                 // The rest is still read, so that the client gets the reason as its answer.
                 Err(fault @ Fault::IdleInTransaction(_)) => {
-                    cold_path(|| self.end_lease()).await;
-                    self.pending_fault = Some(fault);
+                    cold_path(|| self.end_leases()).await;
+                    self.session.pending_fault = Some(fault);
                 }
                 read => read?,
             }
@@ -166,12 +178,16 @@ impl Session<'_> {
         }
         request.rest_of_packet = (first_packet - request.payload.len(), first_packet == MAX_PAYLOAD_BYTES);
         request.arrived = Instant::now();
-        let text_start = request.command.text_start(&request.payload, self.conn.capabilities);
+        let text_start = request.command.text_start(&request.payload, self.session.conn.capabilities);
         request.text_start = text_start.filter(|_| !request.is_over_quota);
         request.summary = request.text_start.map_or_else(Summary::default, |start| {
-            self.scanner.start(self.state.variables.dialect);
-            self.scanner.feed(&request.payload[start..]);
-            if self.conn.stage == Stage::Receiving { self.scanner.so_far() } else { self.scanner.finish() }
+            self.session.scanner.start(self.session.state.variables.dialect);
+            self.session.scanner.feed(&request.payload[start..]);
+            if self.session.conn.stage == Stage::Receiving {
+                self.session.scanner.so_far()
+            } else {
+                self.session.scanner.finish()
+            }
         });
         Ok(())
     }
@@ -179,28 +195,15 @@ impl Session<'_> {
     /// Says whether there is room for the current command to take `bytes` in all. One with a connection will not wait.
     #[inline]
     pub(super) fn charge_for_waiting(&mut self, bytes: usize) -> bool {
-        if bytes <= UNCHARGED_BYTES || self.lease.is_some() {
+        if bytes <= UNCHARGED_BYTES || self.primary.is_some() {
             return true;
         }
-        let (charge, limit) = (&mut self.state.waiting_bytes, self.client.settings.config.pool.max_waiting_bytes);
-        let fits = charge.grow(&self.pool.waiting_bytes, bytes.saturating_sub(charge.bytes()), limit);
+        let (charge, limit) =
+            (&mut self.session.state.waiting_bytes, self.session.client.settings.config.pool.max_waiting_bytes);
+        let fits = charge.grow(&self.session.client.shared.waiting_bytes, bytes.saturating_sub(charge.bytes()), limit);
         if !fits {
             charge.clear();
         }
         fits
-    }
-
-    /// Shows `take` the next piece of the client's message.
-    async fn read_piece(&mut self, take: impl FnOnce(Piece<'_>)) -> Result<(), Fault> {
-        let limit = self.client.settings.config.packet_timeout;
-        self.conn.read_piece(limit, take).await
-    }
-
-    /// A client sends all of a command before it reads the answer.
-    pub(super) async fn skip_rest_of_request(&mut self) -> Result<(), Fault> {
-        while self.conn.stage == Stage::Receiving {
-            self.read_piece(|_| {}).await?;
-        }
-        Ok(())
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Treatment {
     pub(super) listings: Listings,
     /// The statement is not cancelled if its client hangs up.
     pub(super) outlives_client: bool,
+    /// An error leaves nothing of it committed.
+    pub(super) is_atomic: bool,
 }
 
 /// What a reply showed.

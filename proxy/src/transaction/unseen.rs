@@ -1,10 +1,10 @@
 //! What a client's SQL shares with stored programs, whose text the proxy cannot change or may not even see.
 
-use holdup_wire::sql::Effect;
+use holdup_wire::sql::{Effect, Effects};
 
-use super::Session;
-use super::statement::Work;
-use crate::backend::Risk;
+use super::Exchange;
+use super::classify::Work;
+use crate::backend::{Catalogue, Risk};
 use crate::fault::Fault;
 use crate::stats::PinReason;
 
@@ -21,7 +21,18 @@ pub(super) enum IdSource {
     Backend,
 }
 
-#[derive(Debug, Default)]
+/// Which id a statement's connection must give `CONNECTION_ID()`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum IdNeed {
+    #[default]
+    Any,
+    /// Its own from now on, so that the client's SQL and its stored programs agree.
+    Backend,
+    /// The same, and no trigger may have stored it for another client.
+    UnsharedBackend,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Unseen {
     pub(super) id_source: IdSource,
     /// An unseen trigger may have stored, for this client, an id that other clients have had too.
@@ -30,48 +41,39 @@ pub(super) struct Unseen {
     pub(super) may_have_lost_variables: bool,
 }
 
-impl Session<'_> {
-    /// Pins a client whose SQL and stored programs must agree on `CONNECTION_ID()`, or refuses if it is too late for that.
-    pub(super) async fn choose_id_source(
-        &mut self,
-        work: &Work<'_>,
-        risk: Risk,
-        is_new_hold: bool,
-    ) -> Result<(), Fault> {
-        let meets_stored_ids = work.effects.has(&Effect::UsesIdWithData)
-            && self.identity.account.catalogue.current().may_read_connection_id();
-        let Unseen { id_source, wrote_under_shared_id, .. } = self.state.unseen;
-        let is_unread = id_source == IdSource::Unread;
-        if !(meets_stored_ids || risk.reads_connection_id || (risk.is_unknown && risk.hides_state && is_unread)) {
-            return Ok(());
+pub(super) fn shared_id_refusal() -> Fault {
+    Fault::Unsupported(format!(
+        "CONNECTION_ID() with tables, when triggers that the account may not see may have stored it for several clients \
+         ({GRANT_OR_TRUST})"
+    ))
+}
+
+impl Unseen {
+    /// Refuses a statement for which it is too late to agree on the id.
+    #[inline]
+    pub(super) fn id_need(self, effects: &Effects, risk: Risk, catalogue: &Catalogue) -> Result<IdNeed, Fault> {
+        let meets_stored_ids = effects.has(&Effect::UsesIdWithData) && catalogue.may_read_connection_id();
+        let may_read_id = risk.is_unknown && risk.hides_state && self.id_source == IdSource::Unread;
+        if !(meets_stored_ids || risk.reads_connection_id || may_read_id) {
+            return Ok(IdNeed::Any);
         }
-        let needs_new = meets_stored_ids && is_unread && self.lease()?.connection.has_shared_id;
-        if (meets_stored_ids && wrote_under_shared_id) || (needs_new && !is_new_hold) {
-            return Err(Fault::Unsupported(format!(
-                "CONNECTION_ID() with tables, when triggers that the account may not see may have stored it for \
-                 several clients ({GRANT_OR_TRUST})"
-            )));
-        }
-        if id_source == IdSource::Greeting {
-            return Err(Fault::Unsupported(format!(
+        match self.id_source {
+            _ if meets_stored_ids && self.wrote_under_shared_id => Err(shared_id_refusal()),
+            IdSource::Greeting => Err(Fault::Unsupported(format!(
                 "a stored program or column default that may see another CONNECTION_ID() than this client has already \
                  read (list it in `pool.trusted_programs` or, for triggers that are hidden, {GRANT_OR_TRUST})"
-            )));
+            ))),
+            IdSource::Unread => Ok(if meets_stored_ids { IdNeed::UnsharedBackend } else { IdNeed::Backend }),
+            IdSource::Backend => Ok(IdNeed::Any),
         }
-        if is_unread {
-            if needs_new {
-                self.give_back().await?;
-                self.state.unseen.id_source = IdSource::Backend;
-                let borrowed = self.borrow(work.summary, true, false, std::time::Instant::now()).await;
-                borrowed.inspect_err(|_| self.state.unseen.id_source = IdSource::Unread)?;
-            }
-            self.make_room_for_pin(work.summary, is_new_hold).await?;
-            let lease = self.lease()?;
-            lease.pins.add(PinReason::StoredProgram);
-            self.state.unseen.wrote_under_shared_id |= lease.connection.has_shared_id;
-            self.state.unseen.id_source = IdSource::Backend;
-        }
-        Ok(())
+    }
+}
+
+impl Exchange<'_> {
+    pub(super) fn use_backend_id(&mut self) {
+        self.lease.hold.pins.add(PinReason::StoredProgram);
+        self.state.unseen.wrote_under_shared_id |= self.lease.connection.has_shared_id;
+        self.state.unseen.id_source = IdSource::Backend;
     }
 
     /// Refuses to read a variable whose value may have stayed on another connection.
@@ -80,13 +82,13 @@ impl Session<'_> {
         if !self.state.unseen.may_have_lost_variables {
             return Ok(());
         }
-        let lease = self.lease()?;
+        let lease = &mut *self.lease;
         // Such a program may have assigned any variable, and may have assigned NULL.
-        if lease.pins.has(PinReason::StoredProgram) || lease.pins.has(PinReason::SqlPrepare) {
+        if lease.hold.pins.has(PinReason::StoredProgram) || lease.hold.pins.has(PinReason::SqlPrepare) {
             return Ok(());
         }
         let doubtful = work.effects.list.iter().filter_map(|effect| match effect {
-            Effect::ReadsUserVariable(variable) if !lease.pins.has_assigned(&variable.name) => Some(variable),
+            Effect::ReadsUserVariable(variable) if !lease.hold.pins.has_assigned(&variable.name) => Some(variable),
             _ => None,
         });
         let doubtful: Vec<_> = doubtful.collect();
@@ -106,12 +108,11 @@ impl Session<'_> {
         )))
     }
 
-    pub(super) fn note_unseen_write(&mut self) -> Result<(), Fault> {
+    pub(super) fn note_unseen_write(&mut self) {
         self.state.unseen.wrote_under_shared_id |= self.state.unseen.id_source != IdSource::Backend;
         let client = self.client.id;
-        let lease = self.lease()?;
-        (lease.has_unseen_write, lease.connection.has_shared_id) = (true, true);
+        let lease = &mut *self.lease;
+        (lease.hold.has_unseen_write, lease.connection.has_shared_id) = (true, true);
         lease.connection.unseen_state = Some(client);
-        Ok(())
     }
 }

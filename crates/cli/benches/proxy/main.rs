@@ -3,6 +3,7 @@
 mod load;
 mod memory;
 mod peer;
+mod replicas;
 
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ enum Part {
     Latency,
     Idle,
     Stream,
+    Replicas,
 }
 
 #[derive(Parser)]
@@ -38,6 +40,9 @@ struct Args {
     /// The length of one turn
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
     turn: Duration,
+    /// Relay threads, of the proxy and of HAProxy
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    threads: u8,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -51,11 +56,16 @@ async fn main() -> Result<()> {
     mysql_async::Conn::new(server.opts()).await?.query_drop(load::TABLE).await?;
     let wants = |part| args.parts.is_empty() || args.parts.contains(&part);
 
+    let threads = args.threads;
     let peers = |size| {
-        Result::Ok([Peer::haproxy(&server, &home)?, Peer::session(&server)?, Peer::pooled(&server, &home, size)?])
+        Result::Ok([
+            Peer::haproxy(&server, &home, threads)?,
+            Peer::session(&server, threads)?,
+            Peer::pooled(&server, &home, size, threads)?,
+        ])
     };
     if wants(Part::Cpu) {
-        println!("\nProxy CPU per operation, with {CLIENTS} clients and one relay thread");
+        println!("\nProxy CPU per operation, with {CLIENTS} clients and --threads {threads}");
         for &workload in if args.workload.is_empty() { Workload::value_variants() } else { &args.workload } {
             compare_cpu(&peers(if workload == Workload::Crowded { 4 } else { CLIENTS })?, workload, &args).await?;
         }
@@ -64,7 +74,7 @@ async fn main() -> Result<()> {
         compare_latency(server.database(), &peers(CLIENTS)?, &args).await?;
     }
     // Fresh processes, which have no freed memory to use again.
-    let fresh = || Result::Ok([Peer::session(&server)?, Peer::pooled(&server, &home, CLIENTS)?]);
+    let fresh = || Result::Ok([Peer::session(&server, threads)?, Peer::pooled(&server, &home, CLIENTS, threads)?]);
     if wants(Part::Idle) {
         // In session mode a client takes two descriptors.
         let clients = usize::try_from(open_files.saturating_sub(100) / 2)?.min(10_000);
@@ -81,6 +91,9 @@ async fn main() -> Result<()> {
         for peer in fresh()? {
             println!("{:12} {:5} KiB", peer.name, memory::growth_while_streaming(&peer).await? / 1024);
         }
+    }
+    if wants(Part::Replicas) {
+        replicas::measure(&home, &args).await?;
     }
     Ok(())
 }

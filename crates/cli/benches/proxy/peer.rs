@@ -1,4 +1,4 @@
-//! A proxy under measurement, in a process of its own with one relay thread.
+//! A proxy under measurement, in a process of its own.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
@@ -28,29 +28,41 @@ fn holdup() -> Command {
 }
 
 impl Peer {
-    pub(crate) fn haproxy(server: &Mysql, home: &PrivateDir) -> Result<Self> {
+    pub(crate) fn haproxy(server: &Mysql, home: &PrivateDir, threads: u8) -> Result<Self> {
         let (port, config) = (free_port()?, home.path().join("haproxy.cfg"));
-        let common = "global\n nbthread 1\n maxconn 200\n\
-                      defaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m";
+        let common = format!(
+            "global\n nbthread {threads}\n maxconn 200\n\
+             defaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m"
+        );
         let route = format!("listen mysql\n bind 127.0.0.1:{port}\n server backend 127.0.0.1:{}", server.port());
         fs::write(&config, format!("{common}\n{route}\n"))?;
         Self::start("haproxy", Command::new("haproxy").args(["-db", "-f"]).arg(config), server, port)
     }
 
-    pub(crate) fn session(server: &Mysql) -> Result<Self> {
-        Self::proxy("session", &mut holdup(), server)
+    pub(crate) fn session(server: &Mysql, threads: u8) -> Result<Self> {
+        Self::proxy("session", &mut holdup(), server, threads)
     }
 
-    pub(crate) fn pooled(server: &Mysql, home: &PrivateDir, size: usize) -> Result<Self> {
+    pub(crate) fn pooled(server: &Mysql, home: &PrivateDir, size: usize, threads: u8) -> Result<Self> {
+        Self::pooled_with(server, home, size, threads, "")
+    }
+
+    /// `more` has further settings, which may name the variable `PASSWORD`.
+    pub(crate) fn pooled_with(server: &Mysql, home: &PrivateDir, size: usize, threads: u8, more: &str) -> Result<Self> {
         let config = home.path().join("pool.toml");
         let user = format!("user = [{{ name = '{}', password_env = 'PASSWORD' }}]", Mysql::USER);
-        fs::write(&config, format!("pool = {{ mode = 'transaction', size = {size} }}\n{user}"))?;
-        Self::proxy("transaction", holdup().env("PASSWORD", server.password()).arg("--config").arg(config), server)
+        fs::write(&config, format!("pool = {{ mode = 'transaction', size = {size} }}\n{user}\n{more}"))?;
+        Self::proxy(
+            "transaction",
+            holdup().env("PASSWORD", server.password()).arg("--config").arg(config),
+            server,
+            threads,
+        )
     }
 
-    fn proxy(name: &'static str, command: &mut Command, server: &Mysql) -> Result<Self> {
+    fn proxy(name: &'static str, command: &mut Command, server: &Mysql, threads: u8) -> Result<Self> {
         let (port, http_port) = (free_port()?, free_port()?);
-        command.args(["proxy", "--threads=1"]).arg(format!("--http=127.0.0.1:{http_port}"));
+        command.args(["proxy", &format!("--threads={threads}")]).arg(format!("--http=127.0.0.1:{http_port}"));
         command.args([format!("--listen=127.0.0.1:{port}"), format!("--backend=127.0.0.1:{}", server.port())]);
         let mut peer = Self::start(name, command.stderr(Stdio::null()), server, port)?;
         peer.http_port = Some(http_port);

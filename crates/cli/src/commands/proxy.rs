@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// The MySQL server [default: 127.0.0.1:3306]
     #[arg(long, env = "HOLDUP_BACKEND", value_name = "HOST:PORT", hide_env_values = true)]
     backend: Option<BackendAddress>,
+    /// Its replicas, which need a [monitor] in the config file
+    #[arg(long, env = "HOLDUP_REPLICAS", value_name = "HOST:PORT", value_delimiter = ',', hide_env_values = true)]
+    replicas: Option<Vec<BackendAddress>>,
     /// The authorities to trust for the backend's certificate, such as MySQL's ca.pem [default: the system's]
     #[arg(long, env = "HOLDUP_BACKEND_CA", value_name = "FILE")]
     backend_ca: Option<PathBuf>,
@@ -71,6 +74,7 @@ impl Args {
         Ok(Config {
             listen: self.listen.unwrap_or(file.listen),
             backend: self.backend.clone().unwrap_or(file.backend),
+            replicas: self.replicas.clone().unwrap_or(file.replicas),
             backend_ca: self.backend_ca.clone().or(file.backend_ca),
             backend_verify: self.backend_verify.map(Into::into).or(file.backend_verify),
             http: self.http.unwrap_or(file.http),

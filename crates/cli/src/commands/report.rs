@@ -118,6 +118,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     document.findings(&report, top);
     document.waits(&report, top);
     document.statements(&report, args.statements_of.as_deref(), top);
+    document.cluster(&report, top);
     document.longest_holds(&report, top);
     comparison.iter().for_each(|comparison| document.comparison(comparison, top));
     if !args.max.is_empty() {

@@ -1,5 +1,6 @@
 //! A proxy's figures, as `report`, `top`, `demo` and `check` fetch and show them.
 
+mod cluster;
 mod compare;
 mod document;
 pub(crate) mod figures;

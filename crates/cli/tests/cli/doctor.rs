@@ -51,7 +51,29 @@ fn each_cap_is_named_with_its_fix_and_a_bare_account_still_gets_a_report() {
         expect(&narrow, "thread_concurrency", "ok", "is 16");
         expect(&narrow, "queueing", "warning", "row locks");
         expect(&narrow, "purge", "unknown", "PROCESS");
+        expect(&narrow, "replication", "unknown", "REPLICATION CLIENT");
     });
+    expect(&healthy, "gtids", "ok", "GTIDs are off");
+    let stopped = "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = 1";
+    block_on(async { Conn::new(server.opts()).await.unwrap().query_drop(stopped).await.unwrap() });
+    let replica = doctor(&server.url(), "10");
+    expect(&replica, "replication", "warning", "from 127.0.0.1:1 is stopped");
+    expect(&replica, "gtids", "warning", "gtid_mode");
+
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, format!("replicas = ['localhost:{}', '127.0.0.1:1']", server.port())).unwrap();
+    let listed = Ran::of(holdup().arg("--config").arg(config.path()).args([
+        "--json",
+        "doctor",
+        "--seconds=0.1",
+        "--url",
+        &server.url(),
+    ]))
+    .json();
+    let of_replicas = listed["checks"].as_array().unwrap().iter().filter(|check| check["server"].is_string());
+    let details: Vec<_> = of_replicas.map(|check| &check["detail"].as_str().unwrap()[..11]).collect();
+    assert_eq!(details, ["GTIDs are o", "Replication", "It cannot b"]);
+
     let wrong = format!("mysql://nobody:wrong@127.0.0.1:{}", server.port());
     Ran::of(holdup().args(["doctor", "--url", &wrong])).assert_error(1, "Access denied");
 }

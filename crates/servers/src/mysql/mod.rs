@@ -2,6 +2,7 @@
 
 mod database;
 mod program;
+mod replication;
 
 use std::ffi::OsString;
 use std::fs;
@@ -191,11 +192,14 @@ impl Mysql {
     }
 }
 
-/// Runs at every start. Root has no password, so it may use only the socket in the private directory.
+/// Runs at every start, and stays out of the binary log so that a replica has no transactions of its own.
+///
+/// Root has no password, so it may use only the socket in the private directory.
 fn init_sql(password: &str) -> String {
     let user = Mysql::USER;
     format!(
-        "CREATE USER IF NOT EXISTS {user} IDENTIFIED BY '{password}';\n\
+        "SET sql_log_bin = 0;\n\
+         CREATE USER IF NOT EXISTS {user} IDENTIFIED BY '{password}';\n\
          GRANT ALL ON *.* TO {user} WITH GRANT OPTION;\n\
          CREATE DATABASE IF NOT EXISTS {DEFAULT_DATABASE};\n\
          DROP USER IF EXISTS root@'127.0.0.1', root@'::1';\n"

@@ -4,6 +4,7 @@
 mod conversation;
 mod effects;
 mod handshake;
+mod reading;
 mod rewrite;
 mod scanner;
 

@@ -1,5 +1,6 @@
 //! What a proxy has measured. It serves the same as JSON at `/api/stats`, with times in seconds.
 
+mod cluster;
 mod distribution;
 mod finding;
 mod hold;
@@ -14,6 +15,7 @@ mod tag;
 use std::collections::HashMap;
 use std::time::Duration;
 
+pub use cluster::{ClusterStats, ReadRoute, Role, RoutedReads, ServerState, ServerStats};
 pub use distribution::Distribution;
 pub(crate) use distribution::Recorder;
 pub use finding::{Example, Finding, FindingKind, Subject};
@@ -65,8 +67,11 @@ pub struct Stats {
     pub turned_away: u64,
     /// Each tag, the one that held longest first.
     pub tags: Vec<TagStats>,
-    /// The pool, in transaction mode.
+    /// The primary's pool, in transaction mode.
     pub pool: Option<PoolStats>,
+    /// Each server, and where reads went.
+    #[serde(default)]
+    pub cluster: ClusterStats,
     /// Who waited for the pool on whom, the longest time first.
     pub blocked: Vec<Blocked>,
     /// Who waited for locks, and who was at the root of the wait, the longest time first.
@@ -120,6 +125,7 @@ impl Stats {
                 opened: pool.opened.saturating_sub(earlier.pool.unwrap_or_default().opened),
                 ..pool
             }),
+            cluster: self.cluster.since(&earlier.cluster),
             blocked: Counters::since(&self.blocked, &earlier.blocked),
             lock_waits: Counters::since(&self.lock_waits, &earlier.lock_waits),
             lock_chains: self.lock_chains.clone(),
@@ -136,6 +142,7 @@ impl Stats {
     /// Adds another proxy's figures for the same window.
     pub fn merge(&mut self, other: &Self) {
         (self.window, self.until) = (self.window.max(other.window), self.until.max(other.until));
+        self.cluster.merge(&other.cluster);
         self.clients += other.clients;
         self.clients_accepted += other.clients_accepted;
         self.client_faults += other.client_faults;

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,12 +17,12 @@ use tokio::time::timeout;
 use super::Catalogue;
 use super::grants::may_fire_unseen_triggers;
 use super::programs::Programs;
+use super::reader::Reader;
 use super::scope::{COUNTERS, CREATED_TABLES, Scope};
-use crate::backend::pool::SERVER_COUNT;
-use crate::backend::{Channel, Connection, Credentials, Kind, Pool};
+use crate::backend::channel::{NEUTRAL, by_name};
+use crate::backend::pool::{SERVER_COUNT, SERVER_LIMIT};
+use crate::backend::{Channel, Cluster, Connection, Credentials, Kind};
 use crate::fault::Fault;
-use crate::net::LinkError;
-use crate::server::Settings;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -30,15 +31,6 @@ const FULL_COMPARISON_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How long the reply to a definition is held back for the catalogue to catch up.
 const MAX_DEFINER_WAIT: Duration = Duration::from_secs(5);
-
-/// What the catalogue's queries need of a session. Each server has one of the two time limits.
-const NEUTRAL: [(&str, &str); 5] = [
-    ("autocommit", "ON"),
-    ("character_set_results", "utf8mb4"),
-    ("sql_select_limit", "18446744073709551615"),
-    ("max_execution_time", "0"),
-    ("max_statement_time", "0.000000"),
-];
 
 #[derive(Default)]
 struct State {
@@ -53,6 +45,13 @@ struct State {
     reloads: usize,
 }
 
+impl State {
+    /// Only a new hold checks the catalogue, so during a long one it may fall behind.
+    fn is_stale(&self, now: Instant) -> bool {
+        self.checked.is_none_or(|at| now >= at + 2 * CHECK_INTERVAL)
+    }
+}
+
 /// What the last check found.
 #[derive(Default)]
 struct LastCheck {
@@ -65,6 +64,7 @@ struct LastCheck {
 struct Source {
     programs: Programs,
     grants: Vec<String>,
+    monitor_grants: Vec<String>,
     /// What a read has taken on. It stays here if that fails or is cancelled.
     unread: Scope,
 }
@@ -72,6 +72,8 @@ struct Source {
 #[derive(Default)]
 pub(crate) struct CatalogueCache {
     state: Mutex<State>,
+    /// Counts the catalogues so far. It changes only while `state` is locked.
+    version: AtomicU64,
     checking: tokio::sync::Mutex<LastCheck>,
     /// Locked for the whole of a read, so that there is one at a time.
     source: Arc<tokio::sync::Mutex<Source>>,
@@ -82,13 +84,28 @@ impl CatalogueCache {
         Arc::clone(&self.state.lock().catalogue)
     }
 
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Relaxed)
+    }
+
+    /// The catalogue, with its version unless it is stale.
+    pub(crate) fn versioned(&self, now: Instant) -> (Arc<Catalogue>, Option<u64>) {
+        let state = self.state.lock();
+        (Arc::clone(&state.catalogue), (!state.is_stale(now)).then(|| self.version()))
+    }
+
+    fn replace(&self, catalogue: Catalogue) -> Arc<Catalogue> {
+        let mut state = self.state.lock();
+        self.version.fetch_add(1, Ordering::Relaxed);
+        std::mem::replace(&mut state.catalogue, Arc::new(catalogue))
+    }
+
     pub(crate) fn is_due(&self, now: Instant) -> bool {
         self.state.lock().checked.is_none_or(|at| now >= at + CHECK_INTERVAL)
     }
 
-    /// Only a new hold checks the catalogue, so during a long one it may fall behind.
-    pub(crate) fn is_stale(&self, now: Instant) -> bool {
-        self.state.lock().checked.is_none_or(|at| now >= at + 2 * CHECK_INTERVAL)
+    fn is_stale(&self, now: Instant) -> bool {
+        self.state.lock().is_stale(now)
     }
 
     /// Makes the account's next holds wait until `scope` has been read.
@@ -100,12 +117,7 @@ impl CatalogueCache {
     }
 
     /// Returns once every new hold would be judged by the programs in `scope` as they are now.
-    pub(in crate::backend) async fn catch_up(
-        self: Arc<Self>,
-        scope: Scope,
-        pool: &Arc<Pool>,
-        settings: &Arc<Settings>,
-    ) {
+    pub(in crate::backend) async fn catch_up(self: Arc<Self>, scope: Scope, cluster: &Arc<Cluster>) {
         if self.current().trusts_all {
             return;
         }
@@ -113,38 +125,58 @@ impl CatalogueCache {
             return self.invalidate(scope);
         }
         self.state.lock().outdated.merge(scope);
-        if timeout(MAX_DEFINER_WAIT, self.reload(pool, settings)).await.is_err() {
+        if timeout(MAX_DEFINER_WAIT, self.reload(cluster)).await.is_err() {
             self.invalidate(Scope::default());
         }
     }
 
-    /// Looks for changes, over a connection that has no transaction open.
+    /// Looks for changes, over a connection to the primary that has no transaction open.
     pub(crate) async fn check(
         self: &Arc<Self>,
         connection: &mut Connection,
-        pool: &Arc<Pool>,
-        settings: &Arc<Settings>,
+        cluster: &Arc<Cluster>,
     ) -> Result<(), Fault> {
-        let mut last = match self.checking.try_lock() {
-            Ok(last) => last,
-            Err(_) if !self.is_stale(Instant::now()) => return Ok(()),
-            Err(_) => self.checking.lock().await,
-        };
-        if !self.is_due(Instant::now()) {
-            return Ok(());
-        }
-        let invalidations = self.state.lock().invalidations;
-        let is_stale = self.is_stale(Instant::now());
+        let Some((mut last, invalidations, is_stale)) = self.start_check().await else { return Ok(()) };
         connection.adopt(&connection.variables.with(NEUTRAL), &None);
-        let counters = read_counters(&mut connection.channel).await?;
-        pool.statements.resize(&mut connection.channel, &counters).await?;
+        let channel = &mut connection.channel;
+        let counters = by_name(channel.ask(counters_query(channel.is_mariadb)).await?.texts()?);
+        let limit = channel.select_number(&[SERVER_LIMIT]).await?;
+        cluster.find(channel.thread.backend).inspect(|backend| backend.pool.statements.resize(limit, &counters));
         self.state.lock().outdated.merge(last.compare(counters));
         if is_stale {
-            self.read(&mut connection.channel, &connection.kind.user, pool).await?;
+            self.read(channel, &connection.kind.user, cluster).await?;
         }
+        self.finish_check(&mut last, invalidations, &connection.kind, cluster);
+        Ok(())
+    }
 
+    /// The same for a read that has no connection to the primary. If this fails, the catalogue grows stale.
+    pub(crate) async fn check_as_monitor(self: &Arc<Self>, login: &Kind, cluster: &Arc<Cluster>) {
+        let Some(is_mariadb) = cluster.primary_is_mariadb() else { return };
+        let Some((mut last, invalidations, is_stale)) = self.start_check().await else { return };
+        let Ok(counters) = cluster.query_catalogue(&counters_query(is_mariadb)).await else { return };
+        self.state.lock().outdated.merge(last.compare(by_name(counters)));
+        if is_stale {
+            self.state.lock().login = Some(login.clone());
+            let _ = self.reload(cluster).await;
+        }
+        self.finish_check(&mut last, invalidations, login, cluster);
+    }
+
+    /// `None` if another check has made this one needless. Otherwise with `invalidations`, and whether it is stale.
+    async fn start_check(&self) -> Option<(tokio::sync::MutexGuard<'_, LastCheck>, u64, bool)> {
+        let last = match self.checking.try_lock() {
+            Ok(last) => last,
+            Err(_) if !self.is_stale(Instant::now()) => return None,
+            Err(_) => self.checking.lock().await,
+        };
+        let invalidations = self.state.lock().invalidations;
+        self.is_due(Instant::now()).then(|| (last, invalidations, self.is_stale(Instant::now())))
+    }
+
+    fn finish_check(self: &Arc<Self>, last: &mut LastCheck, invalidations: u64, login: &Kind, cluster: &Arc<Cluster>) {
         let mut state = self.state.lock();
-        state.login = Some(connection.kind.clone());
+        state.login = Some(login.clone());
         state.checked = (state.invalidations == invalidations).then(Instant::now);
         if last.compared_all.get_or_insert_with(Instant::now).elapsed() >= FULL_COMPARISON_INTERVAL {
             last.compared_all = None;
@@ -152,19 +184,18 @@ impl CatalogueCache {
         }
         if state.reloads == 0 && !state.outdated.is_empty() && !state.catalogue.trusts_all {
             drop(state);
-            drop(self.reload(pool, settings));
+            drop(self.reload(cluster));
         }
-        Ok(())
     }
 
     /// Reads what is outdated over a connection of its own. If that fails, the next hold reads it over the pool's.
-    fn reload(self: &Arc<Self>, pool: &Arc<Pool>, settings: &Arc<Settings>) -> tokio::task::JoinHandle<()> {
-        let (cache, pool, settings) = (Arc::clone(self), Arc::clone(pool), Arc::clone(settings));
+    fn reload(self: &Arc<Self>, cluster: &Arc<Cluster>) -> tokio::task::JoinHandle<()> {
+        let (cache, cluster) = (Arc::clone(self), Arc::clone(cluster));
         self.state.lock().reloads += 1;
         tokio::spawn(async move {
-            // One at a time for the whole pool, which leaves the other side connections to logins.
-            let _only_reload = pool.reloading.lock().await;
-            let read = timeout(settings.config.pool.stall_timeout, cache.read_aside(&pool, &settings)).await;
+            // One at a time for all accounts, which leaves the other side connections to logins.
+            let _only_reload = cluster.accounts.reloading.lock().await;
+            let read = timeout(cluster.settings().config.pool.stall_timeout, cache.read_aside(&cluster)).await;
             if !matches!(read, Ok(Ok(()))) {
                 cache.invalidate(Scope::default());
             }
@@ -172,31 +203,29 @@ impl CatalogueCache {
         })
     }
 
-    async fn read_aside(&self, pool: &Pool, settings: &Settings) -> Result<(), Fault> {
+    async fn read_aside(&self, cluster: &Cluster) -> Result<(), Fault> {
         let is_read = self.source.lock().await.unread.is_empty() && self.state.lock().outdated.is_empty();
         if is_read {
             return Ok(());
         }
-        let login = self.state.lock().login.clone();
-        let listed = login.and_then(|login| Some((settings.passwords.get(&login.user)?, login)));
-        let (password, Kind { user, flags }) = listed.ok_or(Fault::backend(LinkError::Closed))?;
-        let _turn = pool.side_turn().await;
-        let mut channel = pool.connect(settings, &Credentials::new(&user, password, flags), None).await?;
-        let foreign = if channel.is_mariadb { "max_execution_time" } else { "max_statement_time" };
-        let own = NEUTRAL.iter().filter(|(name, _)| *name != foreign).map(|(name, value)| format!("{name} = {value}"));
-        channel.enqueue_query(format!("SET {}", own.collect::<Vec<_>>().join(", ")));
-        self.read(&mut channel, &user, pool).await?;
+        let (login, settings) = (self.state.lock().login.clone(), cluster.settings());
+        let listed = login.and_then(|login| Some((settings.passwords.get(&login.user)?, login, cluster.primary()?)));
+        let (password, Kind { user, flags }, primary) = listed.ok_or_else(Fault::no_connection)?;
+        let _permit = primary.side_permit().await;
+        let mut channel = primary.connect(&settings, &Credentials::new(&user, password, flags), None).await?;
+        channel.enqueue_neutral_settings();
+        self.read(&mut channel, &user, cluster).await?;
         channel.close().await;
         Ok(())
     }
 
-    async fn read(&self, channel: &mut Channel, user: &str, pool: &Pool) -> Result<(), Fault> {
+    async fn read(&self, channel: &mut Channel, user: &str, cluster: &Cluster) -> Result<(), Fault> {
         let mut source = Arc::clone(&self.source).lock_owned().await;
         source.unread.merge(take(&mut self.state.lock().outdated));
         // Read second, and not the client's own: what is outdated may be so because of a reload.
-        let config = pool.config.lock().clone();
+        let config = cluster.settings().config.pool.clone();
         if config.trusted_programs.iter().any(|name| name == "*") {
-            self.state.lock().catalogue = Arc::new(Catalogue { trusts_all: true, ..Catalogue::default() });
+            self.replace(Catalogue { trusts_all: true, ..Catalogue::default() });
             source.unread = Scope::default();
         }
         if source.unread.is_empty() {
@@ -208,10 +237,15 @@ impl CatalogueCache {
                 (source.grants, source.unread) = (grants, Scope::everything());
             }
         }
-        let changes = source.programs.read_changes(channel, &source.unread).await?;
         // MariaDB lists the triggers of every table that the account can write, if without their bodies.
-        let lacks_triggers = !(config.trust_unseen_triggers || channel.is_mariadb)
-            && may_fire_unseen_triggers(source.grants.iter().map(String::as_str));
+        let minds_triggers = !(config.trust_unseen_triggers || channel.is_mariadb);
+        let mut reader = Reader::new(channel, cluster).await;
+        if reader.monitor_grants != source.monitor_grants {
+            source.unread = Scope::everything();
+        }
+        let changes = source.programs.read_changes(&mut reader, &source.unread).await?;
+        source.monitor_grants = reader.monitor_grants;
+        let lacks_triggers = minds_triggers && may_fire_unseen_triggers(&source.grants, &source.monitor_grants);
         let trusted = config.trusted_programs.iter().map(|name| name.to_lowercase()).collect();
         // Analysing thousands of bodies would stop every client of this thread.
         let analysing = spawn_blocking(move || {
@@ -220,11 +254,11 @@ impl CatalogueCache {
         });
         let (catalogue, mut source) = analysing.await.map_err(|error| Fault::backend(std::io::Error::from(error)))?;
         source.unread = Scope::default();
-        let old = std::mem::replace(&mut self.state.lock().catalogue, Arc::new(catalogue));
-        if lacks_triggers && !old.lacks_triggers {
+        if !self.replace(catalogue).lacks_triggers && lacks_triggers {
             tracing::warn!(
                 "user {user:?} may not see the triggers of tables that it writes, so connections are reset after its \
-                 writes, which is slow. Grant it TRIGGER, or set `pool.trust_unseen_triggers`"
+                 writes, which is slow. Give a [monitor] account the right to (GRANT SELECT, SHOW VIEW, TRIGGER ON *.* TO \
+                 ...), grant this user TRIGGER, or set `pool.trust_unseen_triggers`"
             );
         }
         Ok(())
@@ -244,11 +278,9 @@ impl LastCheck {
     }
 }
 
-async fn read_counters(channel: &mut Channel) -> Result<HashMap<String, String>, Fault> {
+fn counters_query(is_mariadb: bool) -> String {
     // MySQL counts temporary tables among them, which would keep an application that uses those reloading for ever.
-    let watched = COUNTERS.iter().map(|(name, _)| *name).filter(|name| channel.is_mariadb || *name != CREATED_TABLES);
+    let watched = COUNTERS.iter().map(|(name, _)| *name).filter(|name| is_mariadb || *name != CREATED_TABLES);
     let names = watched.collect::<Vec<_>>().join("', '");
-    let query = format!("SHOW GLOBAL STATUS WHERE Variable_name IN ('{names}', '{SERVER_COUNT}')");
-    let rows = channel.ask(query).await?.texts()?;
-    Ok(rows.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into)).collect())
+    format!("SHOW GLOBAL STATUS WHERE Variable_name IN ('{names}', '{SERVER_COUNT}')")
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod grants;
 mod programs;
+mod reader;
 mod scope;
 
 use std::collections::{HashMap, HashSet};
@@ -10,7 +11,7 @@ use std::ops::BitOrAssign;
 
 pub(crate) use cache::CatalogueCache;
 use holdup_wire::sql::ProgramKind::{Routine, View};
-use holdup_wire::sql::{Dialect, names};
+use holdup_wire::sql::{Dialect, Reading, names};
 pub(crate) use scope::Scope;
 
 /// What running a program may do.
@@ -25,6 +26,8 @@ pub(crate) struct Risk {
     pub(crate) reads_connection_id: bool,
     /// A function that writes, so that a read can fire triggers.
     writes: bool,
+    /// A function or a view that a replica could not run, or would answer otherwise.
+    needs_primary: bool,
     /// Its body cannot be read.
     pub(crate) is_unknown: bool,
     /// Too unlikely to pin for, but the connection must be reset before another client could meet what was left.
@@ -34,7 +37,8 @@ pub(crate) struct Risk {
 impl Risk {
     /// What is left for a program in `pool.trusted_programs`.
     fn trusted(self) -> Self {
-        Self { hides_state: false, reads_connection_id: false, is_unknown: false, ..self.for_caller() }
+        let needs_primary = self != Self::default();
+        Self { hides_state: false, reads_connection_id: false, is_unknown: false, needs_primary, ..self.for_caller() }
     }
 
     /// What a program takes on by naming this one, which then reads that program's counts.
@@ -52,6 +56,7 @@ impl BitOrAssign for Risk {
         self.needs_found_rows |= other.needs_found_rows;
         self.reads_connection_id |= other.reads_connection_id;
         self.writes |= other.writes;
+        self.needs_primary |= other.needs_primary;
         self.is_unknown |= other.is_unknown;
         self.may_run_unseen |= other.may_run_unseen;
     }
@@ -65,6 +70,7 @@ const UNSEEN_TRIGGER: Risk = Risk {
     needs_found_rows: false,
     reads_connection_id: false,
     writes: false,
+    needs_primary: false,
     is_unknown: false,
     may_run_unseen: true,
 };
@@ -106,6 +112,10 @@ impl Catalogue {
             risk |= UNSEEN_TRIGGER;
         }
         risk
+    }
+
+    pub(crate) fn has_routine(&self, name: &str) -> bool {
+        self.routines.contains(name)
     }
 
     /// Whether any program may store `CONNECTION_ID()`, or look for it.
@@ -174,6 +184,39 @@ fn own_risk(body: &str, words: &[&str]) -> Risk {
     }
 }
 
+/// For the body of a function or a view.
+fn needs_primary(body: &str, words: &[&str], is_view: bool) -> bool {
+    const OF_SERVER: [&str; 10] = [
+        "is_free_lock",
+        "is_used_lock",
+        "lastval",
+        "load_file",
+        "release_all_locks",
+        "release_lock",
+        "setval",
+        "uuid_short",
+        "version",
+        "current_role",
+    ];
+    let is_statement = |verb: &str| {
+        let mut after = body.match_indices(verb).map(|(at, _)| body[at + verb.len()..].trim_start());
+        words.contains(&verb) && after.any(|rest| !rest.starts_with('('))
+    };
+    let names_schema = |schema: &&str| {
+        Reading::is_system_schema(schema.as_bytes())
+            && [".", "`."].iter().any(|dot| body.contains(&format!("{schema}{dot}")))
+    };
+    body.contains("@@")
+        || OF_SERVER.iter().any(|function| first_call(body, function).is_some())
+        || words.iter().any(names_schema)
+        || words
+            .windows(2)
+            .any(|pair| matches!(pair, ["for", "update" | "share"] | ["lock", "in"] | ["previous", "value"]))
+        || (!is_view
+            && (["insert", "replace"].into_iter().any(is_statement)
+                || words.iter().any(|word| matches!(*word, "update" | "delete" | "call" | "outfile" | "dumpfile"))))
+}
+
 fn first_call(body: &str, function: &str) -> Option<usize> {
     body.match_indices(function).map(|(at, _)| at).find(|at| {
         let after = body[at + function.len()..].trim_start_matches(|c: char| c == '`' || c.is_whitespace());
@@ -226,6 +269,16 @@ mod tests {
         ] {
             assert!(!pins(&[(Routine, "f", body)], "SELECT f(1)"), "{body}");
         }
+    }
+
+    #[test]
+    fn only_a_function_that_is_sure_to_read_can_run_on_a_replica() {
+        let needs = |body: &str| needs_primary(body, &body.split(|c| !is_word_character(c)).collect::<Vec<_>>(), false);
+        for body in ["insert t values (1)", "call p()", "select a into b from t for share", "@@port", "`mysql`.`user`"]
+        {
+            assert!(needs(body), "{body}");
+        }
+        assert!(!needs("return (select replace (version, 'mysql', '') from t where updated)"));
     }
 
     #[test]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use holdup_wire::sql::ProgramKind::{self, ColumnDefault, Routine, Trigger, View};
 
+use super::reader::Reader;
 use super::scope::{KINDS, MAX_NAMES, Scope};
-use super::{Catalogue, Risk, UNKNOWN, is_word_character, own_risk};
-use crate::backend::Channel;
+use super::{Catalogue, Risk, UNKNOWN, is_word_character, needs_primary, own_risk};
 use crate::fault::Fault;
 
 /// A kind, and a name as the server spells it.
@@ -41,6 +41,8 @@ impl Program {
             self.calls.extend(called.take(body.matches("`(").count()).map(str::to_owned));
         }
         self.risk |= if body.is_empty() { UNKNOWN } else { own_risk(body, &words) };
+        let is_function = kind == Routine && words.contains(&"return");
+        self.risk.needs_primary |= (is_function || kind == View) && needs_primary(body, &words, kind == View);
     }
 }
 
@@ -60,20 +62,20 @@ pub(super) struct Programs {
 
 impl Programs {
     /// Fetches the bodies of the programs that `scope` names, and of those in its kinds whose digests differ.
-    pub(super) async fn read_changes(&self, channel: &mut Channel, scope: &Scope) -> Result<Vec<Change>, Fault> {
+    pub(super) async fn read_changes(&self, reader: &mut Reader<'_>, scope: &Scope) -> Result<Vec<Change>, Fault> {
         let mut changes = Vec::new();
         for kind in KINDS {
-            let (table, name, body) = source(kind);
-            let digests = format!("SELECT {name}, SHA2({body}, 256)");
+            let Listing { table, name, place, body } = listing(kind);
+            let digests = format!("SELECT CONCAT_WS('.', {place}), {name}, SHA2(NULLIF({body}, ''), 256)");
             let mut names: HashSet<_> = scope.names_of(kind).map(str::to_owned).collect();
             let mut reads_all = scope.has_all(kind) && self.by_key.keys().all(|(known, _)| *known != kind);
             if scope.has_all(kind) && !reads_all {
-                names = self.differing(kind, channel.ask(format!("{digests} FROM {table}")).await?.texts()?);
+                names = self.differing(kind, reader.programs(&format!("{digests} FROM {table}")).await?);
                 reads_all = names.len() > MAX_NAMES;
             }
             if reads_all || !names.is_empty() {
                 let filter = if reads_all { String::new() } else { format!("AND {name} IN ({})", literals(&names)) };
-                let rows = channel.ask(format!("{digests}, {body} FROM {table} {filter}")).await?.texts()?;
+                let rows = reader.programs(&format!("{digests}, {body} FROM {table} {filter}")).await?;
                 changes.push(Change { kind, names, rows });
             }
         }
@@ -163,26 +165,45 @@ impl Programs {
     }
 }
 
-/// Where a kind is listed, and the columns with its names and bodies.
-///
+/// Where a kind is listed, and its columns there.
+struct Listing {
+    table: &'static str,
+    name: &'static str,
+    /// These tell apart the programs with one name.
+    place: &'static str,
+    body: &'static str,
+}
+
 /// `sys` is left out for its views with names like `session`. Its functions set variables in ways that are tracked.
-fn source(kind: ProgramKind) -> (&'static str, &'static str, &'static str) {
+fn listing(kind: ProgramKind) -> Listing {
     match kind {
-        Routine => ("information_schema.routines WHERE routine_schema <> 'sys'", "routine_name", "routine_definition"),
-        Trigger => {
-            ("information_schema.triggers WHERE trigger_schema <> 'sys'", "event_object_table", "action_statement")
-        }
-        View => {
-            ("information_schema.views WHERE table_schema NOT IN ('sys', 'mysql')", "table_name", "view_definition")
-        }
-        ColumnDefault => (
-            "information_schema.columns \
-             WHERE table_schema NOT IN ('sys', 'mysql', 'information_schema', 'performance_schema') \
-             AND (LOWER(column_default) LIKE '%nextval(%' OR LOWER(column_default) LIKE '%connection_id(%' \
-             OR column_default LIKE '@%' OR column_default LIKE '(%@%')",
-            "table_name",
-            "column_default",
-        ),
+        Routine => Listing {
+            table: "information_schema.routines WHERE routine_schema <> 'sys'",
+            name: "routine_name",
+            place: "routine_schema, routine_type",
+            body: "routine_definition",
+        },
+        Trigger => Listing {
+            table: "information_schema.triggers WHERE trigger_schema <> 'sys'",
+            name: "event_object_table",
+            place: "trigger_schema, trigger_name",
+            body: "action_statement",
+        },
+        View => Listing {
+            table: "information_schema.views WHERE table_schema NOT IN ('sys', 'mysql')",
+            name: "table_name",
+            place: "table_schema",
+            body: "view_definition",
+        },
+        ColumnDefault => Listing {
+            table: "information_schema.columns \
+                    WHERE table_schema NOT IN ('sys', 'mysql', 'information_schema', 'performance_schema') \
+                    AND (LOWER(column_default) LIKE '%nextval(%' OR LOWER(column_default) LIKE '%connection_id(%' \
+                    OR column_default LIKE '@%' OR column_default LIKE '(%@%')",
+            name: "table_name",
+            place: "table_schema, column_name",
+            body: "column_default",
+        },
     }
 }
 

@@ -104,6 +104,10 @@ impl Connection {
         }))
     }
 
+    pub(crate) fn is_to_server(&self, server_id: u32) -> bool {
+        self.origin.at_login.server_id() == Some(server_id)
+    }
+
     pub(crate) fn is_clean_for(&self, client: ClientId) -> bool {
         self.unseen_state.is_none_or(|owner| owner == client)
     }

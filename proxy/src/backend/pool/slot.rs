@@ -1,7 +1,9 @@
 //! The right to one of the pool's connections, as a guard: no error path can leak it.
 
 use std::hint;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use holdup_wire::{Command, code};
@@ -10,10 +12,11 @@ use tokio::time::timeout;
 
 use super::queue::{Obstacle, SlotRequest, Ticket};
 use super::statement_cache::StatementCache;
-use super::{Connection, Credentials, Kind, Pool, Variables, wake};
+use super::{Connection, Kind, wake};
+use crate::backend::{Backend, Cluster, Credentials, Variables};
 use crate::cold_path::cold_path;
 use crate::fault::{Congestion, Fault};
-use crate::server::{ClientId, Shared};
+use crate::server::ClientId;
 
 /// A connection that has been idle for longer is pinged before use, as its server may have vanished without a word.
 const TRUSTED_IDLE_TIME: Duration = Duration::from_secs(2);
@@ -34,6 +37,8 @@ pub(crate) struct ConnectionCriteria<'a> {
     /// All but a plain read could meet another client's unseen state.
     pub(crate) needs_clean: bool,
     pub(crate) worker: usize,
+    /// Where a new connection must go, if not wherever the server's name leads.
+    pub(crate) peer: Option<SocketAddr>,
 }
 
 impl ConnectionCriteria<'_> {
@@ -69,37 +74,37 @@ impl ConnectionCriteria<'_> {
 
 /// A place in the queue. Dropping it gives up the place, or the slot if that has just been granted.
 pub(crate) struct Waiting {
-    pub(super) pool: Arc<Pool>,
-    pub(super) request: SlotRequest,
-    pub(super) ticket: Option<Ticket>,
-    pub(super) granted: oneshot::Receiver<()>,
+    backend: Arc<Backend>,
+    request: SlotRequest,
+    ticket: Option<Ticket>,
+    granted: oneshot::Receiver<()>,
 }
 
 impl Waiting {
     /// A cancelled call keeps the place.
     pub(crate) async fn slot(&mut self) -> Option<Slot> {
         (&mut self.granted).await.ok()?;
-        self.ticket.take().map(|_| Slot::new(Arc::clone(&self.pool), self.request.clone()))
+        self.ticket.take().map(|_| Slot::new(Arc::clone(&self.backend), self.request.clone()))
     }
 
     pub(crate) fn congestion(&self) -> Congestion {
-        self.pool.congestion(&self.request)
+        self.backend.pool.congestion(&self.request)
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
         let Some(ticket) = self.ticket else { return };
-        let queue = &mut self.pool.state.lock().queue;
+        let queue = &mut self.backend.pool.state.lock().queue;
         if !queue.leave(&self.request, ticket, Instant::now()) {
             queue.release(&self.request, Instant::now(), wake);
-            self.pool.watch(queue);
+            self.backend.pool.watch(queue);
         }
     }
 }
 
 pub(crate) struct Slot {
-    pool: Arc<Pool>,
+    backend: Arc<Backend>,
     request: SlotRequest,
     /// Whether one of the pool's open connections is this slot's, or is being opened for it.
     has_connection: bool,
@@ -107,8 +112,40 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    pub(super) fn new(pool: Arc<Pool>, request: SlotRequest) -> Self {
-        Self { pool, request, has_connection: false, returned: None }
+    fn new(backend: Arc<Backend>, request: SlotRequest) -> Self {
+        Self { backend, request, has_connection: false, returned: None }
+    }
+
+    /// Takes a slot if one is free, or else hands the request back.
+    pub(crate) fn try_take(backend: &Arc<Backend>, request: SlotRequest, now: Instant) -> Result<Self, SlotRequest> {
+        let taken = backend.pool.state.lock().queue.try_take(&request, now);
+        if taken.is_ok() { Ok(Self::new(Arc::clone(backend), request)) } else { Err(request) }
+    }
+
+    /// Takes a slot, or a place in the queue for one.
+    pub(crate) fn take_or_queue(
+        backend: &Arc<Backend>,
+        request: SlotRequest,
+        max_waiting: usize,
+        now: Instant,
+    ) -> Result<Result<Self, Waiting>, Fault> {
+        let queue = &mut backend.pool.state.lock().queue;
+        match queue.try_take(&request, now) {
+            Ok(()) => Ok(Ok(Self::new(Arc::clone(backend), request))),
+            Err(obstacle) if queue.waiting >= max_waiting => {
+                Err(Fault::QueueFull(max_waiting, Congestion { obstacle, holders: queue.holders() }))
+            }
+            Err(_) => {
+                let (waiter, granted) = oneshot::channel();
+                let ticket = queue.join(&request, waiter, now);
+                backend.pool.watch(queue);
+                Ok(Err(Waiting { backend: Arc::clone(backend), request, ticket: Some(ticket), granted }))
+            }
+        }
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<Backend> {
+        &self.backend
     }
 
     pub(crate) fn request(&self) -> &SlotRequest {
@@ -119,9 +156,9 @@ impl Slot {
     pub(crate) fn amend(&mut self, request: SlotRequest) -> Result<(), Obstacle> {
         let request = SlotRequest { kind: self.request.kind, ..request };
         if request != self.request {
-            let queue = &mut self.pool.state.lock().queue;
+            let queue = &mut self.backend.pool.state.lock().queue;
             queue.amend(&self.request, &request, Instant::now(), wake)?;
-            self.pool.watch(queue);
+            self.backend.pool.watch(queue);
             self.request = request;
         }
         Ok(())
@@ -131,13 +168,13 @@ impl Slot {
     pub(crate) async fn connection(
         &mut self,
         criteria: &ConnectionCriteria<'_>,
-        shared: &Shared,
+        cluster: &Cluster,
         now: Instant,
     ) -> Result<Box<Connection>, Fault> {
         loop {
             let mut connection = match self.take_idle(criteria, now) {
                 Ok(connection) => connection,
-                Err(in_the_way) => return cold_path(|| self.open(criteria, shared, in_the_way)).await,
+                Err(in_the_way) => return cold_path(|| self.open(criteria, cluster, in_the_way)).await,
             };
             if connection.worker != criteria.worker {
                 hint::cold_path();
@@ -149,7 +186,7 @@ impl Slot {
             if resets && !connection.can_reset {
                 cold_path(|| connection.channel.close()).await;
             } else if (!resets && now < connection.idle_since + TRUSTED_IDLE_TIME)
-                || cold_path(|| self.answers(&mut connection, resets.then_some(criteria), shared)).await
+                || cold_path(|| self.answers(&mut connection, resets.then_some(criteria), cluster)).await
             {
                 return Ok(connection);
             }
@@ -162,7 +199,7 @@ impl Slot {
         criteria: &ConnectionCriteria<'_>,
         now: Instant,
     ) -> Result<Box<Connection>, Option<Box<Connection>>> {
-        let mut state = self.pool.state.lock();
+        let mut state = self.backend.pool.state.lock();
         state.open -= usize::from(std::mem::replace(&mut self.has_connection, true));
         while let Some(index) = criteria.choose(&state.idle) {
             let (_, mut connection) = state.idle.remove(index);
@@ -183,7 +220,7 @@ impl Slot {
         &self,
         connection: &mut Connection,
         reset_for: Option<&ConnectionCriteria<'_>>,
-        shared: &Shared,
+        cluster: &Cluster,
     ) -> bool {
         let asking = async {
             if let Some(criteria) = reset_for {
@@ -192,10 +229,10 @@ impl Slot {
             connection.channel.enqueue(&[code::PING]);
             connection.channel.answer(Command::Ping).await.map(drop)
         };
-        let answer = timeout(shared.settings().config.connect_timeout, asking).await;
+        let answer = timeout(cluster.settings().config.connect_timeout, asking).await;
         if answer.is_err() {
             // The other idle ones would each take as long to fail.
-            self.pool.retire_connections();
+            self.backend.pool.retire_connections();
         }
         answer.is_ok_and(|answer| answer.is_ok())
     }
@@ -204,29 +241,30 @@ impl Slot {
     pub(crate) async fn open(
         &self,
         criteria: &ConnectionCriteria<'_>,
-        shared: &Shared,
+        cluster: &Cluster,
         in_the_way: Option<Box<Connection>>,
     ) -> Result<Box<Connection>, Fault> {
         if let Some(connection) = in_the_way {
             connection.channel.close().await;
         }
-        let generation = self.pool.state.lock().generation;
-        // Read second, and not the client's own: a reload may have named another backend while it waited.
-        let settings = shared.settings();
+        let generation = self.backend.pool.state.lock().generation;
+        // Read second, and not the client's own: a reload may have changed the password while it waited.
+        let settings = cluster.settings();
         let password = settings.passwords.get(&criteria.kind.user).map_or(criteria.old_password, |password| password);
         let credentials = Credentials::new(&criteria.kind.user, password, criteria.kind.flags);
-        let (account, opened) = (self.pool.account(&criteria.kind.user), Instant::now());
-        let mut channel = self.pool.connect(&settings, &credentials, None).await?;
+        let (account, opened) = (cluster.accounts.get(&criteria.kind.user), Instant::now());
+        let mut channel = self.backend.connect(&settings, &credentials, criteria.peer).await?;
         let limit = settings.config.login_timeout;
         let looking = timeout(limit, Connection::start(&mut channel, &account, opened));
         let (variables, origin, can_reset) = looking.await.unwrap_or(Err(Fault::LoginTimeout(limit)))?;
-        self.pool.state.lock().opened += 1;
+        self.backend.pool.state.lock().opened += 1;
+        cluster.opened_on_primary.fetch_add(self.backend.is_primary().into(), Ordering::Relaxed);
         Ok(Box::new(Connection {
             channel,
             kind: criteria.kind.clone(),
             variables,
             schema: None,
-            statements: StatementCache::new(&self.pool.statements),
+            statements: StatementCache::new(&self.backend.pool.statements),
             last_client: None,
             unseen_state: None,
             has_shared_id: false,
@@ -252,7 +290,7 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         let now = self.returned.as_ref().map_or_else(Instant::now, |connection| connection.idle_since);
-        let mut state = self.pool.state.lock();
+        let mut state = self.backend.pool.state.lock();
         let is_wanted = |connection: &mut Box<Connection>| {
             connection.generation == state.generation && now < connection.expires && state.open <= state.queue.size()
         };
@@ -261,6 +299,6 @@ impl Drop for Slot {
             None => state.open -= usize::from(self.has_connection),
         }
         state.queue.release(&self.request, now, wake);
-        self.pool.watch(&mut state.queue);
+        self.backend.pool.watch(&mut state.queue);
     }
 }

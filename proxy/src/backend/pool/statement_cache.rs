@@ -10,6 +10,7 @@ use holdup_wire::StatementId;
 use lru::LruCache;
 
 use super::{Channel, Connection, Schema, Variables};
+use crate::backend::channel::by_name;
 use crate::fault::Fault;
 
 const MAX_STATEMENTS: usize = 256;
@@ -18,6 +19,8 @@ const MAX_UNUSED_SECONDS: u64 = 10;
 
 /// The status variable that counts the statements of all the server's clients.
 pub(crate) const SERVER_COUNT: &str = "Prepared_stmt_count";
+
+pub(crate) const SERVER_LIMIT: &str = "@@GLOBAL.max_prepared_stmt_count";
 
 /// A statement's text, and all else that its meaning depends on.
 #[derive(Debug)]
@@ -89,11 +92,16 @@ impl StatementQuota {
         self.seconds.fetch_add(1, Relaxed);
     }
 
-    /// Follows the server's limit, and its count in `status`.
-    pub(crate) async fn resize(&self, channel: &mut Channel, status: &HashMap<String, String>) -> Result<(), Fault> {
-        let limit = channel.select_number(&["@@GLOBAL.max_prepared_stmt_count"]).await?;
+    /// Follows the server's limit, and the count of all its clients' statements.
+    pub(in crate::backend) fn resize(&self, limit: u64, status: &HashMap<String, String>) {
         let on_server = status.get(SERVER_COUNT).and_then(|count| count.parse().ok()).unwrap_or(0);
         self.allowed.store(allowance(limit as usize, on_server, self.cached.load(Relaxed)), Relaxed);
+    }
+
+    /// The same, for a caller that has not read the server's status.
+    pub(in crate::backend) async fn follow_server(&self, channel: &mut Channel) -> Result<(), Fault> {
+        let rows = channel.ask(format!("SHOW GLOBAL STATUS LIKE '{SERVER_COUNT}'")).await?.texts()?;
+        self.resize(channel.select_number(&[SERVER_LIMIT]).await?, &by_name(rows));
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 // Draws each part of the page from one set of figures.
 
 import { REST, StackedChart, colourTags } from "./charts.js";
+import { showCluster } from "./cluster.js";
 import { amount, byId, element, fill, fillTable, percent, swatch, time } from "./text.js";
 
 /**
@@ -20,6 +21,7 @@ import { amount, byId, element, fill, fillTable, percent, swatch, time } from ".
  *   lock_chains: {sentence: string, statement: string, thread_id: ?number}[],
  *   statements: {conn_tag: string, statement: string, runs: number, connections: number, mean_ms: number}[],
  *   pool: ?{size: number, lent: number, pinned: number, waiting: number},
+ *   cluster: import("./cluster.js").Cluster,
  *   bucket_seconds: number[], distributions: Record<string, number[]>,
  *   timeline: {seconds: number[], tags: {conn_tag: string, connections: number[]}[], busy: number[], idle: number[],
  *     capacity: number[]}}} View
@@ -53,6 +55,7 @@ export function draw(view, choices) {
     ["tags", showTags],
     ["distribution", showDistribution],
     ["blocked", showWaits],
+    ["cluster", ({ cluster }) => showCluster(cluster)],
     ["statements", showStatements],
     ["holds", showHolds],
   ];

@@ -1,8 +1,11 @@
 //! Random interleaved clients, played directly and through a small pool.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
+use holdup_proxy::stats::ReadRoute;
 use holdup_servers::Mysql;
 use holdup_wire::code;
 use rand::rngs::StdRng;
@@ -11,12 +14,17 @@ use rand::{RngExt, SeedableRng};
 
 use super::unseen::plain_account;
 use crate::client::{Answer, CLASSIC, Client, Execution, MODERN, Statement, Target};
+use crate::cluster::{Servers, start};
 use crate::replay::{assert_same, comparable, drop_early_hints, drop_stale_warning_count};
 use crate::rig::{Rig, new_schema, unique};
 
 const CLIENTS: usize = 5;
 const POOL_SIZE: usize = 3;
 const STEPS: usize = 1200;
+
+const PROGRAMS: &str =
+    "CREATE PROCEDURE sets_zone(n INT) BEGIN SET time_zone = CONCAT('-0', n + 1, ':30'); SELECT n; END;
+    CREATE FUNCTION counts(n INT) RETURNS INT RETURN @x := n";
 
 /// In a recipe `{c}` is the client, `{o}` any client, `{n}` a digit and `{lock}` a lock's name. A client writes only
 /// its own tables, so that one thread can play them all and never wait for a row.
@@ -156,12 +164,12 @@ impl Player {
 
 /// It stops at the first answer that is not the `expected` one: after that, every step might wait for the pool.
 fn play(
-    rig: &Rig,
+    admin: &Target,
     target: &Target,
     script: &[(usize, String)],
     expected: &[(String, Answer)],
 ) -> Vec<(String, Answer)> {
-    let mut setup = rig.admin().connect();
+    let mut setup = admin.connect();
     for client in 0..CLIENTS {
         setup.run(format!(
             "DROP TABLE IF EXISTS t{client}, other{client}, locked{client}; CREATE TABLE locked{client} (a INT);
@@ -188,26 +196,26 @@ fn without_unassigned_reads(script: Vec<(usize, String)>) -> Vec<(usize, String)
     script.into_iter().map(|(client, step)| (client, step.replace("@x IS NULL", "1"))).collect()
 }
 
+fn seeds() -> usize {
+    std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse().unwrap())
+}
+
 #[test]
 fn random_interleaved_clients_see_no_difference() {
-    let seeds = 2 * std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse::<u64>().unwrap());
     let check = |first: u64, capabilities, has_least_privilege: bool| {
         let (admin, lock) = (new_schema(Mysql::shared().unwrap()), unique("lock"));
-        let programs =
-            "CREATE PROCEDURE sets_zone(n INT) BEGIN SET time_zone = CONCAT('-0', n + 1, ':30'); SELECT n; END;
-             CREATE FUNCTION counts(n INT) RETURNS INT RETURN @x := n";
-        let account = plain_account(&admin, programs);
+        let account = plain_account(&admin, PROGRAMS);
         let rights = if has_least_privilege { "EXECUTE, LOCK TABLES, CREATE TEMPORARY TABLES" } else { "ALL" };
         admin.connect().run(format!("GRANT {rights} ON {}.* TO {}", admin.schema.as_ref().unwrap(), account.user));
         let rig = Rig::pool_for(&[&account], POOL_SIZE, "");
         let direct = Target { capabilities, ..account };
-        for seed in (first..).step_by(3).take(seeds as usize) {
+        for seed in (first..).step_by(3).take(2 * seeds()) {
             let mut script = script(seed, direct.schema.as_ref().unwrap(), &lock);
             if has_least_privilege {
                 script = without_unassigned_reads(script);
             }
-            let expected = play(&rig, &direct, &script, &[]);
-            let found = play(&rig, &rig.via(&direct), &script, &expected);
+            let expected = play(&admin, &direct, &script, &[]);
+            let found = play(&admin, &rig.via(&direct), &script, &expected);
             assert_same(&expected[..found.len()], &found, &format!("seed {seed}"));
         }
         rig.await_lent(0);
@@ -217,4 +225,52 @@ fn random_interleaved_clients_see_no_difference() {
         scope.spawn(|| check(1, MODERN, true));
         check(2, MODERN, false);
     });
+}
+
+/// A transaction that reads from a replica is refused a query that both reads a table and needs the primary.
+fn without_mixed_queries_when_read_only(mut script: Vec<(usize, String)>) -> Vec<(usize, String)> {
+    let mut is_read_only = [false; CLIENTS];
+    for (client, step) in &mut script {
+        is_read_only[*client] = step.contains("READ ONLY") || (is_read_only[*client] && step != "ROLLBACK");
+        if is_read_only[*client] && step.contains("ORDER BY id; UPDATE") {
+            *step = "DO 0".into();
+        }
+    }
+    script
+}
+
+#[test]
+fn random_clients_see_no_difference_with_every_read_listed_and_a_replica_that_lags_at_random() {
+    let servers = Servers::shared();
+    let (admin, lock) = (new_schema(&servers.0[0]), unique("lock"));
+    let account = plain_account(&admin, &format!("CREATE TABLE brake (a INT); {PROGRAMS}"));
+    let schema = admin.schema.as_ref().unwrap();
+    admin
+        .connect()
+        .run(format!("GRANT EXECUTE, LOCK TABLES, CREATE TEMPORARY TABLES ON {schema}.* TO {}", account.user));
+    let rig = start(servers.config(2, &account, POOL_SIZE, "reads = [{ tag = '*' }]"), &account);
+    let (mut on_primary, mut on_replica) = (admin.connect(), servers.admin(1, &admin));
+    for (seed, capabilities) in (100..).zip([CLASSIC, MODERN].into_iter().cycle()).take(2 * seeds()) {
+        let direct = Target { capabilities, ..account.clone() };
+        let script = without_mixed_queries_when_read_only(script(seed, schema, &lock));
+        let (expected, is_over) = (play(&admin, &direct, &script, &[]), AtomicBool::new(false));
+        let found = thread::scope(|scope| {
+            // The replica's applier waits for the lock, and all later transactions wait behind it.
+            scope.spawn(|| {
+                let mut random = StdRng::seed_from_u64(seed);
+                while !is_over.load(Relaxed) {
+                    on_replica.run("LOCK TABLES brake READ");
+                    on_primary.run("INSERT INTO brake VALUES (1)");
+                    thread::sleep(Duration::from_millis(random.random_range(0..80)));
+                    on_replica.run("UNLOCK TABLES");
+                    thread::sleep(Duration::from_millis(random.random_range(0..300)));
+                }
+            });
+            let found = scope.spawn(|| play(&admin, &rig.via(&direct), &script, &expected)).join();
+            is_over.store(true, Relaxed);
+            found.unwrap()
+        });
+        assert_same(&expected[..found.len()], &found, &format!("seed {seed}"));
+    }
+    assert!(rig.reads(ReadRoute::Replica) > 0, "{:?}", rig.proxy.stats().cluster);
 }

@@ -14,6 +14,7 @@ mod statements;
 mod stragglers;
 mod unseen;
 
+pub(crate) use self::unseen::plain_account;
 use crate::client::Client;
 use crate::rig::Rig;
 
@@ -25,6 +26,6 @@ fn holder(rig: &Rig, tag: &str) -> Client {
     client
 }
 
-fn pins(rig: &Rig) -> u64 {
+pub(crate) fn pins(rig: &Rig) -> u64 {
     rig.proxy.stats().tags.iter().flat_map(|tag| tag.pins.values()).sum()
 }

@@ -6,7 +6,7 @@ use crate::client::{Client, Target};
 use crate::rig::{Rig, new_account, new_schema, unique};
 
 /// An account that may use the data that `definitions` make, and read views, but see no trigger or routine.
-pub(super) fn plain_account(admin: &Target, definitions: &str) -> Target {
+pub(crate) fn plain_account(admin: &Target, definitions: &str) -> Target {
     let account = new_account(admin, "", "");
     let (schema, user) = (admin.schema.as_ref().unwrap(), &account.user);
     admin.connect().run(format!(

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::facts::{Facts, Load, Purge, Transaction};
+use super::replication::Replication;
 
 /// A limit on InnoDB's threads below this is low, unless the pool is known to be smaller.
 const AMPLE_CONCURRENCY: u64 = 128;
@@ -27,12 +28,15 @@ pub(super) enum Grade {
 #[derive(Debug, Serialize)]
 pub(super) struct Check {
     pub(super) check: &'static str,
+    /// For a check of one of the config file's replicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) server: Option<String>,
     pub(super) status: Grade,
     pub(super) detail: String,
     pub(super) fix: Option<String>,
 }
 
-enum Verdict {
+pub(super) enum Verdict {
     Fine(String),
     /// What is wrong, and its fix.
     Wrong(String, String),
@@ -51,13 +55,33 @@ pub(super) fn run(facts: &Facts, pool: Option<u64>) -> Vec<Check> {
         ("durability", durability(facts)),
         ("purge", Some(purge(facts.purge.as_ref()))),
     ];
-    let check =
-        |(check, verdict): (_, Option<_>)| match verdict.unwrap_or(Unknown("The server does not show the setting.")) {
-            Fine(detail) => Check { check, status: Grade::Ok, detail, fix: None },
-            Wrong(detail, fix) => Check { check, status: Grade::Warning, detail, fix: Some(fix) },
-            Unknown(reason) => Check { check, status: Grade::Unknown, detail: reason.into(), fix: None },
-        };
+    let check = |(name, verdict): (_, Option<_>)| {
+        Check::new(name, None, verdict.unwrap_or(Unknown("The server does not show the setting.")))
+    };
     verdicts.map(check).into()
+}
+
+/// `server` is `None` for the one in the URL. `is_wanted` says that the config file lists replicas.
+pub(super) fn of_replication(server: Option<&str>, read: Result<&Replication, &str>, is_wanted: bool) -> Vec<Check> {
+    let verdicts = match read {
+        Ok(replication) => vec![("gtids", replication.gtids(is_wanted)), ("replication", replication.health())],
+        Err(cause) => {
+            let fix = "Start it, or correct `replicas`. The URL's account must exist there too.";
+            vec![("replication", Wrong(format!("It cannot be read: {cause}"), fix.into()))]
+        }
+    };
+    verdicts.into_iter().map(|(name, verdict)| Check::new(name, server, verdict)).collect()
+}
+
+impl Check {
+    fn new(check: &'static str, server: Option<&str>, verdict: Verdict) -> Self {
+        let (status, detail, fix) = match verdict {
+            Fine(detail) => (Grade::Ok, detail, None),
+            Wrong(detail, fix) => (Grade::Warning, detail, Some(fix)),
+            Unknown(reason) => (Grade::Unknown, reason.into(), None),
+        };
+        Self { check, server: server.map(String::from), status, detail, fix }
+    }
 }
 
 fn thread_concurrency(facts: &Facts, pool: Option<u64>) -> Verdict {

@@ -45,6 +45,8 @@ pub struct Report {
     pub clients: u64,
     /// The pool at the end of the window, in transaction mode.
     pub pool: Option<PoolStats>,
+    /// Each server at the end of the window, and where reads went.
+    pub cluster: super::ClusterStats,
 }
 
 /// Zero where there is nothing to divide by, because JSON has no NaN.
@@ -83,6 +85,7 @@ impl From<&Stats> for Report {
             holds: stats.longest_holds.clone(),
             clients: stats.clients,
             pool: stats.pool,
+            cluster: stats.cluster.clone(),
         }
     }
 }

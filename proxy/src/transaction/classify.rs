@@ -1,0 +1,125 @@
+//! Tells what a statement needs of a connection, from its text and the account's stored programs.
+
+use std::time::Instant;
+
+use holdup_wire::sql::{Dialect, Effect, Effects, SessionValue, Step, Summary, definitions};
+
+use super::checkout::Needs;
+use super::unseen::IdNeed;
+use super::{Session, pins};
+use crate::backend::{Catalogue, Risk, Schema, Scope};
+use crate::fault::Fault;
+
+/// SQL that is about to run.
+pub(super) struct Work<'a> {
+    pub(super) sql: &'a [u8],
+    pub(super) dialect: Dialect,
+    pub(super) summary: &'a Summary,
+    pub(super) effects: &'a Effects,
+    pub(super) opens_cursor: bool,
+    /// Whether it has long data or a cursor on the client's connection to the primary.
+    pub(super) needs_own_connection: bool,
+    /// For a prepared statement, the default schema that it had then.
+    pub(super) schema: Option<&'a Schema>,
+    /// Whether `sql` is only its start.
+    pub(super) is_cut: bool,
+    /// For SQL that got no closer look.
+    plain_step: Step,
+}
+
+impl<'a> Work<'a> {
+    pub(super) fn new(sql: &'a [u8], dialect: Dialect, summary: &'a Summary, effects: &'a Effects) -> Self {
+        let plain_step = Step::plain(summary.verb, dialect);
+        Self {
+            sql,
+            dialect,
+            summary,
+            effects,
+            opens_cursor: false,
+            needs_own_connection: false,
+            schema: None,
+            is_cut: false,
+            plain_step,
+        }
+    }
+
+    pub(super) fn steps(&self) -> &[Step] {
+        if self.effects.steps.is_empty() { std::slice::from_ref(&self.plain_step) } else { &self.effects.steps }
+    }
+
+    /// Whether the server's list of conditions could show in its answer.
+    pub(super) fn reads_conditions(&self) -> bool {
+        self.effects.list.iter().any(|effect| match effect {
+            Effect::Reads(SessionValue::WarningCount | SessionValue::ErrorCount, _) => self.dialect.is_mariadb(),
+            effect => matches!(effect, Effect::ReadsConditions(_)),
+        })
+    }
+
+    /// The stored programs that an administrative statement may change.
+    #[cold]
+    pub(super) fn redefined(&self) -> Scope {
+        if self.is_cut { Scope::everything() } else { definitions(self.sql, self.dialect).into_iter().collect() }
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = &str> {
+        self.effects
+            .list
+            .iter()
+            .filter_map(|effect| if let Effect::Calls(name) = effect { Some(&**name) } else { None })
+    }
+
+    /// Whether it is one statement that runs no others, so that an error leaves nothing of it committed.
+    pub(super) fn is_atomic(&self) -> bool {
+        self.summary.statements == 1 && !self.is_cut && self.steps().iter().all(|step| step.has_one_result)
+    }
+
+    pub(super) fn may_write(&self, risk: Risk) -> bool {
+        self.summary.writes > 0
+            || risk != Risk::default()
+            || self.is_cut
+            || self.steps().iter().any(|step| !step.has_one_result)
+            || self.effects.has(&Effect::Administers)
+            || self.effects.has(&Effect::EndsXa)
+    }
+
+    pub(super) fn risk(&self, catalogue: &Catalogue) -> Risk {
+        if self.effects.runs_no_program {
+            return Risk::default();
+        }
+        let mut risk = catalogue.risk(self.sql, self.dialect, self.summary.writes > 0, self.calls());
+        if self.is_cut {
+            risk |= catalogue.risk_of_unread_text();
+        }
+        risk
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Class {
+    pub(super) risk: Risk,
+    pub(super) needs: Needs,
+    /// The version of the catalogue that it was judged by, unless that was stale.
+    pub(super) version: Option<u64>,
+}
+
+impl Session<'_> {
+    /// A stale catalogue is not used: borrowing a connection reads it anew, and then `is_final` takes it as it is.
+    pub(super) fn classify(&self, work: &Work<'_>, now: Instant, is_final: bool) -> Result<Class, Fault> {
+        let effects = work.effects;
+        if effects.has(&Effect::NamesColumnAfterValue) {
+            return Err(Fault::Unsupported("CONNECTION_ID() and the like without an alias in CREATE TABLE".into()));
+        }
+        let (catalogue, version) = self.identity.account.catalogue.versioned(now);
+        let (mut risk, mut id) = Default::default();
+        if version.is_some() || is_final {
+            risk = work.risk(&catalogue);
+            id = self.state.unseen.id_need(effects, risk, &catalogue)?;
+        }
+        let pins = work.opens_cursor
+            || risk.hides_state
+            || id != IdNeed::Any
+            || effects.list.iter().any(|effect| pins::reason(effect).is_some());
+        let needs_no_data = effects.is_constant_set && !pins && self.state.deferred.is_empty();
+        Ok(Class { risk, needs: Needs { pins, id, leaves_schema: effects.starts_with_use, needs_no_data }, version })
+    }
+}

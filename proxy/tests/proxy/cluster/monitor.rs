@@ -1,0 +1,69 @@
+//! The monitor account on a server by itself.
+
+use holdup_proxy::stats::ServerState;
+use holdup_proxy::{Config, Monitor, Password, Proxy};
+use holdup_servers::Mysql;
+
+use super::{READS, TABLE, monitor_account, start};
+use crate::pool::{pins, plain_account};
+use crate::rig::{Rig, config, loopback, new_schema, pool_config};
+
+#[test]
+fn a_narrow_account_pools_as_if_it_could_read_stored_programs() {
+    let admin = new_schema(Mysql::shared().unwrap());
+    let account = plain_account(
+        &admin,
+        &format!(
+            "{TABLE}; CREATE TABLE stamped (a INT); CREATE VIEW levels AS SELECT v FROM t;
+             CREATE PROCEDURE monitored_sale() UPDATE t SET v = v + 1;
+             CREATE TRIGGER notes AFTER INSERT ON stamped FOR EACH ROW SELECT NEW.a INTO @last"
+        ),
+    );
+    let (schema, user) = (admin.schema.as_ref().unwrap(), &account.user);
+    admin.connect().run(format!("REVOKE SHOW VIEW ON {schema}.* FROM {user}; GRANT EXECUTE ON {schema}.* TO {user}"));
+    let monitor = Some(monitor_account(&admin, "USAGE ON *.*"));
+    let rig = start(Config { monitor, ..pool_config(&[&account], 2, "") }, &account);
+    let mut clients = [rig.connect(), rig.connect()];
+    for sql in ["CALL monitored_sale()", "SELECT * FROM levels", "UPDATE t SET v = 1", "SELECT @unassigned"] {
+        clients.iter_mut().for_each(|client| drop(client.run(sql)));
+    }
+    rig.await_lent(0);
+    assert_eq!(pins(&rig), 0);
+    clients[0].run("INSERT INTO stamped VALUES (7)");
+    assert_eq!(clients.each_mut().map(|client| client.value("SELECT @last")), ["7", "NULL"]);
+}
+
+#[test]
+fn traffic_goes_on_in_each_mode_while_the_monitor_cannot_log_in() {
+    let admin = new_schema(Mysql::shared().unwrap());
+    let (account, right) = (plain_account(&admin, TABLE), monitor_account(&admin, "USAGE ON *.*"));
+    let wrong = Monitor { password: Password::Given("wrong".into()), ..right.clone() };
+    for config in [config(account.address, ""), pool_config(&[&account], 2, "")] {
+        let with = |monitor: &Monitor| Config { monitor: Some(monitor.clone()), ..config.clone() };
+        let rig = Rig { proxy: Proxy::start(with(&wrong)).unwrap(), direct: account.clone() };
+        rig.await_state(0, ServerState::MonitorFailed);
+        let mut client = rig.connect();
+        client.run("UPDATE t SET v = 1");
+        assert_eq!(rig.get("/readyz").0, 200);
+        rig.proxy.reload(with(&right)).unwrap();
+        rig.await_state(0, ServerState::Ok);
+        client.run("UPDATE t SET v = 2");
+    }
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused_by_name() {
+    let monitor = "monitor = { user = 'm', password_env = 'PATH' }";
+    let pooled = "pool.mode = 'transaction'\nuser = [{ name = 'a', password_env = 'PATH' }]";
+    for (toml, problem) in [
+        ("replicas = ['127.0.0.1:2']".to_owned(), "`replicas`: needs a [monitor]"),
+        (format!("replicas = ['127.0.0.1:1']\n{monitor}"), "is also `backend`"),
+        (READS.to_owned(), "`reads`: has no effect in session mode"),
+        (format!("reads = [{{ tag = 'a*b' }}]\n{pooled}"), "`reads.tag`"),
+        (format!("{READS}\npool.trusted_programs = ['*']\n{pooled}"), "list names"),
+        (monitor.replace("PATH", "HOLDUP_UNSET"), "`monitor.password_env`: HOLDUP_UNSET is not set"),
+    ] {
+        let error = Proxy::start(config(loopback(1), &toml)).unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+}
