@@ -146,6 +146,10 @@ pub(crate) enum Fault {
     IdleInTransaction(Duration),
     #[error("the client read nothing for {} (its `net_write_timeout`)", format_duration(*.0))]
     SlowReader(Duration),
+    #[error(
+        "a client has left, and its statement runs on as a stored program's definer, which only the monitor can kill: {0}"
+    )]
+    CannotCancel(String),
     #[error("got packets out of order")]
     OutOfOrder,
     #[error("the connection was killed")]
@@ -175,6 +179,7 @@ impl Fault {
             Self::Stalled(_) => (1159, b"08S01"),
             Self::StateLost(..)
             | Self::PrimaryReplaced
+            | Self::CannotCancel(_)
             | Self::IdleInTransaction(_)
             | Self::SlowReader(_)
             | Self::Killed => (1152, b"08S01"),

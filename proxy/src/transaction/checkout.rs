@@ -22,6 +22,8 @@ pub(super) struct Needs {
     /// The client may keep it afterwards.
     pub(super) pins: bool,
     pub(super) id: IdNeed,
+    /// It may run a trigger, which must not meet what another client's has left.
+    pub(super) no_leftovers: bool,
     /// The command does not need the old schema, which may have been dropped.
     pub(super) leaves_schema: bool,
     /// Any server will do when there is no primary.
@@ -101,7 +103,7 @@ impl Session<'_> {
         let is_plain_read = summary.is_lone_dml() && summary.writes == 0 && summary.notable == 0;
         let ends_hold = state.deferred.is_empty() && state.autocommits();
         let criteria = ConnectionCriteria {
-            needs_clean: needs.pins || !(is_plain_read && ends_hold),
+            needs_clean: needs.pins || needs.no_leftovers || !(is_plain_read && ends_hold),
             kind: &identity.kind,
             old_password: &identity.password,
             variables: &state.variables,

@@ -73,6 +73,24 @@ impl<'a> Work<'a> {
         self.summary.statements == 1 && !self.is_cut && self.steps().iter().all(|step| step.has_one_result)
     }
 
+    /// Whether killing it leaves all of its writes undone. A definition runs on, as it may have taken hours.
+    pub(super) fn can_be_cancelled(&self, in_transaction: bool) -> bool {
+        let commits = |effect: &Effect| match effect {
+            Effect::Sets(name) => name == "autocommit",
+            effect => matches!(
+                effect,
+                Effect::EndsTransaction | Effect::BeginsTransaction | Effect::EndsXa | Effect::UnlocksTables
+            ),
+        };
+        let writes_once = || {
+            self.summary.writes <= 1 + self.effects.temporary_definitions
+                && self.steps().iter().all(|step| step.has_one_result)
+        };
+        let may_commit_some =
+            self.summary.statements > 1 && self.summary.writes > 0 && self.effects.list.iter().any(commits);
+        !(self.effects.defines || may_commit_some) && (in_transaction || writes_once())
+    }
+
     pub(super) fn may_write(&self, risk: Risk) -> bool {
         self.summary.writes > 0
             || risk != Risk::default()
@@ -120,6 +138,16 @@ impl Session<'_> {
             || id != IdNeed::Any
             || effects.list.iter().any(|effect| pins::reason(effect).is_some());
         let needs_no_data = effects.is_constant_set && !pins && self.state.deferred.is_empty();
-        Ok(Class { risk, needs: Needs { pins, id, leaves_schema: effects.starts_with_use, needs_no_data }, version })
+        Ok(Class {
+            risk,
+            needs: Needs {
+                pins,
+                id,
+                leaves_schema: effects.starts_with_use,
+                needs_no_data,
+                no_leftovers: risk.may_run_unseen,
+            },
+            version,
+        })
     }
 }

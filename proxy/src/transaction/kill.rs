@@ -103,7 +103,15 @@ impl Session<'_> {
             let backend = self.server_of(Some(thread)).await?;
             let _permit = backend.side_permit().await;
             let mut side = self.side_connection(&self.identity.kind, &backend, Some(thread)).await?;
-            side.ask(statement(false, thread.id.into())).await
+            let sql = statement(false, thread.id.into());
+            match side.ask(&sql).await {
+                // Inside a trigger or a routine, the thread belongs to that program's definer.
+                Err(Fault::Server(error)) if error.code == NOT_OWNER => {
+                    let killed = self.client.shared.cluster.kill_as_monitor(&backend, thread, &sql).await;
+                    killed.map_err(|cause| Fault::CannotCancel(cause.to_string()))
+                }
+                killed => killed.map(drop),
+            }
         };
         if let Ok(Err(fault)) = timeout(self.client.settings.config.login_timeout, killing).await {
             self.client.shared.report(self.address, &fault);

@@ -13,7 +13,7 @@ use super::checkout::Needs;
 use super::classify::Work;
 use super::client_conn::Stage;
 use super::relay::await_bytes;
-use super::request::Request;
+use super::request::{BUFFERED_BYTES, Request};
 use super::route::Route;
 use super::statements::{InUse, STATEMENT_BYTES, Statement, Text};
 use super::translator::Treatment;
@@ -35,7 +35,14 @@ impl Pipeline<'_> {
             return Err(Fault::Unsupported("preparing a statement of 16 MB or more".into()));
         }
         let (id, variables) = (id?, Arc::clone(&session.state.variables));
-        let is_looked_at = summary.needs_closer_look() || session.state.diagnostics.has_conditions();
+        // A closer look takes many times the memory of the text.
+        let is_long = sql.len() > BUFFERED_BYTES;
+        if is_long && summary.needs_closer_look() {
+            return Err(Fault::Unsupported(
+                "preparing over 1 MiB of anything but a plain SELECT, INSERT, UPDATE or DELETE".into(),
+            ));
+        }
+        let is_looked_at = summary.needs_closer_look() || (session.state.diagnostics.has_conditions() && !is_long);
         let effects = if is_looked_at { Effects::of(sql, variables.dialect) } else { Effects::default() };
         let (limit, mut charge) = (session.client.settings.config.pool.max_prepared_bytes, Charge::default());
         if !charge.grow(

@@ -15,7 +15,7 @@ use crate::server::Signal;
 use crate::stats::Role;
 
 /// A command up to this size is read whole before it borrows a connection. The rest of a longer one streams.
-const BUFFERED_BYTES: usize = 1 << 20;
+pub(super) const BUFFERED_BYTES: usize = 1 << 20;
 
 /// A buffer up to this size is kept for the next command.
 const KEPT_BYTES: usize = 2048;

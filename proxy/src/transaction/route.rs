@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use holdup_wire::sql::{Effect, NotPlain, Reading};
 
 use super::classify::Work;
+use super::request::BUFFERED_BYTES;
 use super::{Pipeline, Session, State};
 use crate::backend::{ReplicaRead, Risk};
 use crate::fault::Fault;
@@ -64,7 +65,7 @@ impl Session<'_> {
         max_staleness: Duration,
         runs: bool,
     ) -> Result<Route, ReadRoute> {
-        let (reading, cluster) = (Reading::of(work.sql, work.dialect), &self.client.shared.cluster);
+        let (reading, cluster) = (work.reading(), &self.client.shared.cluster);
         let opens_transaction = runs && !(self.state.deferred.is_empty() && self.state.autocommits());
         if opens_transaction
             && !(self.state.opens_snapshot() && reading.uses_snapshot && cluster.may_move_transactions_of(label))
@@ -86,12 +87,12 @@ impl Session<'_> {
 
     /// The primary has another snapshot, so it can take only the statements that read none.
     async fn route_in_snapshot(&self, work: &Work<'_>, label: &Arc<str>) -> Result<Result<Route, ReadRoute>, Fault> {
-        let reading = Reading::of(work.sql, work.dialect);
+        let reading = work.reading();
         let Err(why) = self.check_plain(work, &reading).await else { return Ok(Ok(Route::Snapshot)) };
         let catalogue = self.identity.account.catalogue.current();
         let calls_program = reading.not_plain != Some(NotPlain::OtherStatement)
             && reading.functions.iter().any(|name| catalogue.has_routine(name));
-        if reading.uses_snapshot || calls_program || (work.is_cut && work.summary.reads > 0) {
+        if reading.uses_snapshot || calls_program {
             self.client.shared.cluster.keep_transactions_on_primary(Arc::clone(label));
             return Err(Fault::NeedsPrimary(why));
         }
@@ -107,7 +108,7 @@ impl Session<'_> {
             .is_some_and(|schema| Reading::is_system_schema(schema.as_bytes()));
         let is_carried = |effect: &Effect| matches!(effect, Effect::Reads(..) | Effect::NeedsFoundRows);
         match reading.not_plain {
-            _ if work.is_cut || work.opens_cursor || work.needs_own_connection => return Err(ReadRoute::NotSelect),
+            _ if work.opens_cursor || work.needs_own_connection => return Err(ReadRoute::NotSelect),
             Some(NotPlain::OtherStatement) => return Err(ReadRoute::NotSelect),
             Some(NotPlain::Locks) => return Err(ReadRoute::Locking),
             Some(NotPlain::SessionState) => return Err(ReadRoute::SessionState),
@@ -126,6 +127,17 @@ impl Session<'_> {
         let only_reads = work.risk(&catalogue) == Risk::default()
             && reading.functions.iter().all(|name| catalogue.has_routine(name));
         if version.is_some() && only_reads { Ok(()) } else { Err(ReadRoute::Function) }
+    }
+}
+
+impl Work<'_> {
+    /// A long query is not looked at, and stays on the primary.
+    fn reading(&self) -> Reading {
+        if self.is_cut || self.sql.len() > BUFFERED_BYTES {
+            let (not_plain, uses_snapshot) = (Some(NotPlain::OtherStatement), self.summary.reads > 0);
+            return Reading { not_plain, functions: Vec::new(), uses_snapshot };
+        }
+        Reading::of(self.sql, self.dialect)
     }
 }
 

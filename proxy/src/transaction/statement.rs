@@ -102,7 +102,10 @@ impl Pipeline<'_> {
         if !is_new_hold {
             return if has_wrong_id { Err(shared_id_refusal()) } else { room.map_err(Fault::PinRefused) };
         }
-        if has_wrong_id || room.is_err() || (class.needs.pins && !lease.connection.is_clean_for(id)) {
+        if has_wrong_id
+            || room.is_err()
+            || ((class.needs.pins || class.needs.no_leftovers) && !lease.connection.is_clean_for(id))
+        {
             cold_path(|| self.give_back()).await?;
             cold_path(|| self.check_out(work.summary, class.needs, Instant::now())).await?;
         }
@@ -167,7 +170,9 @@ impl Exchange<'_> {
         if !work.effects.list.is_empty() {
             treatment.listings = self.listings(work.effects, command != Command::Query)?;
         }
-        (treatment.outlives_client, treatment.is_atomic) = (work.summary.defines, work.is_atomic());
+        let in_transaction =
+            self.state.deferred.has_begun() || !self.state.autocommits() || self.lease.in_transaction();
+        (treatment.outlives_client, treatment.is_atomic) = (!work.can_be_cancelled(in_transaction), work.is_atomic());
         let could_be_recalled = self.state.deferred.is_empty() && !self.lease.hold.has_state;
         self.send_deferred().await?;
         treatment.has_own_tracking = work.effects.has(&Effect::TouchesTracking);

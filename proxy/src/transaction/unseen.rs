@@ -83,10 +83,6 @@ impl Exchange<'_> {
             return Ok(());
         }
         let lease = &mut *self.lease;
-        // Such a program may have assigned any variable, and may have assigned NULL.
-        if lease.hold.pins.has(PinReason::StoredProgram) || lease.hold.pins.has(PinReason::SqlPrepare) {
-            return Ok(());
-        }
         let doubtful = work.effects.list.iter().filter_map(|effect| match effect {
             Effect::ReadsUserVariable(variable) if !lease.hold.pins.has_assigned(&variable.name) => Some(variable),
             _ => None,

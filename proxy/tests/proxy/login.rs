@@ -128,7 +128,8 @@ fn a_self_signed_backend_is_trusted_when_given_and_otherwise_left_without_a_brok
     };
     let (broken, denied) = ("^ER_(HANDSHAKE|NET_READ)_ERROR$", "^ER_ACCESS_DENIED_ERROR$");
     let before = (raised(broken), raised(denied).parse::<u32>().unwrap());
-    let wary = Rig::on(direct.clone(), &as_remote(&server));
+    // The failed logins are made in the background, and given up after `connect_timeout`.
+    let wary = Rig::on(direct.clone(), &format!("{}\nconnect_timeout = '1m'", as_remote(&server)));
     for options in [&TLS[..], &[TLS[0], "--database=mysql"]] {
         assert!(shell_text(&wary.proxied(), options, "DO 1").unwrap_err().contains("`backend_ca`"));
     }

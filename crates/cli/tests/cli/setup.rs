@@ -93,6 +93,9 @@ fn the_example_config_shows_the_true_defaults() {
         backend_verify: None,
         users: Vec::new(),
         budgets: Vec::new(),
+        replicas: Vec::new(),
+        monitor: None,
+        reads: Vec::new(),
         ..proxy_settings(&every_setting())
     };
     assert_eq!(without_the_examples, Config::default());
@@ -108,6 +111,7 @@ fn the_example_config_has_every_key() {
         ("[pool]", "pool"),
         ("[[user]]", "user"),
         ("[[budget]]", "budget"),
+        ("[[reads]]", "reads"),
         ("[database]", "database"),
         ("[[pod]]", "pod"),
     ] {
@@ -134,6 +138,7 @@ fn the_units_command_runs_the_example_config_in_both_modes() {
     let needs_certificates = |line: &&str| line.contains(".pem") || line.starts_with("backend_verify");
     let pooled: Vec<_> = every_setting().lines().filter(|line| !needs_certificates(line)).map(String::from).collect();
     let pooled = pooled.join("\n").replace("mode = \"session\"", "mode = \"transaction\"");
+    let pooled = pooled.replace("db-2.internal:3306", "127.0.0.1:1").replace("db-3.internal:3306", "127.0.0.1:2");
     let backend = TcpListener::bind("127.0.0.1:0").unwrap();
     for config in [printed(&["example", "config"]), pooled] {
         fs::write(directory.path().join("holdup.toml"), config.replace("/etc/holdup/", &here)).unwrap();
@@ -141,6 +146,7 @@ fn the_units_command_runs_the_example_config_in_both_modes() {
         command.args(start.split(' ')).args(["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
         // The backend is the test's own, so that the default port of a real server is left alone.
         command.env("HOLDUP_BACKEND", backend.local_addr().unwrap().to_string()).env("APP_PASSWORD", "secret");
+        command.env("MONITOR_PASSWORD", "secret");
         let mut proxy = command.stdout(Stdio::piped()).spawn().unwrap();
         let announcement = BufReader::new(proxy.stdout.take().unwrap()).lines().next();
         proxy.kill().unwrap();

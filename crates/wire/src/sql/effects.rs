@@ -138,6 +138,10 @@ pub struct Effects {
     pub starts_with_use: bool,
     /// Whether it only names stored programs and their tables, as a definition or a `SHOW` does.
     pub runs_no_program: bool,
+    /// How many of its statements create or drop temporary tables.
+    pub temporary_definitions: u32,
+    /// Whether any other changes definitions.
+    pub defines: bool,
 }
 
 impl Effects {
@@ -154,7 +158,13 @@ impl Effects {
                 || (statement.starts_with("create|alter")
                     && (defines_program(*statement) || !statement.contains("select")))
         };
+        let is_temporary = |statement: &&Cursor<'_, '_>| {
+            statement.starts_with("create|drop temporary") || statement.starts_with("create or replace temporary")
+        };
+        let definitions = || statements.iter().filter(|statement| verb(**statement).0 == Verb::Define);
         Self {
+            temporary_definitions: definitions().filter(is_temporary).count() as u32,
+            defines: definitions().any(|statement| !is_temporary(&statement)),
             control: Control::recognise(&statements, is_versioned),
             list: reader.list,
             steps: reader.steps,
@@ -215,7 +225,7 @@ pub(super) struct Reader<'a> {
     pub(super) list: Vec<Effect>,
     steps: Vec<Step>,
     pub(super) before: Before,
-    /// An earlier statement may have run a procedure or a trigger, which may have assigned any variable.
+    /// An earlier statement may have run a procedure, which may have assigned any variable.
     pub(super) may_have_run_program: bool,
     pub(super) read_variables: HashSet<String>,
     /// Those that the query gives a value which does not depend on their old one.
@@ -266,8 +276,7 @@ impl Reader<'_> {
         before.has_cleared_conditions |= step.conditions == Conditions::Cleared;
         before.may_have_cleared_conditions |= step.conditions == Conditions::Unsure;
         before.may_have_raised_conditions |= !is_diagnostic(statement);
-        self.may_have_run_program |= statement.starts_with("call|execute")
-            || matches!(verb(statement).0, Verb::Insert | Verb::Update | Verb::Delete | Verb::Load);
+        self.may_have_run_program |= statement.starts_with("call|execute");
         self.steps.push(step);
     }
 
@@ -351,6 +360,10 @@ impl Reader<'_> {
                 rest.eat("if exists");
                 self.list.extend(rest.list().filter_map(|mut name| table_name(&mut name)).map(Drops));
                 &[ExplainsChange]
+            }
+            // It gives the rows that are there their numbers.
+            "alter" if self.dialect.is_mariadb() && (rest.contains("nextval (") || rest.contains("next value")) => {
+                &[Leaves(Lasting::Other), Renames, Administers]
             }
             "alter" | "rename" if statement.contains("rename") => &[Renames, Administers],
             // A column's default can do what a trigger does.

@@ -3,6 +3,7 @@
 //! The [`Scanner`] finds a query's tag and kind in one pass, as it streams by. Where it sees something notable,
 //! [`Effects`] takes the closer look that sharing a connection needs.
 
+mod calls;
 mod context;
 mod control;
 mod definition;
@@ -18,6 +19,7 @@ mod step;
 mod tag;
 mod tokens;
 
+pub use calls::called_routines;
 pub use context::{SourceId, TraceId};
 pub use control::{ConditionsRead, Control, Diagnostic, Listing, Opening};
 pub use definition::{Definition, ProgramKind, definitions};

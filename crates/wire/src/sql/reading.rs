@@ -14,6 +14,10 @@ use super::{Dialect, Verb};
 static PLAIN_CALLS: LazyLock<HashSet<&str>> =
     LazyLock::new(|| include_str!("plain_calls.txt").split_ascii_whitespace().collect());
 
+pub(super) fn is_plain_call(name: &str) -> bool {
+    PLAIN_CALLS.contains(name)
+}
+
 /// These describe one server, or are not replicated.
 const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "performance_schema", "mysql", "sys"];
 
@@ -101,7 +105,7 @@ impl Reading {
                 let is_qualified = previous.is_some_and(|previous| previous.is("."));
                 // After these words the parenthesis has a table's columns or a type's length.
                 let is_no_call = previous.is_some_and(|previous| previous.is("with|recursive|as"));
-                if !is_no_call && (is_qualified || !PLAIN_CALLS.contains(&*name)) {
+                if !is_no_call && (is_qualified || !is_plain_call(&name)) {
                     self.functions.push(name);
                 }
                 None

@@ -66,8 +66,6 @@ pub struct Summary {
     pub notable: u32,
     /// How many of those read something that the server keeps per connection.
     pub session_reads: u32,
-    /// Whether any of them changes definitions.
-    pub defines: bool,
     /// Whether a write may have a subquery or a join.
     pub writes_with_reads: bool,
     /// Whether it may take locks or run other statements, whatever its verb.
@@ -146,7 +144,6 @@ impl Findings {
         }
         summary.statements = summary.statements.saturating_add(1);
         summary.notable = summary.notable.saturating_add(u32::from(!verb.is_dml()));
-        summary.defines |= verb == Verb::Define;
         match verb {
             Verb::Select | Verb::Show => summary.reads = summary.reads.saturating_add(1),
             Verb::Other => {}

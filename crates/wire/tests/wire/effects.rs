@@ -90,7 +90,7 @@ fn a_variable_is_read_from_an_earlier_query_unless_this_one_gives_it_a_value() {
         ("SET @a = IF(@b, @c = 1, 0), @d = @a", &["b", "c"]),
         ("SET @n = @n + 1", &["n"]),
         ("SELECT @n := @n + 1 FROM t, (SELECT @n := 0) AS start", &[]),
-        ("INSERT INTO t VALUES (@a); SELECT @b", &["a"]),
+        ("INSERT INTO t VALUES (@a); SELECT @b", &["a", "b"]),
         ("SET PASSWORD FOR a@b = 'c'", &[]),
     ] {
         let read = effects(sql).list.into_iter().filter_map(|effect| match effect {

@@ -1,7 +1,7 @@
 //! Which queries are plain reads.
 
 use holdup_wire::sql::NotPlain::{Locks, OtherStatement, ServerState, SessionState};
-use holdup_wire::sql::{Dialect, Reading};
+use holdup_wire::sql::{Dialect, Reading, called_routines};
 
 fn reading(sql: &str) -> Reading {
     Reading::of(sql.as_bytes(), Dialect::default())
@@ -58,4 +58,13 @@ fn only_reads_without_locks_use_the_snapshot() {
     for sql in ["SELECT 1 FROM DUAL", "SELECT 1 FROM t FOR SHARE", "DELETE FROM t", "COMMIT; SELECT 1 FROM t"] {
         assert!(!reading(sql).uses_snapshot, "{sql}");
     }
+}
+
+#[test]
+fn a_bodys_calls_are_told_from_tables_types_and_strings() {
+    let body =
+        "BEGIN DECLARE a VARCHAR(9) DEFAULT ('x (y)'); INSERT INTO d.t (a) VALUES (LAST_INSERT_ID(), d.lower(a));
+                IF (Next_Id()) THEN CALL d.`notes`; END IF; RETURN (1); END";
+    assert_eq!(called_routines(body), ["lower", "next_id", "notes"]);
+    assert_eq!(called_routines("BEGIN SET a = 'it's'; CALL notes('b'); END"), ["notes"]);
 }

@@ -67,6 +67,9 @@ impl Window {
         keep_first(&mut stats.findings);
         keep_first(&mut stats.statements);
         keep_first(&mut stats.blocked);
+        stats.cluster.reads.sort_by_key(|reads| Reverse(reads.count));
+        keep_first(&mut stats.cluster.reads);
+        stats.cluster.reads.sort_by(|a, b| (&a.conn_tag, a.route).cmp(&(&b.conn_tag, b.route)));
         keep_first(&mut stats.lock_waits);
         keep_first(&mut stats.lock_chains);
         keep_first(&mut self.reassigned.findings);
@@ -85,8 +88,10 @@ impl Window {
         stats.longest_holds.retain(|hold| !listed_later.contains(&hold.id()));
         stats.longest_holds.iter_mut().for_each(|hold| hold.state = HoldState::Ended);
         let length = stats.window + later.stats.window;
+        let switches = stats.cluster.switches + later.stats.cluster.switches;
+        stats.cluster.servers.clear();
         stats.merge(&later.stats);
-        stats.window = length;
+        (stats.window, stats.cluster.switches) = (length, switches);
     }
 
     /// Takes out what a later period counts under tags. The rest lies in periods before this one.

@@ -154,7 +154,7 @@ impl CatalogueCache {
     pub(crate) async fn check_as_monitor(self: &Arc<Self>, login: &Kind, cluster: &Arc<Cluster>) {
         let Some(is_mariadb) = cluster.primary_is_mariadb() else { return };
         let Some((mut last, invalidations, is_stale)) = self.start_check().await else { return };
-        let Ok(counters) = cluster.query_catalogue(&counters_query(is_mariadb)).await else { return };
+        let Ok(counters) = cluster.query_primary(&counters_query(is_mariadb), "USAGE ON *.*").await else { return };
         self.state.lock().outdated.merge(last.compare(by_name(counters)));
         if is_stale {
             self.state.lock().login = Some(login.clone());
@@ -244,6 +244,7 @@ impl CatalogueCache {
             source.unread = Scope::everything();
         }
         let changes = source.programs.read_changes(&mut reader, &source.unread).await?;
+        source.programs.schemas = reader.schemas().await?;
         source.monitor_grants = reader.monitor_grants;
         let lacks_triggers = minds_triggers && may_fire_unseen_triggers(&source.grants, &source.monitor_grants);
         let trusted = config.trusted_programs.iter().map(|name| name.to_lowercase()).collect();

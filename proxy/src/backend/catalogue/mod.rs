@@ -103,9 +103,14 @@ impl Catalogue {
             may_write = true;
         }
         if !self.risks.is_empty() {
-            for (name, is_called) in names(sql, dialect) {
+            let names = names(sql, dialect);
+            let runs_defaults = writes || names.iter().any(|(name, is_called)| *is_called && name == "default");
+            for (name, is_called) in names {
                 let risks = self.risks.get(&name).into_iter().flatten();
-                risks.zip([is_called, writes, true]).filter(|(_, applies)| *applies).for_each(|(one, _)| risk |= *one);
+                risks
+                    .zip([is_called, runs_defaults, true])
+                    .filter(|(_, applies)| *applies)
+                    .for_each(|(one, _)| risk |= *one);
             }
         }
         if (may_write || risk.writes) && self.lacks_triggers {
@@ -224,11 +229,27 @@ fn first_call(body: &str, function: &str) -> Option<usize> {
     })
 }
 
-/// Whether no statement with one of the `verbs` comes before the first that calls `function`.
+/// Whether no statement with one of the `verbs` is sure to run before the first that calls `function`.
 fn is_called_first(body: &str, function: &str, verbs: &[&str]) -> bool {
     first_call(body, function).is_some_and(|at| {
         let earlier = body[..at].rsplit_once(';').map_or("", |(earlier, _)| earlier);
-        !earlier.split(|c| !is_word_character(c)).any(|word| verbs.contains(&word))
+        // Backwards, counting the branches that have ended by the time of the call.
+        let mut ended_branches = 0usize;
+        !earlier.rsplit(';').any(|statement| {
+            let words: Vec<_> = statement.split(|c| !is_word_character(c)).filter(|word| !word.is_empty()).collect();
+            if matches!(words[..], ["end", "if" | "case" | "while", ..]) {
+                ended_branches += 1;
+                return false;
+            }
+            let has_run =
+                ended_branches == 0 && !words.contains(&"handler") && words.iter().any(|word| verbs.contains(word));
+            let starts_statement =
+                |index: usize| index == 0 || matches!(words[index - 1], "begin" | "then" | "else" | "do" | "loop");
+            let opened = (0..words.len())
+                .filter(|index| matches!(words[*index], "if" | "case" | "while") && starts_statement(*index));
+            ended_branches = ended_branches.saturating_sub(opened.count());
+            has_run
+        })
     })
 }
 
@@ -279,6 +300,14 @@ mod tests {
             assert!(needs(body), "{body}");
         }
         assert!(!needs("return (select replace (version, 'mysql', '') from t where updated)"));
+    }
+
+    #[test]
+    fn a_statement_in_a_branch_may_not_have_set_the_count() {
+        let is_first = |body| is_called_first(body, "row_count", &["delete"]);
+        assert!(is_first("begin if k then do 1; delete from t; end if; do row_count()"));
+        assert!(!is_first("begin delete from t; if k then do 1; end if; do row_count()"));
+        assert!(!is_first("begin if k then delete from t; do row_count()"));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use holdup_wire::sql::ProgramKind::{self, ColumnDefault, Routine, Trigger, View};
+use holdup_wire::sql::called_routines;
 
 use super::reader::Reader;
 use super::scope::{KINDS, MAX_NAMES, Scope};
@@ -22,8 +23,10 @@ struct Program {
     risk: Risk,
     /// The words of its bodies, each with whether a body that has it also writes.
     mentions: HashMap<String, bool>,
-    /// The stored functions that a view calls.
+    /// The stored routines that it calls.
     calls: Vec<String>,
+    /// The schemas of the tables that a view reads.
+    schemas: Vec<String>,
 }
 
 impl Program {
@@ -39,7 +42,14 @@ impl Program {
             // Its stored form has the names of stored functions in backticks.
             let called = body.split("`(").filter_map(|before| before.rsplit('`').next());
             self.calls.extend(called.take(body.matches("`(").count()).map(str::to_owned));
+            let tables = ["from ", "join "].into_iter().flat_map(|keyword| body.split(keyword).skip(1));
+            let schemas = tables.filter_map(|table| table.trim_start_matches('(').strip_prefix('`')?.split_once('`'));
+            self.schemas
+                .extend(schemas.filter(|(_, rest)| rest.starts_with(".`")).map(|(schema, _)| schema.to_owned()));
+        } else if kind != ColumnDefault {
+            self.calls.extend(called_routines(body));
         }
+        self.risk.writes |= kind == Routine && body.is_empty();
         self.risk |= if body.is_empty() { UNKNOWN } else { own_risk(body, &words) };
         let is_function = kind == Routine && words.contains(&"return");
         self.risk.needs_primary |= (is_function || kind == View) && needs_primary(body, &words, kind == View);
@@ -56,6 +66,8 @@ pub(super) struct Change {
 #[derive(Default)]
 pub(super) struct Programs {
     by_key: HashMap<Key, Program>,
+    /// Those whose contents can be listed, in lower case.
+    pub(super) schemas: HashSet<String>,
     /// For each word, the programs that mention it, and whether they write.
     users_of: HashMap<String, HashMap<Key, bool>>,
 }
@@ -130,10 +142,16 @@ impl Programs {
     pub(super) fn catalogue(&self, trusted: &HashSet<String>) -> Catalogue {
         let routines = self.by_key.iter().filter(|((kind, _), _)| *kind == Routine);
         let routines: HashSet<_> = routines.map(|(_, program)| program.name.clone()).collect();
-        // A view runs with its definer's rights, so it can call a function that this account is not shown.
+        // A program runs with its definer's rights, so it can use routines and views that this account is not shown.
         let is_unlisted = |name: &String| !routines.contains(name) && !trusted.contains(name);
         let own = self.by_key.iter().map(|((kind, _), program)| {
-            (*kind, &program.name, if program.calls.iter().any(is_unlisted) { UNKNOWN } else { program.risk })
+            let mut risk = program.risk;
+            if program.calls.iter().any(is_unlisted)
+                || program.schemas.iter().any(|schema| !self.schemas.contains(schema))
+            {
+                risk |= UNKNOWN;
+            }
+            (*kind, &program.name, risk)
         });
         let mut news: Vec<_> = own.filter(|(.., risk)| *risk != Risk::default()).collect();
         let mut risks = HashMap::<String, [Risk; 3]>::new();

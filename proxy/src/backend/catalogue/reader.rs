@@ -1,6 +1,6 @@
 //! Reads stored programs as an account and as the monitor, each of which may see some that the other does not.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::backend::{Channel, Cluster};
 use crate::fault::Fault;
@@ -24,10 +24,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The rows of `sql` start with a program's place, name and digest. They come back without the place.
-    ///
-    /// A digest is empty for a body that could not be read.
-    pub(super) async fn programs(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault> {
+    async fn ask_both(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault> {
         let mut rows = self.channel.ask(sql).await?.texts()?;
         if let Some(cluster) = self.monitor {
             match cluster.query_catalogue(sql).await {
@@ -35,6 +32,20 @@ impl<'a> Reader<'a> {
                 Err(_) => (self.monitor, self.monitor_grants) = (None, Vec::new()),
             }
         }
+        Ok(rows)
+    }
+
+    /// In lower case.
+    pub(super) async fn schemas(&mut self) -> Result<HashSet<String>, Fault> {
+        let rows = self.ask_both("SELECT LOWER(schema_name) FROM information_schema.schemata").await?;
+        Ok(rows.into_iter().flatten().collect())
+    }
+
+    /// The rows of `sql` start with a program's place, name and digest. They come back without the place.
+    ///
+    /// A digest is empty for a body that could not be read.
+    pub(super) async fn programs(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault> {
+        let rows = self.ask_both(sql).await?;
         let mut best = HashMap::<_, Vec<String>>::new();
         for mut row in rows.into_iter().filter(|row| row.len() >= 3) {
             let known = best.entry((row.remove(0), row[0].clone())).or_default();

@@ -24,8 +24,9 @@ pub(super) use self::observed::{Observation, Observed};
 pub(crate) use self::reads::ReplicaRead;
 use super::account::Accounts;
 use super::monitor::{self, MonitorConnection};
-use super::{Backend, BackendId, MonitorError};
+use super::{Backend, BackendId, MonitorError, Thread};
 use crate::BackendAddress;
+use crate::fault::Fault;
 use crate::server::{Clients, Settings};
 
 struct Topology {
@@ -151,7 +152,7 @@ impl Cluster {
             let own = topology.known.iter().filter(|(known, _)| known.as_ptr() == Arc::as_ptr(&removed));
             own.flat_map(|(_, tasks)| tasks).for_each(AbortHandle::abort);
             removed.pool.retire_connections();
-            removed.pool.upkeep(Instant::now(), |_| false);
+            removed.pool.upkeep(Instant::now(), |_| false, |_| true);
             removed.monitor.close_idle();
         }
         topology.known.retain(|(known, _)| known.strong_count() > 0);
@@ -188,7 +189,9 @@ impl Cluster {
     /// It runs once a second.
     pub(crate) fn upkeep(&self, now: Instant, is_forgotten: impl Fn(&str) -> bool) {
         self.accounts.drop_old_logins();
-        self.members().iter().for_each(|member| member.pool.upkeep(now, &is_forgotten));
+        self.members()
+            .iter()
+            .for_each(|member| member.pool.upkeep(now, &is_forgotten, |id| self.clients.find(id).is_some()));
         self.routes.iter().for_each(|routes| routes.lock().retain(|(tag, _), _| !is_forgotten(tag)));
         self.unmovable_transactions.lock().retain(|tag| !is_forgotten(tag));
     }
@@ -203,6 +206,21 @@ impl Cluster {
     pub(super) async fn query_catalogue(&self, sql: &str) -> Result<Vec<Vec<String>>, MonitorError> {
         let primary = self.monitored_primary()?;
         self.query(&primary, &mut *primary.monitor.for_catalogue.lock().await, sql, "SELECT ON *.*").await
+    }
+
+    /// Runs a `KILL` of `thread` as the monitor.
+    pub(crate) async fn kill_as_monitor(
+        &self,
+        backend: &Arc<Backend>,
+        thread: Thread,
+        sql: &str,
+    ) -> Result<(), MonitorError> {
+        self.settings().config.monitor.as_ref().ok_or(MonitorError::NotConfigured)?;
+        // The id would be someone else's on another server of the same name.
+        let status = backend.observed.lock().history.status().filter(|status| status.peer == thread.peer).cloned();
+        let is_mariadb = status.ok_or_else(Fault::no_connection)?.is_mariadb;
+        let privilege = if is_mariadb { "CONNECTION ADMIN ON *.*" } else { "CONNECTION_ADMIN ON *.*" };
+        self.query(backend, &mut *backend.monitor.for_queries.lock().await, sql, privilege).await.map(drop)
     }
 
     fn monitored_primary(&self) -> Result<Arc<Backend>, MonitorError> {

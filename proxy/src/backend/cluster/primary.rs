@@ -93,6 +93,10 @@ impl Cluster {
                 wakes_clients |= state == ServerState::Down;
                 log_state(address, &history.latest, before, state);
                 self.replica_progress.notify_waiters();
+                // This opens the connection for samples, which the first reads would otherwise wait for.
+                if state == ServerState::Ok && members.len() > 1 {
+                    self.sample_wanted.notify_one();
+                }
             }
         }
         self.probed.notify_waiters();
@@ -122,7 +126,10 @@ impl Cluster {
                 // The new primary may lack the old one's last transactions.
                 topology.members.iter().for_each(|member| member.observed.lock().freshness = Default::default());
                 self.accounts.invalidate_logins();
-                self.accounts.invalidate_catalogues();
+                // A replica has the same stored programs, and reading them again would lengthen the pause.
+                if !topology.members.contains(&old) {
+                    self.accounts.invalidate_catalogues();
+                }
             }
             new.is_replaced.store(false, Ordering::Release);
             new.is_primary.store(true, Ordering::Release);

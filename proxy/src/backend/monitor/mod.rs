@@ -41,8 +41,8 @@ pub(crate) enum MonitorError {
 }
 
 fn is_missing_privilege(error: &ServerError) -> bool {
-    // For a schema, a table, a column, a global privilege and a routine.
-    [1044, 1142, 1143, 1227, 1370].contains(&error.code)
+    // For a schema, another's thread, a table, a column, a global privilege and a routine.
+    [1044, 1095, 1142, 1143, 1227, 1370].contains(&error.code)
 }
 
 struct LoginFailure {

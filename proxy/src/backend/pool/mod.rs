@@ -30,6 +30,9 @@ use crate::stats::{Blocked, PoolStats};
 /// Writes sent to a replica by mistake must not keep the pool reconnecting.
 const MIN_READ_ONLY_RETIREMENT_INTERVAL: Duration = Duration::from_secs(1);
 
+/// On a busy pool the next client's reset comes sooner, and saves a login.
+const ORPHAN_GRACE: Duration = Duration::from_secs(1);
+
 fn wake(waiter: oneshot::Sender<()>) {
     // A waiter that has gone frees the slot as it is dropped.
     let _ = waiter.send(());
@@ -140,12 +143,21 @@ impl Pool {
     }
 
     /// Closes the idle connections that are dead, too old or too many, and unused statements. It runs once a second.
-    pub(crate) fn upkeep(&self, now: Instant, is_forgotten: impl Fn(&str) -> bool) {
+    pub(crate) fn upkeep(
+        &self,
+        now: Instant,
+        is_forgotten: impl Fn(&str) -> bool,
+        is_connected: impl Fn(ClientId) -> bool,
+    ) {
         self.statements.pass_second();
         let mut state = self.state.lock();
         state.queue.blame.forget(is_forgotten);
         for (last_client, mut connection) in std::mem::take(&mut state.idle) {
-            if state.open <= state.queue.size() && state.is_usable(&mut connection, now) {
+            // A named lock that an unseen trigger took must not outlive its client.
+            let is_orphaned = connection
+                .unseen_state
+                .is_some_and(|owner| now >= connection.idle_since + ORPHAN_GRACE && !is_connected(owner));
+            if !is_orphaned && state.open <= state.queue.size() && state.is_usable(&mut connection, now) {
                 connection.close_surplus_statements();
                 state.idle.push((last_client, connection));
             } else {

@@ -2,11 +2,11 @@
 
 use holdup_proxy::stats::ServerState;
 use holdup_proxy::{Config, Monitor, Password, Proxy};
-use holdup_servers::Mysql;
+use holdup_servers::{Flavor, Mysql};
 
 use super::{READS, TABLE, monitor_account, start};
 use crate::pool::{pins, plain_account};
-use crate::rig::{Rig, config, loopback, new_schema, pool_config};
+use crate::rig::{Rig, config, eventually, loopback, new_schema, pool_config};
 
 #[test]
 fn a_narrow_account_pools_as_if_it_could_read_stored_programs() {
@@ -31,6 +31,28 @@ fn a_narrow_account_pools_as_if_it_could_read_stored_programs() {
     assert_eq!(pins(&rig), 0);
     clients[0].run("INSERT INTO stamped VALUES (7)");
     assert_eq!(clients.each_mut().map(|client| client.value("SELECT @last")), ["7", "NULL"]);
+}
+
+#[test]
+fn it_cancels_a_statement_that_waits_as_a_triggers_definer() {
+    let server = Mysql::shared().unwrap();
+    let admin = new_schema(server);
+    let trigger =
+        "CREATE TABLE log (a INT); CREATE TRIGGER counts AFTER INSERT ON log FOR EACH ROW UPDATE t SET v = 77";
+    let account = plain_account(&admin, &format!("{TABLE}; {trigger}"));
+    let privilege =
+        if server.flavor() == Flavor::Mysql { "CONNECTION_ADMIN ON *.*" } else { "CONNECTION ADMIN ON *.*" };
+    let monitor = Some(monitor_account(&admin, privilege));
+    let (rig, mut owner) = (start(Config { monitor, ..pool_config(&[&account], 1, "") }, &account), admin.connect());
+    owner.run("BEGIN; UPDATE t SET v = 1");
+    let mut client = rig.connect();
+    client.run("SET innodb_lock_wait_timeout = 600");
+    client.send_query("INSERT INTO log VALUES (1)");
+    let waiting = "SELECT COUNT(*) FROM information_schema.processlist WHERE info = 'UPDATE t SET v = 77'";
+    eventually("the trigger waits", || owner.value(waiting) == "1");
+    drop(client);
+    rig.await_lent(0);
+    assert_eq!(owner.value(waiting), "0");
 }
 
 #[test]

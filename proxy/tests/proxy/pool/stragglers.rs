@@ -26,7 +26,7 @@ fn the_statement_of_a_client_that_hangs_up_in_a_lock_wait_is_cancelled() {
         let mut client = rig.connect();
         client.run("SET innodb_lock_wait_timeout = 600");
         client.run(first);
-        client.send_query("UPDATE t SET a = 3");
+        client.send_query("DROP TEMPORARY TABLE IF EXISTS none; UPDATE t SET a = 3");
         (client, last)
     });
     await_running(&rig, "UPDATE t", "3");
@@ -51,6 +51,34 @@ fn a_definition_outlives_its_client() {
     owner.run("DO SLEEP(1.5); COMMIT");
     rig.await_lent(0);
     assert_eq!(owner.value("SELECT a FROM copy"), "2");
+}
+
+#[test]
+fn work_that_commits_in_steps_outlives_its_client() {
+    let rig = Rig::pooled(2, "");
+    let mut owner = rig.direct.connect();
+    let steps = "UPDATE t SET a = a - 10 WHERE id = 1; UPDATE t SET a = a + 10 WHERE id = 2";
+    owner.run("CREATE TABLE t (id INT PRIMARY KEY, a INT); INSERT INTO t VALUES (1, 100), (2, 100)");
+    owner.run(format!("CREATE PROCEDURE moves() SQL SECURITY INVOKER BEGIN {steps}; END"));
+    owner.run("BEGIN; SELECT a FROM t WHERE id = 2 FOR UPDATE");
+    let leavers = [steps, "CALL moves()"].map(|sql| {
+        let mut client = rig.connect();
+        client.send_query(sql);
+        client
+    });
+    await_running(&rig, "UPDATE t SET a = a + 10", "2");
+    drop(leavers);
+    owner.run("DO SLEEP(1.5); COMMIT");
+    rig.await_lent(0);
+    assert_eq!(owner.value("SELECT GROUP_CONCAT(a ORDER BY id) FROM t"), "80,120");
+}
+
+#[test]
+fn a_long_prepare_that_needs_a_closer_look_is_refused() {
+    let (rig, long) = (Rig::pooled(1, ""), "x".repeat(1 << 20));
+    let mut client = rig.connect();
+    assert_eq!(client.prepare(&format!("DO '{long}'")).1.error().unwrap().code, 1235);
+    assert_eq!(client.prepare(&format!("SELECT LENGTH('{long}') AS n")).1.error(), None);
 }
 
 fn packets(client: &Client, sql: &str) -> Vec<u8> {

@@ -89,7 +89,8 @@ fn a_variable_from_an_unseen_trigger_is_right_or_refused() {
     let mut client = rig.connect();
     client.run("INSERT INTO t VALUES (1)");
     rig.connect().run("BEGIN; SELECT @other");
-    for reading in ["SELECT @last", "SET @copy = @last", "INSERT INTO t VALUES (@last)"] {
+    for reading in ["SELECT @last", "SET @copy = @last", "INSERT INTO t VALUES (@last)", "DELETE FROM t; SELECT @last"]
+    {
         let refusal = client.query(reading).error().map(|error| error.to_string());
         assert_eq!(refusal.is_some_and(|text| text.contains("reading @last")), !is_mariadb(&rig), "{reading}");
     }
@@ -97,10 +98,11 @@ fn a_variable_from_an_unseen_trigger_is_right_or_refused() {
     client.run("INSERT INTO t VALUES (2)");
     assert_eq!(client.value("SELECT @last"), "2");
     client.run("COMMIT");
-    assert_eq!(client.value("INSERT INTO t VALUES (3); SELECT @last"), "3");
     assert_eq!(client.value("SELECT @n := @n + 1 FROM (SELECT @n := 0) AS start"), "1");
     client.run("SET @mine = NULL");
     assert_eq!(client.value("SELECT @mine"), "NULL");
+    drop(client);
+    assert_eq!(newcomer(&rig).value("INSERT INTO t VALUES (3); SELECT @last"), "3");
 }
 
 #[test]
@@ -189,6 +191,10 @@ fn the_last_value_of_a_sequence_is_the_clients_own() {
         }
         assert_eq!(admin.value("SELECT PREVIOUS VALUE FOR numbers"), "NULL");
     }
+    for sql in ["SELECT DEFAULT(id) FROM by_default", "ALTER TABLE by_trigger ADD n INT DEFAULT NEXTVAL(numbers)"] {
+        newcomer(&rig).run(sql);
+        assert_eq!(newcomer(&rig).value("SELECT LASTVAL(numbers)"), "NULL", "{sql}");
+    }
 }
 
 #[test]
@@ -215,4 +221,63 @@ fn every_client_has_what_init_connect_gives() {
         assert_eq!(client.value("SELECT @tenant"), "7");
         client.run("SET @tenant = 8");
     }
+}
+
+#[test]
+fn a_visible_program_that_uses_a_hidden_one_pins() {
+    let (admin, other) = (new_schema(Mysql::shared().unwrap()), new_schema(Mysql::shared().unwrap()));
+    let other = other.schema.unwrap();
+    let account = plain_account(
+        &admin,
+        &format!(
+            "CREATE TABLE parent (id INT AUTO_INCREMENT PRIMARY KEY) AUTO_INCREMENT = 41; CREATE TABLE child (parent INT);
+             CREATE TABLE noted (a INT); CREATE FUNCTION parents_id() RETURNS INT RETURN LAST_INSERT_ID();
+             CREATE PROCEDURE notes(n INT) SELECT n INTO @last;
+             CREATE TRIGGER links BEFORE INSERT ON child FOR EACH ROW SET NEW.parent = parents_id();
+             CREATE TRIGGER noting AFTER INSERT ON noted FOR EACH ROW CALL notes(NEW.a);
+             CREATE VIEW {other}.own AS SELECT CONNECTION_ID() AS id; CREATE VIEW shown AS SELECT id FROM {other}.own"
+        ),
+    );
+    admin.connect().run(format!("GRANT TRIGGER ON {}.* TO {}", admin.schema.as_ref().unwrap(), account.user));
+    let rig = Rig::pool_for(&[&account], 2, "");
+    let mut client = newcomer(&rig);
+    for sql in ["INSERT INTO parent VALUES ()", "INSERT INTO child VALUES ()"] {
+        client.run(sql);
+    }
+    assert_eq!(client.value("SELECT parent FROM child"), "41");
+    drop(client);
+    newcomer(&rig).run("INSERT INTO noted VALUES (7)");
+    assert_eq!(newcomer(&rig).value("SELECT @last"), "NULL");
+    assert_eq!(newcomer(&rig).value("SELECT COUNT(*) FROM shown WHERE id = CONNECTION_ID()"), "1");
+}
+
+#[test]
+fn an_unseen_trigger_that_a_routine_fires_starts_afresh_for_each_client() {
+    let admin = new_schema(Mysql::shared().unwrap());
+    let account = plain_account(
+        &admin,
+        "CREATE TABLE t (v INT, total INT);
+         CREATE TRIGGER sums BEFORE INSERT ON t FOR EACH ROW SET NEW.total = (@sum := IFNULL(@sum, 0) + NEW.v);
+         CREATE FUNCTION unread(n INT) RETURNS INT BEGIN INSERT INTO t (v) VALUES (n); RETURN 0; END",
+    );
+    let (schema, user) = (admin.schema.as_ref().unwrap(), &account.user);
+    admin.connect().run(format!("GRANT CREATE ROUTINE, EXECUTE ON {schema}.* TO {user}"));
+    account
+        .connect()
+        .run("CREATE FUNCTION readable(n INT) RETURNS INT BEGIN INSERT INTO t (v) VALUES (n); RETURN 0; END");
+    let rig = Rig::pool_for(&[&account], 2, "pool.trusted_programs = ['unread']");
+    for sql in ["INSERT INTO t (v) VALUES (1)", "SELECT readable(1)", "SELECT unread(1)", "SELECT unread(1)"] {
+        newcomer(&rig).run(sql);
+    }
+    assert_eq!(account.connect().value("SELECT GROUP_CONCAT(total) FROM t"), "1,1,1,1");
+}
+
+#[test]
+fn a_lock_from_an_unseen_trigger_ends_soon_after_its_client() {
+    let lock = unique("lock");
+    let rig = for_plain_account(&format!(
+        "CREATE TABLE t (a INT); CREATE TRIGGER locks BEFORE INSERT ON t FOR EACH ROW SET NEW.a = GET_LOCK('{lock}', 0)"
+    ));
+    rig.connect().run("INSERT INTO t VALUES (0)");
+    assert_eq!(rig.direct.connect().value(format!("SELECT GET_LOCK('{lock}', 50)")), "1");
 }
