@@ -11,13 +11,16 @@ import urllib.parse
 
 import pytest
 import yaml
-from conftest import ENVIRONMENT, HOLDUP, ROOT, Demo, eventually, get, start_prometheus
 from playwright.sync_api import expect, sync_playwright
+
+from conftest import ENVIRONMENT, HOLDUP, ROOT, Demo, eventually, get, start_prometheus
 
 
 def run_sql(port, user, password, sql):
     shell = ["mysql", "--no-defaults", "--comments", "--host=127.0.0.1", f"--port={port}", f"--user={user}"]
-    subprocess.run(shell, input=sql, text=True, check=True, capture_output=True, env=ENVIRONMENT | {"MYSQL_PWD": password})
+    subprocess.run(
+        shell, input=sql, text=True, check=True, capture_output=True, env=ENVIRONMENT | {"MYSQL_PWD": password}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +35,8 @@ def cluster(tmp_path_factory):
         servers = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
         primary, replica = (urllib.parse.urlsplit(server.stdout.readline().strip()) for server in servers)
         # The image does these for its variables, and then restarts the server.
-        shop = f"CREATE DATABASE shop; CREATE USER shop IDENTIFIED BY '{secrets['SHOP_PASSWORD']}'; GRANT ALL ON shop.* TO shop;"
+        shop = f"CREATE USER shop IDENTIFIED BY '{secrets['SHOP_PASSWORD']}';"
+        shop += "CREATE DATABASE shop; GRANT ALL ON shop.* TO shop;"
         restart = "START REPLICA; SET GLOBAL super_read_only = ON"
         following = setups["replica_setup"].replace("'mysql'", "'127.0.0.1'").replace("3306", str(primary.port))
         run_sql(primary.port, primary.username, primary.password, shop + setups["primary_setup"])

@@ -17,7 +17,7 @@ use super::{Backend, Cluster, Credentials, Schema, Scope, Variables};
 use crate::fault::Fault;
 use crate::server::Settings;
 
-/// How long MySQL's yes to a login stands for others like it.
+/// For how long a login that MySQL accepted vouches for identical ones.
 const LOGIN_LIFETIME: Duration = Duration::from_secs(2);
 
 /// Clients may reset all the time, and failed logins can lock an account.
@@ -52,7 +52,7 @@ pub(crate) struct SetOutcome {
     pub(crate) report: Vec<u8>,
 }
 
-/// It is empty while the first to ask waits.
+/// It is empty while the first of several identical logins is being checked.
 type CheckedLogin = OnceCell<Arc<Profile>>;
 
 type SetKey = (Arc<Variables>, Schema, Vec<u8>);

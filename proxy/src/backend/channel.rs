@@ -108,7 +108,7 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    /// NULL is empty.
+    /// The rows as text, with an empty string for NULL.
     pub(crate) fn texts(&self) -> Result<Vec<Vec<String>>, ProtocolError> {
         let text = |value: Option<&[u8]>| String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
         self.rows.iter().map(|row| Ok(row_values(row)?.into_iter().map(text).collect())).collect()

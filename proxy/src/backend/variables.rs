@@ -67,7 +67,7 @@ pub(crate) struct Variables {
     pub(crate) tracks_transactions: bool,
     /// MySQL reports this variable after every statement, so the answer is kept.
     tracks_statement_id: bool,
-    /// Names the values of [`FIXED_AT_PREPARE`].
+    /// The values of [`FIXED_AT_PREPARE`] as one string, for quick comparison.
     pub(crate) parsing: Arc<str>,
     full_assignment: OnceLock<String>,
 }

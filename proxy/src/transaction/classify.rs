@@ -1,14 +1,46 @@
 //! Tells what a statement needs of a connection, from its text and the account's stored programs.
 
+use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Instant;
 
-use holdup_wire::sql::{Dialect, Effect, Effects, SessionValue, Step, Summary, definitions};
+use holdup_wire::sql::{Control, Dialect, Effect, Effects, SessionValue, Step, Summary, definitions};
 
 use super::checkout::Needs;
 use super::unseen::IdNeed;
 use super::{Session, pins};
 use crate::backend::{Catalogue, Risk, Schema, Scope};
 use crate::fault::Fault;
+
+const MAX_REMEMBERED: usize = 256;
+const MAX_REMEMBERED_BYTES: usize = 256;
+
+type EffectsByText = foldhash::HashMap<Box<[u8]>, (Dialect, Arc<Effects>)>;
+
+thread_local! {
+    /// The statements that begin and end transactions. An application has few spellings of them, and sends them constantly.
+    static REMEMBERED: RefCell<EffectsByText> = RefCell::default();
+}
+
+/// [`Effects::of`], for a query that needs a closer look.
+pub(super) fn effects_of(sql: &[u8], dialect: Dialect) -> Arc<Effects> {
+    if sql.len() > MAX_REMEMBERED_BYTES {
+        return Arc::new(Effects::of(sql, dialect));
+    }
+    REMEMBERED.with_borrow_mut(|remembered| {
+        if let Some((_, effects)) = remembered.get(sql).filter(|(known, _)| *known == dialect) {
+            return Arc::clone(effects);
+        }
+        let effects = Arc::new(Effects::of(sql, dialect));
+        if matches!(effects.control, Some(Control::Open(_) | Control::End)) {
+            if remembered.len() >= MAX_REMEMBERED {
+                remembered.clear();
+            }
+            remembered.insert(sql.into(), (dialect, Arc::clone(&effects)));
+        }
+        effects
+    })
+}
 
 /// SQL that is about to run.
 pub(super) struct Work<'a> {

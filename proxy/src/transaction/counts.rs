@@ -12,7 +12,7 @@ use crate::fault::Fault;
 /// `FOUND_ROWS()` is put back by skipping as many rows, which takes the server seconds at this size.
 const MAX_RESTORED_ROWS: u64 = 1 << 24;
 
-/// The same for a program that may not even read it.
+/// The limit for a program that cannot be read, and so may not need the count at all.
 const MAX_CHEAPLY_RESTORED_ROWS: u64 = 1 << 12;
 
 /// What a query has made of `FOUND_ROWS()` so far.
@@ -32,7 +32,7 @@ enum Found {
 pub(super) struct Tally {
     /// How many statements are known to have succeeded.
     pub(super) finished: usize,
-    /// It has come to a statement with any number of results.
+    /// A statement with any number of results has run, so later results cannot be matched.
     is_lost: bool,
     pub(super) row_count: Option<i64>,
     found: Found,
@@ -127,7 +127,7 @@ impl Exchange<'_> {
         };
         channel.ask(finding(count)).await?;
         if row_count == 0 && (risk.needs_row_count || risk.is_unknown) {
-            // `DO` would change the other count.
+            // This sets `ROW_COUNT()` to 0. `DO` would change `FOUND_ROWS()` too.
             channel.ask("SET SESSION sql_notes = @@sql_notes").await?;
         }
         Ok(())

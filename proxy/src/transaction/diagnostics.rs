@@ -19,7 +19,7 @@ use crate::backend::Answer;
 use crate::backend::variables::hex;
 use crate::fault::Fault;
 
-/// Each gets a copy of the client's conditions.
+/// How many `SHOW WARNINGS` one query may have, since each gets a copy of the client's conditions.
 const MAX_LISTINGS: usize = 32;
 
 /// For each `SHOW WARNINGS` of a query, the index of its statement and the client's rows.
@@ -158,7 +158,7 @@ impl Exchange<'_> {
             && !work.reads_conditions()
     }
 
-    /// For a query that raised none.
+    /// Finds out whether a query that raised no conditions has cleared the earlier ones.
     pub(super) async fn learn_conditions(&mut self, work: &Work<'_>) -> Result<(), Fault> {
         let mut fate = sql::Conditions::after(work.steps());
         if self.must_watch_conditions(work) {

@@ -21,7 +21,7 @@ pub(super) enum InsertId {
     Zero,
     /// Zero, or one that this hold generated.
     PerhapsNew,
-    /// The client's.
+    /// The client's own last insert id.
     Current,
 }
 

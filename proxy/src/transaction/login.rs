@@ -204,7 +204,7 @@ impl<'a> Session<'a> {
         if let Some(current) = account.refresh(profile, &kind.user, &client.shared.cluster, &client.settings).await {
             self.identity.profile = current;
         }
-        // The server keeps this one through a reset.
+        // MySQL keeps `FOUND_ROWS()` through a reset.
         let found_rows = self.state.diagnostics.found_rows;
         self.state = State::new(&self.identity.profile.after_reset, self.state.schema.take());
         self.state.diagnostics.found_rows = found_rows;

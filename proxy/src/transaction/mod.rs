@@ -10,7 +10,7 @@
 //! | `classify` | tells what it needs of a connection |
 //! | `route` | chooses the primary or a replica |
 //! | `checkout`, `waiting` | borrow a connection there, and give it the client's variables and schema |
-//! | `statement`, `prepared` | restore what else it needs, and send it |
+//! | `statement`, `prepared`, `preparing` | restore what else it needs, and send it |
 //! | `relay` | passes the reply on, in the form that the client agreed on |
 //! | `state_tracking`, `hold_state` | learn what it changed, and pin what cannot be carried |
 //! | `release` | gives the connection back, unless a transaction or a pin keeps it |
@@ -28,6 +28,7 @@ mod local;
 mod login;
 mod pins;
 mod prepared;
+mod preparing;
 mod recovery;
 mod relay;
 mod release;

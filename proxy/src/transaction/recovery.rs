@@ -63,7 +63,7 @@ pub(super) enum Recovery {
 }
 
 impl Pipeline<'_> {
-    /// An error ends the session.
+    /// Deals with the fault of a command. If this returns an error, the session ends.
     pub(super) async fn recover(&mut self, request: &Request, fault: Fault) -> Result<Recovery, Fault> {
         let fault = match self.prepare_rerun(&fault).await {
             Ok(true) => return Ok(Recovery::RunAgain),

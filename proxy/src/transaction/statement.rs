@@ -5,7 +5,7 @@ use std::time::Instant;
 use holdup_wire::Command;
 use holdup_wire::sql::{Effect, Effects, QueryText, Summary};
 
-use super::classify::{Class, Work};
+use super::classify::{Class, Work, effects_of};
 use super::client_conn::Stage;
 use super::request::Request;
 use super::route::Route;
@@ -25,17 +25,18 @@ impl Pipeline<'_> {
         };
         let (sql, summary) = (&request.payload[start..], &request.summary);
         let (dialect, is_cut) = (self.session.state.variables.dialect, self.session.conn.stage == Stage::Receiving);
-        let effects = if summary.needs_closer_look() { Effects::of(sql, dialect) } else { Effects::default() };
+        let (found, none) = (summary.needs_closer_look().then(|| effects_of(sql, dialect)), Effects::default());
+        let effects = found.as_deref().unwrap_or(&none);
         if !is_cut
             && (effects.control.is_some() || effects.is_constant_set)
-            && cold_path(|| self.answer_query(sql, &effects, summary.tag)).await?
+            && cold_path(|| self.answer_query(sql, effects, summary.tag)).await?
         {
             return Ok(());
         }
         if !self.charge_for_waiting(request.payload.len() + effects.size_bytes()) {
             return Err(Fault::WaitingBytes(self.session.client.settings.config.pool.max_waiting_bytes));
         }
-        let mut work = Work::new(sql, dialect, summary, &effects);
+        let mut work = Work::new(sql, dialect, summary, effects);
         work.is_cut = is_cut;
         let (mut exchange, risk) = self.ready(&work, request.arrived).await?;
         let (personal, substitutions) = exchange.substitute(sql, &effects.list)?.unzip();

@@ -13,7 +13,7 @@ const GRANT_OR_TRUST: &str = "grant the account TRIGGER, or set `pool.trust_unse
 /// What `CONNECTION_ID()` gives in the client's SQL. Inside a stored program it always gives the backend's id.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum IdSource {
-    /// Either would still do.
+    /// The client has not read it yet, so it may still get either id.
     #[default]
     Unread,
     Greeting,

@@ -17,7 +17,7 @@ use crate::fault::{Fault, interrupted};
 use crate::server::Client;
 
 impl Session<'_> {
-    /// Returns how long that took too.
+    /// Returns the slot, and how long the client waited for it.
     pub(super) async fn queue_for_slot(
         &mut self,
         read: Option<&ReplicaRead>,

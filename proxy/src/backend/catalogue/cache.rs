@@ -222,7 +222,7 @@ impl CatalogueCache {
     async fn read(&self, channel: &mut Channel, user: &str, cluster: &Cluster) -> Result<(), Fault> {
         let mut source = Arc::clone(&self.source).lock_owned().await;
         source.unread.merge(take(&mut self.state.lock().outdated));
-        // Read second, and not the client's own: what is outdated may be so because of a reload.
+        // Read the latest settings after taking `outdated`, since a reload may be what made it so.
         let config = cluster.settings().config.pool.clone();
         if config.trusted_programs.iter().any(|name| name == "*") {
             self.replace(Catalogue { trusts_all: true, ..Catalogue::default() });

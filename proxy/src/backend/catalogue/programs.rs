@@ -6,9 +6,10 @@ use std::sync::Arc;
 use holdup_wire::sql::ProgramKind::{self, ColumnDefault, Routine, Trigger, View};
 use holdup_wire::sql::called_routines;
 
+use super::body::{is_word_character, needs_primary, own_risk};
 use super::reader::Reader;
 use super::scope::{KINDS, MAX_NAMES, Scope};
-use super::{Catalogue, Risk, UNKNOWN, is_word_character, needs_primary, own_risk};
+use super::{Catalogue, Risk, UNKNOWN};
 use crate::fault::Fault;
 
 /// A kind, and a name as the server spells it.

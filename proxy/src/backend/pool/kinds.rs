@@ -18,7 +18,7 @@ const MAX_HEAD_START: Duration = Duration::from_millis(500);
 const MAX_MOVE_INTERVAL: Duration = Duration::from_millis(100);
 const TIME_TO_MOVE_ALL: Duration = Duration::from_secs(5);
 
-/// A waiter's case for a slot.
+/// What decides whether a waiter may take another kind's slot.
 pub(super) struct Bid {
     pub(super) kind: u64,
     /// How many slots its tag holds.

@@ -18,7 +18,7 @@ const KEPT_SHARES: usize = 32;
 /// Who asks for a slot, or has one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SlotRequest {
-    /// As the metrics have it, so perhaps `(other)`.
+    /// The label in the metrics, which is `(other)` past `max_tags`.
     pub(crate) tag: Arc<str>,
     /// The `tag` key of the budget that the real tag matches.
     pub(crate) budget: Option<Arc<str>>,

@@ -27,7 +27,7 @@ const MAX_CANDIDATES: usize = 32;
 /// What a client needs of a connection, and what would save it work.
 pub(crate) struct ConnectionCriteria<'a> {
     pub(crate) kind: &'a Kind,
-    /// For a user that is no longer listed.
+    /// The password from its login, used if a reload has removed the user.
     pub(crate) old_password: &'a str,
     pub(crate) variables: &'a Arc<Variables>,
     /// For a reset to put back while it is at it. It is zero unless the client writes.
@@ -179,7 +179,7 @@ impl Slot {
             if connection.worker != criteria.worker {
                 hint::cold_path();
                 connection.worker = criteria.worker;
-                // Out of descriptors, it still works where it is.
+                // This fails only when descriptors have run out. The connection then stays with its old thread.
                 let _ = connection.channel.link.move_to_this_thread();
             }
             let resets = criteria.needs_reset(&connection);

@@ -128,6 +128,23 @@ fn a_lagging_replica_serves_only_tags_that_allow_it_and_never_hides_a_clients_ow
 }
 
 #[test]
+fn a_budget_applies_on_a_replica() {
+    let servers = Servers::shared();
+    let account = servers.account("DO 0");
+    let toml = format!("{READS}\nbudget = [{{ tag = 'listed', max = 1 }}]\npool.wait_timeout = '100ms'");
+    let rig = start(servers.config(2, &account, 4, &toml), &account);
+    let mut holder = rig.connect();
+    super::transactions::begin_on_replica(&rig, &mut holder, &["START TRANSACTION READ ONLY"]);
+    let mut client = rig.connect();
+    eventually("a second read is refused", || {
+        client
+            .query(format!("{LISTED} SELECT 1"))
+            .error()
+            .is_some_and(|error| error.to_string().contains("`budget.max`"))
+    });
+}
+
+#[test]
 fn reads_spread_over_the_replicas() {
     let servers = Servers::shared();
     let account = servers.account("DO 0");
@@ -180,6 +197,14 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
         });
         rig.await_route(&mut client, NoReplica, &mut read_own);
         heal();
+    }
+
+    // MariaDB's cannot be turned off.
+    if replica.flavor() == holdup_servers::Flavor::Mysql {
+        let mut admin = servers.admin(0, &rig.direct);
+        admin.run("SET GLOBAL gtid_mode = ON_PERMISSIVE");
+        rig.await_route(&mut client, ReadRoute::NoGtids, |client| drop(value(client)));
+        admin.run("SET GLOBAL gtid_mode = ON");
     }
 
     // A read that is running there when the replica goes is sent again.

@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::rig::{Rig, eventually, unique};
 
 /// Leaves the client in a transaction whose first read went to a replica.
-fn begin_on_replica(rig: &Rig, client: &mut Client, opening: &[&str]) -> String {
+pub(super) fn begin_on_replica(rig: &Rig, client: &mut Client, opening: &[&str]) -> String {
     let mut first = String::new();
     rig.await_route(client, Replica, |client| {
         client.run("ROLLBACK");
