@@ -56,6 +56,12 @@ pub enum Error {
          in the config. Claims in your own transaction must wait for the stage mysql-only"
     )]
     RolloutUnderWay,
+    /// Events after the cursor have been pruned.
+    #[error(
+        "the cursor is too old, as events after it have been pruned; read events without a cursor, and read the stock \
+         of your items again"
+    )]
+    CursorTooOld,
     /// The tables contradict each other, so the call wrote nothing.
     #[error("the reservation tables are inconsistent: {0}; run `holdup audit`")]
     Inconsistent(String),

@@ -15,6 +15,7 @@ use crate::batch::{Lanes, Pipeline};
 pub use crate::model::external::{Count, ExternalRecord};
 use crate::model::keys::{ItemKey, ReservationKey};
 pub use crate::model::reservation::{AsLine, RecordOf, Totals, totals};
+pub use crate::model::stockroom::check_lookup;
 pub use crate::model::{lifecycle, placement};
 use crate::ops::external::deduct::Deduct;
 pub use crate::ops::external::deduct::{Deducted, Deduction};
@@ -86,6 +87,30 @@ impl Tables {
     ) -> Result<Vec<Count>> {
         let after = after.map(|(item, location)| (item.clone(), location.clone()));
         self.reads.read(Select::PageOfCounts(shop, after, limit)).await?.counts()
+    }
+
+    /// As [`counts`](Self::counts), without removed stock.
+    pub async fn listed(&self, shop: ShopId, items: &[Item]) -> Result<Vec<Count>> {
+        self.reads.read(Select::Listed(items.iter().map(|item| ItemKey::new(shop, item)).collect())).await?.counts()
+    }
+
+    /// As [`counts_page`](Self::counts_page), without removed stock.
+    pub async fn listed_page(
+        &self,
+        shop: ShopId,
+        after: Option<(&Item, &Location)>,
+        limit: usize,
+    ) -> Result<Vec<Count>> {
+        let after = after.map(|(item, location)| (item.clone(), location.clone()));
+        self.reads.read(Select::PageOfListed(shop, after, limit)).await?.counts()
+    }
+
+    /// A shop that has a floor or a location's settings, which an external store would ignore. It reads the whole ledger.
+    pub async fn shop_with_sale_limits(&self) -> Result<Option<ShopId>> {
+        let direct = &self.inventory.0.direct;
+        direct
+            .run(Class::Bulk(None), Tag::Rollout, (), |session, ()| control::shop_with_sale_limits(session).boxed())
+            .await
     }
 
     /// The next rows of `inventory_claims`. Pass each page's last id until a page is empty.

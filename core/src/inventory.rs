@@ -87,7 +87,8 @@ impl Inventory {
     }
 
     /// In every shop: marks lapsed holds as expired, settles pending claims, tops up the pools of stock that has sold,
-    /// and prunes old released and expired reservations. Any number of sweepers may run, or none.
+    /// writes stock events, and prunes old events and old released and expired reservations. Any number of sweepers may
+    /// run. With none, there are no events.
     pub async fn sweep(&self, options: &SweepOptions) -> Result<Swept> {
         let mut state = (options, Swept::default());
         self.0

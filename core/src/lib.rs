@@ -59,16 +59,18 @@ pub use metrics::Metrics;
 pub use model::audit::{Audit, Problem};
 pub use model::cart::{Cart, Quantities};
 pub use model::edits::EditCheck;
-pub use model::names::{ChangeId, Item, Location, ReservationId, ShopId, TablePrefix};
+pub use model::events::{EventCursor, EventKind, EventPage, StockEvent};
+pub use model::import::{Basis, Import, ImportOptions, ImportedFloor, Progress, StockCount};
+pub use model::listing::{ListCursor, ReservationFilter, ReservationPage};
+pub use model::location::{LocationChange, LocationSettings, Shipping};
+pub use model::names::{ChangeId, Item, Location, Reason, Reference, ReservationId, ShopId, TablePrefix};
 pub use model::outcome::{
-    ClaimOutcome, CountChange, ExtendOutcome, ImportOutcome, ImportReport, ReleaseOutcome, ReserveOutcome, Shortage,
-    StaleCount, StockOutcome,
+    ClaimOutcome, CountChange, ExtendOutcome, ImportOutcome, ImportReport, LocationOutcome, ReleaseOutcome,
+    RemoveOutcome, ReserveOutcome, Shortage, StaleCount, StockOutcome, TransferOutcome,
 };
 pub use model::reservation::{Line, Reservation, State};
-pub use model::stock::{
-    Amount, Basis, Cause, HistoryEntry, Import, ImportOptions, Movement, Progress, SimilarLocations, StockChange,
-    StockCount, StockLevel,
-};
+pub use model::stock::{Amount, Cause, HistoryEntry, Movement, Note, SimilarLocations, StockChange, StockLevel};
+pub use model::stockroom::{ChangeOptions, FloorChange, Removal, Transfer};
 pub use model::time::{Timestamp, Ttl};
 pub use model::{Invalid, limits};
 pub use mysql_async;

@@ -74,6 +74,7 @@ fn families(stats: &Stats, pod: Option<&str>) -> Vec<MetricFamily> {
     let shared = stats.operations.iter().filter(|stats| stats.operation.shares_transactions());
     let batches = shared.map(|stats| histogram(of(stats), &stats.batch_size));
     let queued = gauge(series(&[]), stats.queued as f64);
+    let backlog = gauge(series(&[]), stats.settlement_backlog as f64);
     vec![
         family("requests_total", "Calls by their outcome.", MetricType::COUNTER, requests),
         family("request_duration_seconds", "Time from a call to its answer.", MetricType::HISTOGRAM, latencies),
@@ -83,6 +84,13 @@ fn families(stats: &Stats, pod: Option<&str>) -> Vec<MetricFamily> {
         total("deadlocks_total", "Transactions rolled back to end a deadlock.", stats.deadlocks as f64),
         total("expiries_total", "Reservations marked as expired.", stats.expiries as f64),
         total("settled_total", "Pending claims and restocks folded into ledger rows.", stats.settled as f64),
+        family(
+            "settlement_backlog",
+            "Pending claims and restocks that the last sweep found.",
+            MetricType::GAUGE,
+            [backlog],
+        ),
+        total("sell_outs_total", "Times that an item sold out in all its locations.", stats.sell_outs as f64),
         total("slow_lane_total", "Requests moved aside to wait for a locked row.", stats.sent_to_slow_lane as f64),
         total("connection_seconds_total", "Time that connections were in use.", stats.connection_time.as_secs_f64()),
         family("queued_requests", "Requests queued or in flight now.", MetricType::GAUGE, [queued]),

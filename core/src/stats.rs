@@ -4,7 +4,10 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::model::outcome::Outcome;
-use crate::{ClaimOutcome, Error, ExtendOutcome, ImportOutcome, ReleaseOutcome, ReserveOutcome, Result, StockOutcome};
+use crate::{
+    ClaimOutcome, Error, ExtendOutcome, ImportOutcome, LocationOutcome, ReleaseOutcome, RemoveOutcome, ReserveOutcome,
+    Result, StockOutcome, TransferOutcome,
+};
 
 const LATENCY_BOUNDS: &[f64] =
     &[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -28,10 +31,18 @@ pub enum Operation {
     ChangeStock,
     /// An import.
     Import,
+    /// A transfer.
+    Transfer,
+    /// A change of a floor.
+    SetFloor,
+    /// A removal.
+    RemoveStock,
+    /// A change of a location's settings.
+    SetLocation,
 }
 
 impl Operation {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 11] = [
         Self::Reserve,
         Self::Claim,
         Self::ClaimInTransaction,
@@ -39,6 +50,10 @@ impl Operation {
         Self::Extend,
         Self::ChangeStock,
         Self::Import,
+        Self::Transfer,
+        Self::SetFloor,
+        Self::RemoveStock,
+        Self::SetLocation,
     ];
 
     /// A name for metric labels.
@@ -51,6 +66,10 @@ impl Operation {
             Self::Extend => "extend",
             Self::ChangeStock => "change_stock",
             Self::Import => "import",
+            Self::Transfer => "transfer",
+            Self::SetFloor => "set_floor",
+            Self::RemoveStock => "remove_stock",
+            Self::SetLocation => "set_location",
         }
     }
 
@@ -61,7 +80,10 @@ impl Operation {
             Self::Claim | Self::ClaimInTransaction => ClaimOutcome::WORDS,
             Self::Release => ReleaseOutcome::WORDS,
             Self::Extend => ExtendOutcome::WORDS,
-            Self::ChangeStock => StockOutcome::WORDS,
+            Self::ChangeStock | Self::SetFloor => StockOutcome::WORDS,
+            Self::Transfer => TransferOutcome::WORDS,
+            Self::RemoveStock => RemoveOutcome::WORDS,
+            Self::SetLocation => LocationOutcome::WORDS,
             Self::Import => ImportOutcome::WORDS,
         };
         outcomes.iter().copied().chain(["overloaded", "timeout", "error"])
@@ -127,6 +149,10 @@ pub struct Stats {
     pub expiries: u64,
     /// Pending claims and restocks that this process folded into ledger rows.
     pub settled: u64,
+    /// Claims and restocks that were waiting for settlement when this process last swept.
+    pub settlement_backlog: u64,
+    /// `sold_out` events that this process's sweeps wrote.
+    pub sell_outs: u64,
     /// Times that a request moved to the slow lane.
     pub sent_to_slow_lane: u64,
     /// Requests that are queued or in flight now.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::keys::{GroupId, StockKey};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Sale};
 use super::limits;
 use super::names::{Item, Location, ReservationId};
 use super::reservation::Record;
@@ -38,7 +38,7 @@ impl Audit {
 pub enum Problem {
     /// The ledger's `allotted` is not its `units` rows plus what is `held`.
     Allotment { item: Item, location: Location, allotted: i64, units: i64, held: i64 },
-    /// There are more `units` rows than the cap or the stock allows, or some have ids that buyers do not look at.
+    /// There are more `units` rows than the cap or the stock above the floor allows, or some have ids that buyers do not look at.
     Pool { item: Item, location: Location, units: i64 },
     /// The movements add up to `moved`, and the ledger has `on_hand`.
     History { item: Item, location: Location, on_hand: i64, moved: i64 },
@@ -46,6 +46,12 @@ pub enum Problem {
     Claims { item: Item, location: Location, claimed: i64, deducted: i64 },
     /// The stock's row in `inventory_guards` is missing, or lets claims pass that the stock does not cover.
     Guard { item: Item, location: Location },
+    /// The row is removed and yet has stock, its floors contradict each other, or it could sell out with no event.
+    Sale { item: Item, location: Location },
+    /// The item's transfers have added `net` units in all, and should add none. It cannot be repaired.
+    Transfers { item: Item, net: i64 },
+    /// The location has stock, and no row in `inventory_locations`.
+    UnlistedLocation { location: Location },
     /// A reservation's rows in `reserved_quantities` are not its held lines.
     Lines { reservation: ReservationId },
     /// Some `units` rows have ids that are no ledger row's.
@@ -70,6 +76,11 @@ impl fmt::Display for Problem {
                 write!(f, "{item:?} in {location:?}: {claimed} claimed, but {deducted} deducted")
             }
             Self::Guard { item, location } => write!(f, "{item:?} in {location:?}: its guard row is missing or wrong"),
+            Self::Sale { item, location } => {
+                write!(f, "{item:?} in {location:?}: its floors or its flags for removal and events are wrong")
+            }
+            Self::Transfers { item, net } => write!(f, "{item:?}: its transfers add up to {net}, and not to 0"),
+            Self::UnlistedLocation { location } => write!(f, "the location {location:?} has stock but is not listed"),
             Self::Lines { reservation } => write!(f, "reservation {reservation:?}: its reserved quantities are wrong"),
             Self::StrayUnits { inventory_item_id, inventory_group_id, units } => {
                 write!(f, "item id {inventory_item_id}, group {inventory_group_id}: {units} unit rows of no ledger row")
@@ -99,6 +110,7 @@ pub(crate) struct Sums {
     pub(crate) moved: i64,
     pub(crate) claimed: i64,
     pub(crate) deducted: i64,
+    pub(crate) transferred: i64,
     /// Units claimed by an external store, which leaves the pool as it was.
     pub(crate) unfiled: i64,
     pub(crate) pending_rows: i64,
@@ -130,12 +142,13 @@ impl Audit {
         let (allotted, held) = (row.allotted - sums.pending_holds, sums.held);
         let units = pool.as_ref().map_or(0, |pool| pool.count);
         let (item, location) = (|| key.item.clone(), || key.location.clone());
+        let above_floor = on_hand.saturating_sub(row.sale.floor);
         self.stock_rows += 1;
         if allotted != units + held {
             self.problems.push(Problem::Allotment { item: item(), location: location(), allotted, units, held });
         }
         if let Some(UnitRows { lowest_id, highest_id, .. }) = pool
-            && (units + held > on_hand + sums.unfiled
+            && (units + held > above_floor + sums.unfiled
                 || units > limits::POOL_UNITS as i64
                 || lowest_id < row.first_unit_id
                 || highest_id >= row.next_unit_id)
@@ -148,8 +161,16 @@ impl Audit {
         if claimed != deducted {
             self.problems.push(Problem::Claims { item: item(), location: location(), claimed, deducted });
         }
-        if guard != Some(row.is_cut) || if row.is_cut { sums.pending_rows > 0 } else { held > on_hand.max(0) } {
+        let Sale { floor, claim_floor, is_removed, is_watched } = row.sale;
+        let needs_flag = is_removed || held > above_floor.max(0);
+        if guard != Some(row.is_cut) || if row.is_cut { sums.pending_rows > 0 } else { needs_flag } {
             self.problems.push(Problem::Guard { item: item(), location: location() });
+        }
+        if claim_floor > floor.min(0)
+            || (is_removed && (on_hand, held, floor) != (0, 0, 0))
+            || (units > 0 && row.may_run_out_unseen() && !is_watched)
+        {
+            self.problems.push(Problem::Sale { item: item(), location: location() });
         }
     }
 }

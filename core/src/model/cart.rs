@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{Item, Location};
+use super::names::{Item, Location, Reference};
 use super::{Invalid, limits};
 
 /// How many units of each item.
@@ -57,12 +57,13 @@ impl Quantities {
 pub struct Cart {
     pub(crate) quantities: Quantities,
     pub(crate) routing: Routing,
+    pub(crate) reference: Option<Reference>,
 }
 
 impl Cart {
-    /// A cart that every location may serve, in the byte order of their names.
+    /// A cart that every location which sells may serve, by their priority and then by name.
     pub fn new(lines: impl IntoIterator<Item = (Item, u32)>) -> Result<Self, Invalid> {
-        Ok(Self { quantities: Quantities::new(lines)?, routing: Routing::default() })
+        Ok(Self { quantities: Quantities::new(lines)?, routing: Routing::default(), reference: None })
     }
 
     /// Lets only these locations ship, best first. An empty list allows all.
@@ -83,6 +84,20 @@ impl Cart {
         self
     }
 
+    /// Ships the whole cart from the first location that has all of it, as a bundle needs.
+    #[must_use]
+    pub fn one_location(mut self) -> Self {
+        self.routing.one_location = true;
+        self
+    }
+
+    /// Gives the reservation a reference, which lookups, lists and the history of its claim show. A cart with another
+    /// reference is another cart.
+    #[must_use]
+    pub fn with_reference(self, reference: Option<Reference>) -> Self {
+        Self { reference, ..self }
+    }
+
     /// The cart's lines.
     pub fn quantities(&self) -> &Quantities {
         &self.quantities
@@ -96,6 +111,8 @@ pub(crate) struct Routing {
     pub(super) from: Vec<Location>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) no_split: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) one_location: bool,
 }
 
 #[cfg(test)]

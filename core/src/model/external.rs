@@ -5,11 +5,11 @@ use std::convert::Infallible;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::cart::Routing;
+use super::import::{Basis, Import};
 use super::keys::StockKey;
 use super::ledger::Ledger;
-use super::names::{Item, Location};
+use super::names::{Item, Location, Reference};
 use super::reservation::{AsLine, Line, Record, RecordOf, State};
-use super::stock::{Basis, Import};
 use super::time::Timestamp;
 
 /// A row of the ledger, with its pending changes counted.
@@ -43,9 +43,16 @@ impl ExternalRecord {
 
 type StoredLine = (Item, Location, u32);
 
-/// The form in Redis, which the first release wrote.
+/// The form in Redis, which the first release wrote without its last element.
 #[derive(Serialize, Deserialize)]
-struct Stored(#[serde(with = "StoredState")] State, u64, Vec<StoredLine>, Vec<StoredLine>, Routing);
+struct Stored(
+    #[serde(with = "StoredState")] State,
+    u64,
+    Vec<StoredLine>,
+    Vec<StoredLine>,
+    Routing,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Reference>,
+);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "State", rename_all = "snake_case")]
@@ -58,20 +65,20 @@ enum StoredState {
 
 impl Serialize for ExternalRecord {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { state, expires_at, lines, claimed, routing, .. } = self.clone();
+        let Self { state, expires_at, lines, claimed, routing, reference, .. } = self.clone();
         let store =
             |lines: Vec<Line>| lines.into_iter().map(|line| (line.item, line.location, line.quantity)).collect();
-        Stored(state, expires_at.micros, store(lines), store(claimed), routing).serialize(serializer)
+        Stored(state, expires_at.micros, store(lines), store(claimed), routing, reference).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for ExternalRecord {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Stored(state, expires_at, lines, claimed, routing) = Stored::deserialize(deserializer)?;
+        let Stored(state, expires_at, lines, claimed, routing, reference) = Stored::deserialize(deserializer)?;
         let line = |(item, location, quantity)| Line { item, location, quantity };
         let load = |lines: Vec<StoredLine>| lines.into_iter().map(line).collect();
         let expires_at = Timestamp::from_micros(expires_at);
-        Ok(Self { state, expires_at, lines: load(lines), claimed: load(claimed), routing, ended_at: None })
+        Ok(Self { state, expires_at, lines: load(lines), claimed: load(claimed), routing, reference, ended_at: None })
     }
 }
 

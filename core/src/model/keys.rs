@@ -31,6 +31,18 @@ impl ItemKey {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LocationKey {
+    pub(crate) shop: ShopId,
+    pub(crate) location: Location,
+}
+
+impl LocationKey {
+    pub(crate) fn new(shop: ShopId, location: &Location) -> Self {
+        Self { shop, location: location.clone() }
+    }
+}
+
 /// One ledger row.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StockKey {
@@ -46,6 +58,10 @@ impl StockKey {
 
     pub(crate) fn item_key(&self) -> ItemKey {
         ItemKey::new(self.shop, &self.item)
+    }
+
+    pub(crate) fn location_key(&self) -> LocationKey {
+        LocationKey::new(self.shop, &self.location)
     }
 }
 

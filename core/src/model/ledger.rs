@@ -15,8 +15,8 @@ const SMALLEST_POOL: u64 = 4;
 pub(crate) struct Ledger {
     pub(crate) id: StockId,
     pub(crate) on_hand: i64,
-    /// Unit rows, reserved quantities, and the holds that pending claims have ended. While it exceeds `on_hand` there
-    /// are no unit rows.
+    /// Unit rows, reserved quantities, and the holds that pending claims have ended. While it exceeds the stock
+    /// above the floor there are no unit rows.
     pub(crate) allotted: i64,
     /// No unit row has a lower id. Scans can start here, past the deleted rows that an old snapshot keeps in the index.
     pub(crate) first_unit_id: u64,
@@ -24,21 +24,61 @@ pub(crate) struct Ledger {
     pub(crate) movement_count: u64,
     /// A copy of the guard row's flag. While it is set, claims and restocks lock this row, and nothing is pending.
     pub(crate) is_cut: bool,
+    pub(crate) sale: Sale,
+}
+
+/// The columns of a ledger row that a checkout seldom changes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Sale {
+    /// Reserves take on-hand stock down to this.
+    pub(crate) floor: i64,
+    /// Claims of live holds take it down to this. It is never above zero or the floor, and is lower only for the
+    /// pre-orders that were held when the floor rose.
+    pub(crate) claim_floor: i64,
+    /// The row is kept for its history. It has no stock, and stays flagged as cut so that a restock must lock it.
+    pub(crate) is_removed: bool,
+    /// The stock may have run out or come back since a sweep last looked.
+    pub(crate) is_watched: bool,
 }
 
 impl Ledger {
-    /// Free units that have no unit row. A pending claim does not change it. Negative when more is held than is on hand.
+    /// Whether the item is kept in the location. A row that a transaction has only just inserted has no movement.
+    pub(crate) fn exists(&self) -> bool {
+        self.movement_count > 0 && !self.sale.is_removed
+    }
+
+    pub(crate) fn above_floor(&self) -> i64 {
+        self.on_hand.saturating_sub(self.sale.floor)
+    }
+
+    pub(crate) fn claimable(&self) -> i64 {
+        self.on_hand.saturating_sub(self.sale.claim_floor)
+    }
+
+    /// Units for sale that have no unit row. A pending claim does not change it. Negative when the holds reach below
+    /// the floor.
     pub(crate) fn spare(&self) -> i64 {
-        self.on_hand.saturating_sub(self.allotted)
+        self.above_floor().saturating_sub(self.allotted)
+    }
+
+    /// Whether its last available unit could be taken without a write to this row, and so without an event.
+    pub(crate) fn may_run_out_unseen(&self) -> bool {
+        self.may_have_units() && self.spare() <= 0
+    }
+
+    /// Leaves claims as much room below zero as the floor allows, or as the present holds need.
+    fn raise_claim_floor(&mut self, free_unit_rows: i64) {
+        let needed = self.sale.claim_floor.max(self.on_hand.saturating_sub(self.allotted - free_unit_rows));
+        self.sale.claim_floor = needed.min(self.sale.floor).min(0);
     }
 
     pub(crate) fn may_have_units(&self) -> bool {
         self.allotted > 0 && self.first_unit_id < self.next_unit_id
     }
 
-    /// Whether on-hand stock is too little for all that is allotted, so that claims must check it.
+    /// Whether the stock above the floor is too little for all that is allotted, so that claims must check it.
     pub(crate) fn is_overdrawn(&self) -> bool {
-        self.allotted > self.on_hand.max(0)
+        self.sale.is_removed || self.allotted > self.above_floor().max(0)
     }
 
     /// Unsettled claims count as allotted. A reserve that locks such a row settles it, which bounds the backlog.
@@ -102,11 +142,21 @@ pub(crate) struct LockedLedger {
     pub(crate) settled: Vec<Pending>,
     pub(crate) movements: Vec<Change>,
     pub(crate) new_units: Range<u64>,
+    /// The transaction sees to this stock's events itself, so the row need not be watched.
+    pub(crate) is_reported: bool,
 }
 
 impl LockedLedger {
     pub(crate) fn new(row: Ledger) -> Self {
-        Self { stored: row, row, is_settled: false, settled: Vec::new(), movements: Vec::new(), new_units: 0..0 }
+        let (settled, movements) = (Vec::new(), Vec::new());
+        Self { stored: row, row, is_settled: false, settled, movements, new_units: 0..0, is_reported: false }
+    }
+
+    /// Spare units are available whatever becomes of the pool, and only a write to the row can take them. So stock runs
+    /// out or comes back only around a write that finds or leaves none.
+    pub(crate) fn update_watch(&mut self) {
+        let is_at_edge = self.row != self.stored && self.stored.spare().min(self.row.spare()) <= 0;
+        self.row.sale.is_watched = !self.is_reported && (self.row.sale.is_watched || is_at_edge);
     }
 
     pub(crate) fn settle(&mut self, pending: Pending) {
@@ -184,24 +234,41 @@ impl LockedStock {
         self.drop_uncovered_units()
     }
 
-    /// Drops the unit rows in hand that on-hand stock no longer covers.
-    pub(crate) fn drop_uncovered_units(&mut self) -> Result<(), NoLedgerRow> {
+    /// Applies a change that comes from outside the checkout, with the floor that is to follow it.
+    pub(crate) fn set_count(&mut self, change: Change, floor: i64) -> Result<(), NoLedgerRow> {
         let in_hand = self.units_in_hand();
         let row = &mut self.locked_ledger()?.row;
-        let surplus = (-row.spare()).clamp(0, in_hand);
+        row.sale = Sale { floor, is_removed: change.cause == Cause::Remove, ..row.sale };
+        // Before the count changes, so that a cut gains no room from it.
+        row.raise_claim_floor(in_hand);
+        self.change_on_hand(change)
+    }
+
+    /// Drops the unit rows in hand that the stock above the floor no longer covers.
+    pub(crate) fn drop_uncovered_units(&mut self) -> Result<(), NoLedgerRow> {
+        self.drop_units_for_spare(0)
+    }
+
+    /// Drops unit rows in hand until that many units are spare.
+    pub(crate) fn drop_units_for_spare(&mut self, wanted: i64) -> Result<(), NoLedgerRow> {
+        let in_hand = self.units_in_hand();
+        let row = &mut self.locked_ledger()?.row;
+        let surplus = wanted.saturating_sub(row.spare()).clamp(0, in_hand);
         row.allotted -= surplus;
         self.spent += surplus as usize;
         Ok(())
     }
 
     /// Tops up a pool that has run low. `pool` was counted under the ledger's lock.
+    ///
+    /// One unit stays spare, so that whoever takes the last must write the ledger row, which a sweep then notices.
     pub(crate) fn refill(&mut self, pool: Option<UnitPool>, demand: u64) {
         let Some(LockedLedger { row, new_units, .. }) = &mut self.ledger else { return };
         let left = pool.map_or(0, |pool| pool.units).saturating_sub(self.spent as u64);
         let target = row.pool_target(demand);
         row.first_unit_id = pool.filter(|_| left > 0).map_or(row.next_unit_id, |pool| pool.lowest_id);
         if row.wants_refill(left) {
-            let added = (target - left).min(row.spare().max(0) as u64);
+            let added = (target - left).min((row.spare().max(1) - 1) as u64);
             *new_units = row.next_unit_id..row.next_unit_id + added;
             row.next_unit_id += added;
             row.allotted += added as i64;
@@ -214,6 +281,9 @@ impl LockedStock {
         let row = &mut self.locked_ledger()?.row;
         row.allotted = held;
         row.first_unit_id = row.next_unit_id;
+        row.sale.claim_floor = row.sale.claim_floor.min(row.sale.floor).min(0);
+        row.sale.is_removed &= row.on_hand == 0 && held == 0 && row.sale.floor == 0;
+        row.sale.is_watched = true;
         Ok(())
     }
 }
@@ -241,7 +311,7 @@ mod tests {
         ) {
             let (allotted, id) = (pool as i64 + held, StockId { shop: ShopId(1), item_id: 1, group_id: GroupId(1) });
             let (on_hand, next_unit_id) = (allotted + spare, pool);
-            let row = Ledger { id, on_hand, allotted, first_unit_id: 0, next_unit_id, movement_count: 1, is_cut: false };
+            let row = Ledger { id, on_hand, allotted, first_unit_id: 0, next_unit_id, movement_count: 1, is_cut: false, sale: Sale::default() };
             let (ledger, units) = (Some(LockedLedger::new(row)), (0..pool).collect());
             let mut stock = LockedStock { ledger, units, ..LockedStock::new(id) };
             for (kind, quantity) in steps {

@@ -28,9 +28,10 @@ pub fn reserve<'a, L: AsLine>(
 /// tells the caller to reserve again.
 fn should_move<L: AsLine>(record: &RecordOf<L>, stock: &impl Stock) -> bool {
     record.lines.iter().any(|line| {
-        stock.level(line.item(), line.location()).is_some_and(|level| level.on_hand < line.quantity().into())
+        let sells = |location| stock.level(line.item(), location).is_some_and(|level| level.sells);
+        stock.level(line.item(), line.location()).is_some_and(|level| level.claimable < line.quantity().into())
             && (lines_of(&record.lines, line.item()).len() > 1
-                || record.routing.candidates(line.item(), stock).any(|location| location != line.location()))
+                || record.routing.candidates(line.item(), stock).any(|at| at != line.location() && sells(at)))
     })
 }
 

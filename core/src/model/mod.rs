@@ -4,17 +4,22 @@
 pub(crate) mod audit;
 pub(crate) mod cart;
 pub(crate) mod edits;
+pub(crate) mod events;
 pub(crate) mod external;
+pub(crate) mod import;
 pub(crate) mod keys;
 pub(crate) mod ledger;
 pub mod lifecycle;
 pub mod limits;
+pub(crate) mod listing;
+pub(crate) mod location;
 pub(crate) mod names;
 pub(crate) mod outcome;
 pub mod placement;
 pub(crate) mod plan;
 pub(crate) mod reservation;
 pub(crate) mod stock;
+pub(crate) mod stockroom;
 pub(crate) mod tally;
 #[cfg(test)]
 mod tests;

@@ -84,6 +84,14 @@ name! {
     /// The idempotency key of one stock change or import.
     ChangeId, "a change id"
 }
+name! {
+    /// Why stock was changed, in the caller's words.
+    Reason, "a reason"
+}
+name! {
+    /// What a reservation belongs to in the caller's system, such as a customer or an order. It need not be unique.
+    Reference, "a reference"
+}
 
 fn checked(text: &str, noun: &str) -> Result<Arc<str>, Invalid> {
     match text.len() {

@@ -1,5 +1,6 @@
 use serde::Serialize;
 
+use super::location::Shipping;
 use super::names::{Item, Location};
 use super::reservation::Line;
 use super::time::Timestamp;
@@ -56,6 +57,9 @@ pub struct CountChange {
     pub from: Option<i64>,
     /// On-hand stock afterwards.
     pub to: i64,
+    /// The new floor, if the row changes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<i64>,
 }
 
 /// An import's outcome, and the rows behind it. Each list is in the order given, and is empty after a refusal.
@@ -239,6 +243,58 @@ outcome! {
             /// Those rows, in the order given.
             stale: Vec<StaleCount>,
         } = "stale",
+        /// The id was used for another change.
+        Conflict = "conflict",
+    }
+}
+
+outcome! {
+    /// The answer to a transfer.
+    TransferOutcome {
+        /// The units are moved, by this call or by an earlier one with its id.
+        Transferred {
+            /// On-hand stock where they were, just afterwards.
+            from_on_hand: i64,
+            /// On-hand stock where they went.
+            to_on_hand: i64,
+        } = "ok",
+        /// Too few units are on hand and not held, so none was moved.
+        Insufficient {
+            /// The most that could have been moved.
+            free: u64,
+        } = "insufficient",
+        /// The id was used for another change.
+        Conflict = "conflict",
+    }
+}
+
+outcome! {
+    /// The answer to a removal.
+    RemoveOutcome {
+        /// The stock is removed, by this call or by an earlier one with its id.
+        Removed {
+            /// How many locations had the item. It is 0 for an item that the shop does not have.
+            locations: u64,
+        } = "ok",
+        /// Buyers hold some of the stock, so none was removed.
+        Held {
+            /// The units in live holds.
+            held: u64,
+        } = "held",
+        /// The id was used for another change.
+        Conflict = "conflict",
+    }
+}
+
+outcome! {
+    /// The answer to a change of a location's settings.
+    LocationOutcome {
+        /// The change is applied, by this call or by an earlier one with its id.
+        Changed {
+            /// The settings just afterwards.
+            #[serde(flatten)]
+            shipping: Shipping,
+        } = "ok",
         /// The id was used for another change.
         Conflict = "conflict",
     }

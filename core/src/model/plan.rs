@@ -6,6 +6,7 @@ use super::cart::Cart;
 use super::keys::{GroupId, ItemKey, ReservationKey, StockId, StockKey};
 use super::ledger::Ledger;
 use super::lifecycle;
+use super::location::Shipping;
 use super::names::{Item, Location, ShopId};
 use super::outcome::ReserveOutcome;
 use super::placement::{Level, Stock, place_cart};
@@ -23,7 +24,8 @@ pub(crate) struct ReserveRequest {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SeenStock {
     pub(crate) ledger: Ledger,
-    /// On hand and not held. It is exact wherever that matters, and a lower bound elsewhere.
+    pub(crate) shipping: Shipping,
+    /// Above the floor and not held. It is exact wherever that matters, and a lower bound elsewhere.
     pub(crate) free: i64,
     /// The part of `free` that is pending, and needs settlement.
     pub(crate) freed: i64,
@@ -31,9 +33,9 @@ pub(crate) struct SeenStock {
     pub(crate) lapsed: i64,
 }
 
-impl From<Ledger> for SeenStock {
-    fn from(ledger: Ledger) -> Self {
-        Self { ledger, free: ledger.spare(), freed: 0, lapsed: 0 }
+impl SeenStock {
+    pub(crate) fn new(ledger: Ledger, shipping: Shipping) -> Self {
+        Self { ledger, shipping, free: ledger.spare(), freed: 0, lapsed: 0 }
     }
 }
 
@@ -42,6 +44,8 @@ impl From<Ledger> for SeenStock {
 pub(crate) struct Snapshot {
     pub(crate) now: Timestamp,
     pub(crate) stock: HashMap<ShopId, HashMap<Item, BTreeMap<Location, SeenStock>>>,
+    /// The locations in shipping order, for the items whose order is not that of the names.
+    ranked: HashMap<ShopId, HashMap<Item, Vec<Location>>>,
     pub(crate) records: HashMap<ReservationKey, Record>,
     /// What changed between two reads, and so cannot be judged.
     pub(crate) changed_items: BTreeSet<ItemKey>,
@@ -49,6 +53,24 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    pub(crate) fn new(
+        now: Timestamp,
+        stock: HashMap<ShopId, HashMap<Item, BTreeMap<Location, SeenStock>>>,
+        records: HashMap<ReservationKey, Record>,
+    ) -> Self {
+        let mut ranked = HashMap::<_, HashMap<_, _>>::new();
+        for (shop, items) in &stock {
+            for (item, all) in
+                items.iter().filter(|(_, all)| !all.values().is_sorted_by_key(|seen| seen.shipping.rank()))
+            {
+                let mut locations: Vec<_> = all.keys().cloned().collect();
+                locations.sort_by_cached_key(|location| all[location].shipping.rank());
+                ranked.entry(*shop).or_default().insert(item.clone(), locations);
+            }
+        }
+        Self { now, stock, ranked, records, ..Self::default() }
+    }
+
     pub(crate) fn locations(&self, shop: ShopId, item: &Item) -> Option<&BTreeMap<Location, SeenStock>> {
         self.stock.get(&shop)?.get(item)
     }
@@ -59,7 +81,7 @@ impl Snapshot {
 
     /// One shop's stock, less what earlier requests of the batch have `taken`. Lapsed holds count as free.
     pub(crate) fn view<'a>(&'a self, shop: ShopId, taken: Option<&'a Units>) -> impl Stock + 'a {
-        View { items: self.stock.get(&shop), taken }
+        View { items: self.stock.get(&shop), ranked: self.ranked.get(&shop), taken }
     }
 
     fn has_changed(&self, ReserveRequest { key, cart, .. }: &ReserveRequest) -> bool {
@@ -72,18 +94,21 @@ type Units = HashMap<GroupId, i64>;
 
 struct View<'a> {
     items: Option<&'a HashMap<Item, BTreeMap<Location, SeenStock>>>,
+    ranked: Option<&'a HashMap<Item, Vec<Location>>>,
     taken: Option<&'a Units>,
 }
 
 impl Stock for View<'_> {
     fn locations(&self, item: &Item) -> impl Iterator<Item = &Location> {
-        self.items.and_then(|items| items.get(item)).into_iter().flat_map(BTreeMap::keys)
+        let ranked = self.ranked.and_then(|items| items.get(item));
+        let by_name = self.items.filter(|_| ranked.is_none()).and_then(|items| items.get(item));
+        ranked.into_iter().flatten().chain(by_name.into_iter().flat_map(BTreeMap::keys))
     }
 
     fn level(&self, item: &Item, location: &Location) -> Option<Level> {
-        let SeenStock { ledger, free, lapsed, .. } = self.items?.get(item)?.get(location)?;
+        let SeenStock { ledger, shipping, free, lapsed, .. } = self.items?.get(item)?.get(location)?;
         let taken = self.taken.and_then(|taken| taken.get(&ledger.id.group_id)).unwrap_or(&0);
-        Some(Level { on_hand: ledger.on_hand, free: free + lapsed - taken })
+        Some(Level { claimable: ledger.claimable(), free: free + lapsed - taken, sells: shipping.sells })
     }
 }
 

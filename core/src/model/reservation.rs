@@ -1,12 +1,14 @@
 //! A reservation, as callers see it and as a store keeps it.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use serde::Serialize;
 
+use super::Invalid;
 use super::cart::{Cart, Routing};
 use super::keys::{GroupId, StockKey};
-use super::names::{Item, Location, ReservationId};
+use super::names::{Item, Location, Reference, ReservationId};
 use super::time::Timestamp;
 
 /// Units of one item in one location.
@@ -35,7 +37,7 @@ pub enum State {
 }
 
 impl State {
-    pub(crate) const ALL: [Self; 4] = [Self::Held, Self::Claimed, Self::Released, Self::Expired];
+    const ALL: [Self; 4] = [Self::Held, Self::Claimed, Self::Released, Self::Expired];
 
     /// The state's name in JSON and in the `reservations` table.
     pub fn word(self) -> &'static str {
@@ -45,6 +47,15 @@ impl State {
             Self::Released => "released",
             Self::Expired => "expired",
         }
+    }
+}
+
+impl FromStr for State {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let found = Self::ALL.into_iter().find(|state| state.word() == text);
+        found.ok_or_else(|| Invalid("a state is held, claimed, released or expired".into()))
     }
 }
 
@@ -61,6 +72,9 @@ pub struct Reservation {
     pub lines: Vec<Line>,
     /// What was deducted: empty unless it is claimed.
     pub claimed: Vec<Line>,
+    /// The reference that its cart was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Reference>,
 }
 
 /// A [`Line`] in the form that some store keeps.
@@ -153,6 +167,7 @@ pub struct RecordOf<L> {
     /// What was deducted: empty unless it is claimed.
     pub claimed: Vec<L>,
     pub(crate) routing: Routing,
+    pub(crate) reference: Option<Reference>,
     /// When it was released or marked expired, in a store that prunes by that.
     pub(crate) ended_at: Option<Timestamp>,
 }
@@ -163,8 +178,8 @@ pub(crate) type Record = RecordOf<Placed>;
 impl<L: AsLine> RecordOf<L> {
     /// A new hold of `lines`, which were placed for `cart`.
     pub fn held(cart: &Cart, lines: Vec<L>, expires_at: Timestamp) -> Self {
-        let routing = cart.routing.clone();
-        Self { state: State::Held, expires_at, lines, claimed: Vec::new(), routing, ended_at: None }
+        let (routing, reference) = (cart.routing.clone(), cart.reference.clone());
+        Self { state: State::Held, expires_at, lines, claimed: Vec::new(), routing, reference, ended_at: None }
     }
 
     /// A hold past its deadline is expired, whether or not anyone has marked it.
@@ -175,12 +190,13 @@ impl<L: AsLine> RecordOf<L> {
     /// The same as callers see it.
     pub fn to_reservation(&self, id: &ReservationId, now: Timestamp) -> Reservation {
         let (lines, claimed) = (to_lines(&self.lines), to_lines(&self.claimed));
-        Reservation { id: id.clone(), state: self.state_at(now), expires_at: self.expires_at, lines, claimed }
+        let (state, reference) = (self.state_at(now), self.reference.clone());
+        Reservation { id: id.clone(), state, expires_at: self.expires_at, lines, claimed, reference }
     }
 
     /// Whether it was made for this cart.
     pub fn is_for(&self, cart: &Cart) -> bool {
-        self.routing == cart.routing
+        (&self.routing, &self.reference) == (&cart.routing, &cart.reference)
             && totals(&self.lines).iter().map(|(item, total)| (item, *total)).eq(cart.quantities.iter())
     }
 
@@ -202,7 +218,7 @@ impl<L: AsLine> RecordOf<L> {
         let all = |lines: &[L]| lines.iter().map(&convert).collect::<Result<_, E>>();
         let Self { state, expires_at, ended_at, .. } = *self;
         let (lines, claimed, routing) = (all(&self.lines)?, all(&self.claimed)?, self.routing.clone());
-        Ok(RecordOf { state, expires_at, lines, claimed, routing, ended_at })
+        Ok(RecordOf { state, expires_at, lines, claimed, routing, reference: self.reference.clone(), ended_at })
     }
 }
 

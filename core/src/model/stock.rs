@@ -1,8 +1,6 @@
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::edits::EditCheck;
-use super::keys::StockKey;
-use super::names::{ChangeId, Item, Location, ShopId};
+use super::names::{ChangeId, Item, Location, Reason, Reference};
 use super::time::Timestamp;
 use super::{Invalid, limits};
 
@@ -17,11 +15,34 @@ pub struct StockLevel {
     pub on_hand: i64,
     /// Units in holds whose deadline has not passed.
     pub held: u64,
-    /// Units that a buyer can reserve.
+    /// Units that a buyer can reserve: those on hand less the held ones and the floor, or none if the location does not
+    /// sell.
     pub available: u64,
+    /// The on-hand stock that sales go down to.
+    pub floor: i64,
+    /// Whether the location sells.
+    pub sells: bool,
     /// The [number](Movement::number) of the last change to `on_hand`.
     #[serde(skip)]
     pub last_movement: u64,
+}
+
+impl StockLevel {
+    /// Stock with a floor of zero, in a location that sells.
+    pub fn new(item: Item, location: Location, on_hand: i64, held: u64) -> Self {
+        Self { item, location, on_hand, held, available: 0, floor: 0, sells: true, last_movement: 0 }
+            .limited_by(0, true)
+    }
+
+    pub(crate) fn limited_by(self, floor: i64, sells: bool) -> Self {
+        let above_floor = self.on_hand.saturating_sub(floor).max(0).unsigned_abs();
+        Self { available: if sells { above_floor.saturating_sub(self.held) } else { 0 }, floor, sells, ..self }
+    }
+
+    /// Units that are on hand and not held, whatever the floor. A transfer can move them.
+    pub(crate) fn free(&self) -> u64 {
+        self.on_hand.max(0).unsigned_abs().saturating_sub(self.held)
+    }
 }
 
 /// How on-hand stock changes.
@@ -66,109 +87,11 @@ impl SimilarLocations {
     }
 }
 
-/// How an imported count is meant.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Basis {
-    /// It is the on-hand stock.
-    #[default]
-    OnHand,
-    /// It is what buyers can still reserve, so live holds are added to it.
-    Available,
-    /// It is the on-hand stock if the item is new to the location. Otherwise the row changes nothing.
-    IfNew,
-}
-
-/// One row of an import.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StockCount {
-    /// The item.
-    pub item: Item,
-    /// The location, or [`Location::default`] to name none.
-    pub location: Location,
-    /// The new count.
-    pub on_hand: i64,
-    /// How the count is meant.
-    pub basis: Basis,
-    /// Refuses the import unless this many are on hand, or the item is new to the location.
-    pub expect: Option<i64>,
-}
-
-impl StockCount {
-    pub(crate) fn key(&self, shop: ShopId) -> StockKey {
-        StockKey::new(shop, &self.item, &self.location)
-    }
-}
-
-/// Counts that are applied together or not at all.
-#[derive(Debug, Clone)]
-pub struct Import {
-    pub(crate) id: ChangeId,
-    /// In lock order, each with its place in the input.
-    pub(crate) counts: Vec<(usize, StockCount)>,
-    /// The units held, while an external store keeps the holds.
-    pub(crate) held_externally: Option<std::collections::BTreeMap<(Item, Location), i64>>,
-    pub(crate) lines: Vec<usize>,
-    /// By place in the input.
-    pub(crate) edit_checks: Vec<Option<EditCheck>>,
-}
-
-/// How [`Shop::import_with`](crate::Shop::import_with) treats an import.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct ImportOptions {
-    /// Lists what would change, and locks and writes nothing.
-    pub dry_run: bool,
-    /// Applies the other rows when some are stale, and lists those.
-    pub skip_stale: bool,
-    /// What to do with a new location that looks like another.
-    pub similar_locations: SimilarLocations,
-}
-
-impl Import {
-    /// Checks the limits, and that no item appears twice in one location.
-    pub fn new(id: ChangeId, counts: Vec<StockCount>) -> Result<Self, Invalid> {
-        if counts.len() > limits::IMPORT_ROWS {
-            return Err(Invalid(format!("an import has at most {} rows", limits::IMPORT_ROWS)));
-        }
-        for count in &counts {
-            checked_on_hand(&count.item, Some(count.on_hand))?;
-        }
-        let mut counts: Vec<_> = counts.into_iter().enumerate().collect();
-        counts.sort_unstable_by(|(_, a), (_, b)| (&a.item, &a.location).cmp(&(&b.item, &b.location)));
-        if let Some([(_, twice), _]) =
-            counts.array_windows().find(|[(_, a), (_, b)]| (&a.item, &a.location) == (&b.item, &b.location))
-        {
-            return Err(Invalid(format!("{:?} appears twice in {:?}", twice.item, twice.location)));
-        }
-        Ok(Self { id, counts, held_externally: None, lines: Vec::new(), edit_checks: Vec::new() })
-    }
-
-    /// Gives the line of a file that each count came from, for errors to name.
-    #[must_use]
-    pub fn with_lines(self, lines: Vec<usize>) -> Self {
-        Self { lines, ..self }
-    }
-
-    /// What a message calls the count that had this place in the input.
-    pub(crate) fn row_name(&self, index: usize) -> String {
-        self.lines.get(index).map_or_else(|| format!("counts[{index}]"), |line| format!("line {line}"))
-    }
-}
-
 /// `None` stands for a sum that overflowed.
 pub(crate) fn checked_on_hand(item: &Item, on_hand: Option<i64>) -> Result<i64, Invalid> {
     on_hand.filter(|count| (-limits::ON_HAND..=limits::ON_HAND).contains(count)).ok_or_else(|| {
         Invalid(format!("the stock of {item:?} must stay between -{limit} and {limit}", limit = limits::ON_HAND))
     })
-}
-
-/// How far an import has come. It starts over if its transaction has to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Progress {
-    /// Rows handled.
-    pub done: usize,
-    /// Rows in the import.
-    pub total: usize,
 }
 
 /// What changed on-hand stock.
@@ -185,10 +108,17 @@ pub enum Cause {
     Claim,
     /// A repair that found the ledger changed from outside.
     Repair,
+    /// One side of a transfer.
+    Transfer,
+    /// A new floor, which leaves on-hand stock as it is.
+    Floor,
+    /// A removal, which writes off what was on hand.
+    Remove,
 }
 
 impl Cause {
-    pub(crate) const ALL: [Self; 5] = [Self::Set, Self::Add, Self::Import, Self::Claim, Self::Repair];
+    pub(crate) const ALL: [Self; 8] =
+        [Self::Set, Self::Add, Self::Import, Self::Claim, Self::Repair, Self::Transfer, Self::Floor, Self::Remove];
 
     /// The cause's name in JSON and in the `inventory_movements` table.
     pub fn word(self) -> &'static str {
@@ -198,6 +128,9 @@ impl Cause {
             Self::Import => "import",
             Self::Claim => "claim",
             Self::Repair => "repair",
+            Self::Transfer => "transfer",
+            Self::Floor => "floor",
+            Self::Remove => "remove",
         }
     }
 }
@@ -217,6 +150,36 @@ pub struct Movement {
     pub delta: i64,
     /// On-hand stock afterwards.
     pub on_hand: i64,
+    /// What else the request said.
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+/// What the request behind a [`Movement`] said, beyond its amount. Its JSON is stored with a change's receipt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Note {
+    /// A change's reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// The reference of a claimed reservation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservation_reference: Option<Reference>,
+    /// Where a transfer took the units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Location>,
+    /// Where it put them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Location>,
+    /// The new floor, unless an import set it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<i64>,
+}
+
+impl Note {
+    pub(crate) fn because(reason: Option<&Reason>) -> Self {
+        Self { reason: reason.cloned(), ..Self::default() }
+    }
 }
 
 /// A movement in an item's history, with its location.

@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Invalid;
+use super::import::{Basis, Import, ImportOptions, ImportedFloor, StockCount};
 use super::keys::{GroupId, StockKey};
 use super::ledger::Ledger;
 use super::names::{Location, ShopId};
 use super::outcome::{CountChange, ImportOutcome, ImportReport, StaleCount};
-use super::stock::{Basis, ImportOptions, StockCount, checked_on_hand};
+use super::stock::checked_on_hand;
 
 pub(crate) type Chunk = [(usize, StockCount)];
 pub(crate) type LedgerRows = HashMap<StockKey, Ledger>;
@@ -59,6 +60,7 @@ impl Tally {
     /// Returns the rows to write.
     pub(crate) fn add(
         &mut self,
+        import: &Import,
         chunk: &Chunk,
         ledger: &LedgerRows,
         holds: &HashMap<GroupId, i64>,
@@ -66,36 +68,42 @@ impl Tally {
     ) -> Result<Vec<CountChange>, Invalid> {
         let mut changes = Vec::new();
         for row @ (index, count) in chunk {
-            let change = |from, to| CountChange {
-                index: *index,
-                item: count.item.clone(),
-                location: count.location.clone(),
-                from,
-                to,
+            let found = ledger.get(&count.key(self.shop)).filter(|row| row.movement_count > 0);
+            let (old_floor, is_new) = (found.map_or(0, |row| row.sale.floor), !found.is_some_and(Ledger::exists));
+            let floor = match import.floors.get(index) {
+                Some(ImportedFloor::Set(floor)) => *floor,
+                Some(ImportedFloor::IfNew(floor)) if is_new => *floor,
+                _ => old_floor,
             };
-            let Some(&Ledger { on_hand, id, .. }) =
-                ledger.get(&count.key(self.shop)).filter(|row| row.movement_count > 0)
-            else {
-                self.created += 1;
-                changes.push(change(None, count.on_hand));
-                continue;
-            };
+            let on_hand = found.map_or(0, |row| row.on_hand);
             let wanted = match count.basis {
                 Basis::OnHand => count.on_hand,
                 Basis::Available => {
-                    checked_on_hand(&count.item, count.on_hand.checked_add(*holds.get(&id.group_id).unwrap_or(&0)))?
+                    let held = found.and_then(|row| holds.get(&row.id.group_id)).unwrap_or(&0);
+                    checked_on_hand(&count.item, count.on_hand.checked_add(held + floor.max(0)))?
                 }
-                Basis::IfNew => on_hand,
+                // An export from before a removal must not put the item back on sale.
+                Basis::IfNew if found.is_some() && is_new => {
+                    self.unchanged += 1;
+                    continue;
+                }
+                Basis::IfNew => found.map_or(count.on_hand, |row| row.on_hand),
             };
-            if let Some(stale) =
-                stale_count(row, on_hand).filter(|row| row.expected != on_hand || outdated.contains(index))
-            {
+            let stale = found.and_then(|_| stale_count(row, on_hand));
+            if let Some(stale) = stale.filter(|row| row.expected != on_hand || outdated.contains(index)) {
                 self.stale.push((self.rows(), stale));
-            } else if wanted == on_hand {
+            } else if !is_new && (wanted, floor) == (on_hand, old_floor) {
                 self.unchanged += 1;
             } else {
-                self.changed += 1;
-                changes.push(change(Some(on_hand), wanted));
+                *(if is_new { &mut self.created } else { &mut self.changed }) += 1;
+                changes.push(CountChange {
+                    index: *index,
+                    item: count.item.clone(),
+                    location: count.location.clone(),
+                    from: (!is_new).then_some(on_hand),
+                    to: wanted,
+                    floor: (floor != old_floor).then_some(floor),
+                });
             }
         }
         Ok(changes)

@@ -22,7 +22,8 @@ fn hat() -> Item {
 
 /// Each location with its on-hand and free units.
 fn hats(levels: &[(&str, i64, i64)]) -> Levels {
-    [(hat(), levels.iter().map(|&(at, on_hand, free)| (at.parse().unwrap(), Level { on_hand, free })).collect())].into()
+    [(hat(), levels.iter().map(|&(at, on_hand, free)| (at.parse().unwrap(), Level::new(on_hand, free))).collect())]
+        .into()
 }
 
 fn cart(quantity: u32) -> Cart {

@@ -1,11 +1,11 @@
 //! Checks one shop's tables against each other, in one snapshot.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::model::audit::{LineOfStock, Sums, lines_of_stock};
 use crate::model::keys::GroupId;
-use crate::store::{Session, audit as read};
-use crate::{Audit, Problem, ReservationId, Result, ShopId};
+use crate::store::{Session, audit as read, locations};
+use crate::{Audit, Item, Problem, ReservationId, Result, ShopId};
 
 #[derive(Debug, Default)]
 pub(super) struct Findings {
@@ -68,13 +68,25 @@ async fn check_ledger(
     audit: &mut Audit,
 ) -> Result<()> {
     let mut pools = read::unit_rows(session, shop).await?;
+    let mut listed: HashSet<_> =
+        locations::of_shop(session, shop).await?.into_iter().map(|found| found.location).collect();
+    let mut transferred = BTreeMap::<Item, i64>::new();
     let mut page = read::ledger(session, shop, None).await?;
     while let Some((last, ..)) = page.last() {
         for (key, row, guard) in &page {
-            audit.compare(key, row, *guard, pools.remove(&row.id), &sums.remove(&row.id.group_id).unwrap_or_default());
+            let sums = sums.remove(&row.id.group_id).unwrap_or_default();
+            audit.compare(key, row, *guard, pools.remove(&row.id), &sums);
+            if sums.transferred != 0 {
+                *transferred.entry(key.item.clone()).or_default() += sums.transferred;
+            }
+            if listed.insert(key.location.clone()) {
+                audit.problems.push(Problem::UnlistedLocation { location: key.location.clone() });
+            }
         }
         page = read::ledger(session, shop, Some(last)).await?;
     }
+    let unbalanced = transferred.into_iter().filter(|(_, net)| *net != 0);
+    audit.problems.extend(unbalanced.map(|(item, net)| Problem::Transfers { item, net }));
     audit.problems.extend(pools.into_iter().map(|(pool, units)| Problem::StrayUnits {
         inventory_item_id: pool.item_id,
         inventory_group_id: pool.group_id.0,

@@ -7,10 +7,10 @@ use std::slice;
 
 use super::free_stock::FreeStock;
 use super::{Batched, Verdict};
-use crate::model::keys::ReservationKey;
+use crate::model::keys::{ReservationKey, StockKey};
 use crate::model::reservation::{Record, Totals, to_lines};
 use crate::model::{lifecycle, placement};
-use crate::store::{LockWait, Session, Tag, UnitOfWork, procedure};
+use crate::store::{LockWait, Session, Tag, UnitOfWork, locations, procedure};
 use crate::{ClaimOutcome, Error, Operation, Quantities, Result, State};
 
 #[derive(Debug)]
@@ -66,10 +66,19 @@ async fn decide(
     work.lock_reservations_to_claim(session, batch.iter().map(Claim::key).collect()).await?;
     work.share_guards(session).await?;
 
+    // A location that has closed serves only live holds.
+    let lapsed = work.records().filter(|record| record.is_lapsed(work.now)).flat_map(Record::allotted_keys);
+    let shipping = locations::shipping(session, lapsed.map(StockKey::location_key).collect()).await?;
+    let is_closed = |key: &StockKey| shipping.get(&key.location_key()).is_some_and(|shipping| !shipping.sells);
+
     let mut free_stock = FreeStock::default();
     for claim in batch {
-        let needs_ledger =
-            |record: &Record| record.state == State::Expired || !record.allotted_keys().all(|key| work.is_covered(key));
+        let needs_ledger = |record: &Record| {
+            record.state == State::Expired
+                || record
+                    .allotted_keys()
+                    .any(|key| !work.is_covered(key) || (record.is_lapsed(work.now) && is_closed(key)))
+        };
         if work.record(&claim.key).is_some_and(needs_ledger)
             && let Ok((record, wanted)) = claim.examine(work)
         {
@@ -94,23 +103,31 @@ impl Claim {
             Ok(found) => found,
             Err(verdict) => return Ok(verdict),
         };
-        if let Some(blocker) = work.busy_stock(record.allotted_keys().filter(|key| !work.is_covered(key))) {
+        let must_expire = record.is_lapsed(work.now) && free_stock.serves(&self.key);
+        if let Some(blocker) =
+            work.busy_stock(record.allotted_keys().filter(|key| must_expire || !work.is_covered(key)))
+        {
             return Ok(Verdict::Blocked(blocker));
         }
         // Another claim of the batch needed its lapsed units.
         if record.state == State::Expired && !free_stock.serves(&self.key) {
             return Ok(Verdict::Again);
         }
+        let one_location = record.routing.one_location;
         let placed = placement::place_claim(record, &wanted, &free_stock.view(work, self.key.shop));
         Ok(match placed {
             Ok(lines) => {
                 work.claim(&self.key, &lines)?;
                 Verdict::Done(ClaimOutcome::Claimed { lines })
             }
-            Err(short) => match free_stock.blocker(self.key.shop, &short) {
-                Some(blocker) => Verdict::Blocked(blocker),
-                None => Verdict::Done(ClaimOutcome::SoldOut { short }),
-            },
+            Err(short) => {
+                // A cart that ships from one location may be short because of any of its items.
+                let others = wanted.keys().filter(|_| one_location);
+                match free_stock.blocker(self.key.shop, short.iter().map(|shortage| &shortage.item).chain(others)) {
+                    Some(blocker) => Verdict::Blocked(blocker),
+                    None => Verdict::Done(ClaimOutcome::SoldOut { short }),
+                }
+            }
         })
     }
 }

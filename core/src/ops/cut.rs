@@ -1,15 +1,28 @@
-//! Giving locked ledger rows new counts, which may cut stock below what is allotted.
+//! Giving locked ledger rows new counts and floors, which may cut stock below what is allotted.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::model::keys::StockKey;
-use crate::store::{Session, UnitOfWork};
+use crate::model::ledger::Change;
+use crate::store::{LockWait, Session, UnitOfWork};
 use crate::{Cause, ChangeId, Error, Result};
 
 /// Claims queue behind a cut that waits for open orders. So it waits briefly and lets them pass, and then longer.
 const FIRST_GUARD_WAIT: Duration = Duration::from_millis(100);
 const LAST_GUARD_WAIT: Duration = Duration::from_millis(2_750);
+
+/// A change's first try shares its connections with reads, so it gives up soon on a row that is held.
+pub(super) const FIRST_WAIT: LockWait = LockWait::up_to(Duration::from_millis(50));
+
+/// What a ledger row is to have.
+#[derive(Debug, Clone)]
+pub(super) struct NewCount {
+    pub(super) key: StockKey,
+    pub(super) on_hand: i64,
+    /// `None` leaves the floor as it is.
+    pub(super) floor: Option<i64>,
+}
 
 /// The stock that earlier tries of a request had to cut while claims held its guards.
 #[derive(Debug, Default)]
@@ -19,6 +32,10 @@ pub(super) struct Cuts {
 }
 
 impl Cuts {
+    pub(super) fn add(&mut self, keys: impl IntoIterator<Item = StockKey>) {
+        self.keys.extend(keys);
+    }
+
     /// Guards come before ledger rows in the lock order, so a later try waits for them first.
     pub(super) async fn lock_guards(&mut self, session: &mut Session<'_>, work: &mut UnitOfWork) -> Result<()> {
         if self.keys.is_empty() {
@@ -35,14 +52,17 @@ impl Cuts {
 pub(super) async fn lock_for_counts(
     session: &mut Session<'_>,
     work: &mut UnitOfWork,
-    counts: &[(StockKey, i64)],
+    counts: &[NewCount],
     cuts: &mut Cuts,
 ) -> Result<bool> {
+    let above_floor = |work: &UnitOfWork, NewCount { key, on_hand, floor }: &NewCount| {
+        on_hand - floor.or(work.ledger(key).map(|row| row.sale.floor)).unwrap_or(0)
+    };
     let mut surplus = Vec::new();
-    for (key, count) in counts {
-        let stock = work.stock(key)?;
-        let uncovered = stock.row().filter(|row| row.may_have_units() && row.allotted - stock.units_in_hand() > *count);
-        surplus.extend(uncovered.map(|row| (key.clone(), row.allotted - count)));
+    for new in counts {
+        let (count, stock) = (above_floor(work, new), work.stock(&new.key)?);
+        let uncovered = stock.row().filter(|row| row.may_have_units() && row.allotted - stock.units_in_hand() > count);
+        surplus.extend(uncovered.map(|row| (new.key.clone(), row.allotted - count)));
     }
     work.lock_units(session, &surplus).await?;
     if work.busy_stock(surplus.iter().map(|(key, _)| key)).is_some() {
@@ -50,31 +70,38 @@ pub(super) async fn lock_for_counts(
     }
 
     let mut overdrawn = Vec::new();
-    for (key, count) in counts {
-        let stock = work.stock(key)?;
-        if stock.row().is_some_and(|row| !row.is_cut && row.allotted - stock.units_in_hand() > (*count).max(0)) {
-            overdrawn.push(key.clone());
+    for new in counts {
+        let (count, stock) = (above_floor(work, new), work.stock(&new.key)?);
+        if stock.row().is_some_and(|row| !row.is_cut && row.allotted - stock.units_in_hand() > count.max(0)) {
+            overdrawn.push(new.key.clone());
         }
     }
     let busy = work.flag_cuts(session, &overdrawn).await?;
     if busy.is_empty() {
         return Ok(!overdrawn.is_empty());
     }
-    cuts.keys.extend(overdrawn);
+    cuts.add(overdrawn);
     Err(Error::Busy)
 }
 
-pub(super) async fn set_on_hand(
+/// Applies the counts to ledger rows that are settled. One that changes nothing makes no movement.
+pub(super) async fn set_counts(
     session: &mut Session<'_>,
     work: &mut UnitOfWork,
-    counts: &[(StockKey, i64)],
+    counts: &[NewCount],
     cause: Cause,
     id: &ChangeId,
 ) -> Result<()> {
     work.now = session.now().await?;
-    for (key, count) in counts {
-        if let Some(row) = work.ledger(key).filter(|row| row.on_hand != *count || row.movement_count == 0) {
-            work.change_on_hand(key, count - row.on_hand, cause, id.as_str())?;
+    for NewCount { key, on_hand, floor } in counts {
+        let Some(row) = work.ledger(key) else { continue };
+        let floor = floor.unwrap_or(row.sale.floor);
+        if (row.on_hand, row.sale.floor) != (*on_hand, floor) || !row.exists() || cause == Cause::Remove {
+            let cause =
+                if cause == Cause::Import && row.exists() && row.on_hand == *on_hand { Cause::Floor } else { cause };
+            let change =
+                Change { at: work.now, cause, reference: id.as_str().to_owned(), delta: on_hand - row.on_hand };
+            work.stock(key)?.set_count(change, floor)?;
         }
     }
     Ok(())

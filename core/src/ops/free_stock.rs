@@ -3,13 +3,13 @@
 //! A claim after expiry holds nothing, so it has to find free stock: where it was held, or else wherever its cart may
 //! ship from. So may a live hold whose stock was cut. In the caller's transaction every read here locks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::model::keys::{ItemKey, ReservationKey, StockKey};
+use crate::model::keys::{ItemKey, LocationKey, ReservationKey, StockKey};
 use crate::model::placement::{Level, Stock};
 use crate::model::reservation::{Record, Totals};
-use crate::store::{Blocker, Session, UnitOfWork, stock};
-use crate::{Error, Item, Location, Result, ShopId, Shortage, State};
+use crate::store::{Blocker, Session, UnitOfWork, locations, stock};
+use crate::{Error, Item, Location, Result, Shipping, ShopId, State};
 
 #[derive(Debug, Default)]
 pub(super) struct FreeStock {
@@ -18,7 +18,11 @@ pub(super) struct FreeStock {
     demand: BTreeMap<ItemKey, i64>,
     /// What the same claims held in each location.
     held: BTreeMap<StockKey, Held>,
+    /// The items of each claim that ships from one location. If one of them has to move, they all do.
+    bundles: Vec<Vec<ItemKey>>,
+    /// In shipping order.
     locations: BTreeMap<ItemKey, Vec<Location>>,
+    shipping: HashMap<LocationKey, Shipping>,
     /// Items that may have more free stock than was found, behind this row.
     blockers: BTreeMap<ItemKey, Blocker>,
 }
@@ -33,9 +37,12 @@ impl FreeStock {
     pub(super) fn add(&mut self, work: &UnitOfWork, key: &ReservationKey, record: &Record, wanted: &Totals) {
         self.claims.insert(key.clone());
         let is_live = record.state_at(work.now) == State::Held;
+        if record.routing.one_location {
+            self.bundles.push(wanted.keys().map(|item| ItemKey::new(key.shop, item)).collect());
+        }
         for lines in record.lines.chunk_by(|a, b| a.key.item == b.key.item) {
             let item = lines[0].key.item_key();
-            if is_live && lines.iter().all(|line| work.is_covered(&line.key)) {
+            if is_live && !record.routing.one_location && lines.iter().all(|line| work.is_covered(&line.key)) {
                 continue;
             }
             let units = wanted.get(&item.item).copied().unwrap_or(0);
@@ -69,7 +76,11 @@ impl FreeStock {
             }
         }
         work.settle_all(session).await?;
-        for (key, _) in work.ledgers() {
+        self.shipping =
+            locations::shipping(session, work.ledgers().map(|(key, _)| key.location_key()).collect()).await?;
+        let mut listed: Vec<_> = work.ledgers().filter(|(_, row)| row.exists()).map(|(key, _)| key).collect();
+        listed.sort_by_cached_key(|key| self.shipping_of(key).rank());
+        for key in listed {
             self.locations.entry(key.item_key()).or_default().push(key.location.clone());
         }
         for key in &self.claims {
@@ -87,13 +98,22 @@ impl FreeStock {
         work.settle(session, &Vec::from_iter(self.shortfalls(work).into_iter().map(|(key, _)| key))).await
     }
 
+    fn shipping_of(&self, key: &StockKey) -> Shipping {
+        self.shipping.get(&key.location_key()).copied().unwrap_or_default()
+    }
+
     /// For items that cannot simply be served where they were held: how far each location is from serving all claims.
     fn shortfalls(&self, work: &UnitOfWork) -> Vec<(StockKey, i64)> {
         let is_short = |(key, held): &(&StockKey, &Held)| {
-            held.expired > work.takeable(key).max(0) || held.live > work.ledger(key).map_or(0, |row| row.on_hand.max(0))
+            let available = if self.shipping_of(key).sells { work.takeable(key).max(0) } else { 0 };
+            held.expired > available || held.live > work.ledger(key).map_or(0, |row| row.claimable().max(0))
         };
-        let displaced: BTreeSet<_> = self.held.iter().filter(is_short).map(|(key, _)| key.item_key()).collect();
-        let keys = work.ledgers().map(|(key, _)| key).filter(|key| displaced.contains(&key.item_key()));
+        let mut displaced: BTreeSet<_> = self.held.iter().filter(is_short).map(|(key, _)| key.item_key()).collect();
+        let moving: Vec<_> =
+            self.bundles.iter().filter(|items| items.iter().any(|item| displaced.contains(item))).collect();
+        displaced.extend(moving.into_iter().flatten().cloned());
+        let keys = work.ledgers().map(|(key, _)| key);
+        let keys = keys.filter(|key| displaced.contains(&key.item_key()) && self.shipping_of(key).sells);
         let shortfalls = keys.map(|key| (key.clone(), self.demand[&key.item_key()] - work.takeable(key)));
         shortfalls.filter(|(_, missing)| *missing > 0).collect()
     }
@@ -136,8 +156,8 @@ impl FreeStock {
         View { free_stock: self, work, shop }
     }
 
-    pub(super) fn blocker(&self, shop: ShopId, short: &[Shortage]) -> Option<Blocker> {
-        short.iter().find_map(|shortage| self.blockers.get(&ItemKey::new(shop, &shortage.item)).cloned())
+    pub(super) fn blocker<'a>(&self, shop: ShopId, mut items: impl Iterator<Item = &'a Item>) -> Option<Blocker> {
+        items.find_map(|item| self.blockers.get(&ItemKey::new(shop, item)).cloned())
     }
 }
 
@@ -155,9 +175,12 @@ impl Stock for View<'_> {
     fn level(&self, item: &Item, location: &Location) -> Option<Level> {
         let key = StockKey::new(self.shop, item, location);
         match self.work.settled_ledger(&key) {
-            Some(row) => Some(Level { on_hand: row.on_hand, free: self.work.takeable(&key) }),
+            Some(row) => {
+                let sells = self.free_stock.shipping_of(&key).sells;
+                Some(Level { claimable: row.claimable(), free: self.work.takeable(&key), sells })
+            }
             // Its guard promises enough for any hold, and no more is known.
-            None => self.work.is_covered(&key).then_some(Level { on_hand: i64::MAX, free: 0 }),
+            None => self.work.is_covered(&key).then_some(Level::new(i64::MAX, 0)),
         }
     }
 }

@@ -28,8 +28,21 @@ impl Cursor {
     }
 }
 
-/// Within a location the numbers give the true order, which the clock may not. So locations are merged, not sorted.
 pub(crate) async fn history(
+    session: &mut Session<'_>,
+    item: &ItemKey,
+    location: Option<&Location>,
+    before: Option<u64>,
+    limit: usize,
+) -> Result<Vec<HistoryEntry>> {
+    let mut entries = movements(session, item, location, before, limit).await?;
+    store::add_notes(session, item.shop, &mut entries).await.map(|()| entries)
+}
+
+/// The history without its notes.
+///
+/// Within a location the numbers give the true order, which the clock may not. So locations are merged, not sorted.
+pub(super) async fn movements(
     session: &mut Session<'_>,
     item: &ItemKey,
     location: Option<&Location>,

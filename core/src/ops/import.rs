@@ -2,20 +2,25 @@
 
 use std::collections::HashMap;
 
-use super::cut::{Cuts, lock_for_counts, set_on_hand};
+use serde::Serialize;
+
+use super::cut::{Cuts, NewCount, lock_for_counts, set_counts};
 use super::edits::{find_outdated, refuse_renamed_locations};
 use super::locations::LocationCheck;
 use crate::model::keys::{GroupId, StockKey};
 use crate::model::ledger::Ledger;
 use crate::model::tally::{Chunk, LedgerRows, Tally, stale_count};
+use crate::store::external::control::{self, Requirement};
 use crate::store::receipt::{Earlier, Receipt};
-use crate::store::{LockWait, Session, UnitOfWork, stock};
+use crate::store::{LockWait, Session, UnitOfWork, events, stock};
 use crate::{
-    Basis, Cause, CountChange, Import, ImportOptions, ImportOutcome, ImportReport, Progress, Result, ShopId,
-    SimilarLocations,
+    Basis, Cause, CountChange, Import, ImportOptions, ImportOutcome, ImportReport, ImportedFloor, Item, Location, Note,
+    Progress, Result, ShopId, SimilarLocations,
 };
 
 const ROWS_PER_CHUNK: usize = 1_500;
+/// A sweep writes each watched row again. For more new rows than this, reading the whole shop is cheaper.
+const MOST_NEW_ROWS_TO_WATCH: u64 = 10_000;
 
 type OnProgress<'a> = &'a mut (dyn FnMut(Progress) + Send);
 
@@ -61,8 +66,16 @@ impl<'a> Importer<'a> {
                 let skipped: Vec<_> = tally.stale.iter().map(|(position, row)| (*position, row.on_hand)).collect();
                 writes.append(receipt.insert_appendix(session, &skipped)?);
             }
+            if tally.created > MOST_NEW_ROWS_TO_WATCH {
+                writes.append(events::request_rescan(session, shop));
+            }
             return match locations.write_and_register(session, writes).await {
-                Ok(()) => session.commit().await.map(|()| tally.into_report(locations.new_locations())),
+                Ok(()) => {
+                    if import.has_floors() {
+                        control::require(session, Requirement::NoRollout).await?;
+                    }
+                    session.commit().await.map(|()| tally.into_report(locations.new_locations()))
+                }
                 Err(error) if error.is_duplicate_key() => {
                     session.rollback().await?;
                     earlier_report(session, import, options, &receipt).await?.ok_or(error)
@@ -94,8 +107,12 @@ impl<'a> Importer<'a> {
                 let (ledger, mut decided) = (ledger_rows(&work), tally.continued());
                 let outdated = find_outdated(session, self.shop, self.import, chunk, &ledger).await?;
                 let held = self.held(session, chunk, &ledger, Some(&work)).await?;
-                let changes = decided.add(chunk, &ledger, &held, &outdated)?;
-                let count = |CountChange { item, location, to, .. }| (StockKey { shop: self.shop, item, location }, to);
+                let changes = decided.add(self.import, chunk, &ledger, &held, &outdated)?;
+                let count = |CountChange { item, location, to, floor, .. }| NewCount {
+                    key: StockKey { shop: self.shop, item, location },
+                    on_hand: to,
+                    floor,
+                };
                 let counts: Vec<_> = changes.into_iter().map(count).collect();
                 if decided.is_refused() || !lock_for_counts(session, &mut work, &counts, &mut self.cuts).await? {
                     break (decided, counts);
@@ -105,7 +122,11 @@ impl<'a> Importer<'a> {
             if tally.is_refused() {
                 return Ok(false);
             }
-            set_on_hand(session, &mut work, &counts, Cause::Import, &self.import.id).await?;
+            set_counts(session, &mut work, &counts, Cause::Import, &self.import.id).await?;
+            for NewCount { key, .. } in counts.iter().filter(|_| tally.created > MOST_NEW_ROWS_TO_WATCH) {
+                let ledger = work.stock(key)?.locked_ledger()?;
+                ledger.is_reported = ledger.stored.movement_count == 0;
+            }
             let writes = work.writes(session).await?;
             session.write(writes).await?;
             (self.progress)(Progress { done: tally.rows(), total: self.import.counts.len() });
@@ -120,7 +141,8 @@ impl<'a> Importer<'a> {
             let ledger =
                 stock::exact_rows(session, chunk.iter().map(|(_, count)| count.key(self.shop)).collect()).await?;
             let outdated = find_outdated(session, self.shop, self.import, chunk, &ledger).await?;
-            let changes = tally.add(chunk, &ledger, &self.held(session, chunk, &ledger, None).await?, &outdated)?;
+            let changes =
+                tally.add(self.import, chunk, &ledger, &self.held(session, chunk, &ledger, None).await?, &outdated)?;
             if self.options.dry_run {
                 tally.changes.extend(changes);
             }
@@ -169,10 +191,23 @@ fn ledger_rows(work: &UnitOfWork) -> LedgerRows {
     work.ledgers().map(|(key, row)| (key.clone(), row)).collect()
 }
 
+/// What an import's fingerprint is made of.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Part<'a> {
+    Count((&'a Item, &'a Location, i64, Basis, Option<i64>)),
+    SkipStale,
+    /// With its count's position in lock order.
+    Floor((usize, ImportedFloor)),
+}
+
 /// Skipping stale rows makes it another request, whose answer a caller that does not skip must not take for its own.
 fn receipt(shop: ShopId, import: &Import, options: ImportOptions) -> Result<Receipt<'_>> {
     let rows = import.counts.iter().map(|(_, row)| (&row.item, &row.location, row.on_hand, row.basis, row.expect));
-    Receipt::new(shop, &import.id, rows.map(Some).chain(options.skip_stale.then_some(None)))
+    let floors = import.counts.iter().enumerate().filter_map(|(at, (index, _))| Some((at, *import.floors.get(index)?)));
+    let parts =
+        rows.map(Part::Count).chain(options.skip_stale.then_some(Part::SkipStale)).chain(floors.map(Part::Floor));
+    Receipt::new(shop, &import.id, parts, &Note::because(import.reason.as_ref()))
 }
 
 async fn earlier_report(

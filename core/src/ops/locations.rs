@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::model::keys::{ItemKey, StockKey};
+use crate::model::keys::{ItemKey, LocationKey, StockKey};
 use crate::store::{Script, Session, locations};
 use crate::{Error, Import, Invalid, Item, Location, Result, ShopId, SimilarLocations};
 
@@ -17,16 +17,14 @@ pub(super) struct LocationCheck<'a> {
     shop: ShopId,
     import: Option<&'a Import>,
     similar: SimilarLocations,
-    /// Those that are not in the registry, in the order given.
-    unregistered: Vec<Unregistered>,
+    /// Those that are new to the shop, in the order given.
+    new: Vec<NewLocation>,
 }
 
-struct Unregistered {
+struct NewLocation {
     location: Location,
     /// The first count that names it.
     index: usize,
-    /// The shop has no stock there either.
-    is_new: bool,
 }
 
 impl<'a> LocationCheck<'a> {
@@ -38,7 +36,17 @@ impl<'a> LocationCheck<'a> {
         similar: SimilarLocations,
     ) -> Result<Self> {
         let places = Vec::from_iter(new_row.map(|key| (0, &key.item, &key.location)));
-        Self { shop, import: None, similar, unregistered: Vec::new() }.run(session, &places).await
+        Self { shop, import: None, similar, new: Vec::new() }.run(session, &places).await
+    }
+
+    /// For a location that is named without an item.
+    pub(super) async fn of_name(
+        session: &mut Session<'_>,
+        key: &LocationKey,
+        similar: SimilarLocations,
+    ) -> Result<Self> {
+        let mut check = Self { shop: key.shop, import: None, similar, new: Vec::new() };
+        check.check_spelling(session, [(key.location.clone(), 0)].into()).await.map(|()| check)
     }
 
     pub(super) async fn of_import(
@@ -49,17 +57,22 @@ impl<'a> LocationCheck<'a> {
     ) -> Result<Self> {
         let places: Vec<_> =
             import.counts.iter().map(|(index, count)| (*index, &count.item, &count.location)).collect();
-        Self { shop, import: Some(import), similar, unregistered: Vec::new() }.run(session, &places).await
+        Self { shop, import: Some(import), similar, new: Vec::new() }.run(session, &places).await
     }
 
     async fn run(mut self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<Self> {
         self.check_omitted(session, places).await?;
-        self.check_spelling(session, places).await?;
+        let mut first_counts = BTreeMap::new();
+        for &(index, _, location) in places {
+            let first = first_counts.entry(location.clone()).or_insert(index);
+            *first = index.min(*first);
+        }
+        self.check_spelling(session, first_counts).await?;
         Ok(self)
     }
 
     pub(super) fn new_locations(&self) -> Vec<Location> {
-        self.unregistered.iter().filter(|entry| entry.is_new).map(|entry| entry.location.clone()).collect()
+        self.new.iter().map(|entry| entry.location.clone()).collect()
     }
 
     /// A location that is added meanwhile needs no lock: it could as well have been added just afterwards.
@@ -93,25 +106,29 @@ impl<'a> LocationCheck<'a> {
         from_item.iter().take_while(move |(_, count)| count.item == *item).map(|(_, count)| &count.location)
     }
 
-    async fn check_spelling(&mut self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<()> {
-        let mut first_counts = BTreeMap::new();
-        for &(index, _, location) in places {
-            let first = first_counts.entry(location.clone()).or_insert(index);
-            *first = index.min(*first);
-        }
-        for location in locations::registered(session, self.shop, first_counts.keys().cloned().collect()).await? {
+    /// `first_counts` has each location with the first count that names it.
+    async fn check_spelling(
+        &mut self,
+        session: &mut Session<'_>,
+        mut first_counts: BTreeMap<Location, usize>,
+    ) -> Result<()> {
+        let keys = first_counts.keys().map(|location| LocationKey::new(self.shop, location)).collect();
+        for location in locations::registered(session, keys).await? {
             first_counts.remove(&location);
         }
         if first_counts.is_empty() {
             return Ok(());
         }
 
-        let stocked = locations::of_shop(session, self.shop).await?;
-        let entry = |(location, index)| Unregistered { is_new: !stocked.contains(&location), location, index };
-        self.unregistered = first_counts.into_iter().map(entry).collect();
-        self.unregistered.sort_unstable_by_key(|entry| entry.index);
+        // Some may have been added since the first look.
+        let known = locations::of_shop(session, self.shop).await?;
+        for settings in &known {
+            first_counts.remove(&settings.location);
+        }
+        self.new = first_counts.into_iter().map(|(location, index)| NewLocation { location, index }).collect();
+        self.new.sort_unstable_by_key(|entry| entry.index);
         let mut spellings: HashMap<_, _> =
-            stocked.iter().map(|location| (location.folded(), (location, None))).collect();
+            known.iter().map(|settings| (settings.location.folded(), (&settings.location, None))).collect();
         for entry in self.guarded() {
             if let Some((other, index)) =
                 spellings.insert(entry.location.folded(), (&entry.location, Some(entry.index)))
@@ -126,13 +143,13 @@ impl<'a> LocationCheck<'a> {
     ///
     /// That comes last so that its locks are short. It fails if a rival has created a similar location since the check.
     pub(super) async fn write_and_register(&self, session: &mut Session<'_>, writes: Script) -> Result<()> {
-        if self.unregistered.is_empty() {
+        if self.new.is_empty() {
             return session.write(writes).await;
         }
         session.set_savepoint().await?;
         let result = async {
             session.write(writes).await?;
-            let new = self.unregistered.iter().map(|entry| entry.location.clone()).collect();
+            let new = self.new.iter().map(|entry| entry.location.clone()).collect();
             let first_spellings = locations::register(session, self.shop, new).await?;
             for entry in self.guarded() {
                 if let Some(first) =
@@ -148,12 +165,12 @@ impl<'a> LocationCheck<'a> {
     }
 
     /// The locations that must not look like another.
-    fn guarded(&self) -> impl Iterator<Item = &Unregistered> {
-        self.unregistered.iter().filter(|entry| entry.is_new && self.similar == SimilarLocations::Refuse)
+    fn guarded(&self) -> impl Iterator<Item = &NewLocation> {
+        self.new.iter().filter(|_| self.similar == SimilarLocations::Refuse)
     }
 
     /// `other_index` is the count that names `other`, unless the shop has it.
-    fn misspelt(&self, entry: &Unregistered, other: &Location, other_index: Option<usize>) -> Error {
+    fn misspelt(&self, entry: &NewLocation, other: &Location, other_index: Option<usize>) -> Error {
         let source = self
             .import
             .zip(other_index)

@@ -7,7 +7,7 @@ use super::audit::{audit, examine};
 use crate::model::audit::{LineOfStock, lines_of_stock};
 use crate::model::keys::{GroupId, ReservationKey, StockId, StockKey};
 use crate::model::ledger::Change;
-use crate::store::{LockWait, Session, UnitOfWork, audit as store, stock};
+use crate::store::{LockWait, Session, UnitOfWork, audit as store, locations, stock};
 use crate::{Audit, Cause, Problem, Result, ShopId};
 
 pub(crate) async fn repair(session: &mut Session<'_>, shop: ShopId) -> Result<Audit> {
@@ -25,12 +25,19 @@ pub(crate) async fn repair(session: &mut Session<'_>, shop: ShopId) -> Result<Au
             Problem::Allotment { item, location, .. }
             | Problem::Pool { item, location, .. }
             | Problem::History { item, location, .. }
+            | Problem::Sale { item, location }
             | Problem::Guard { item, location } => drop(keys.insert(StockKey::new(shop, item, location))),
             Problem::StrayUnits { inventory_item_id, inventory_group_id, .. } => {
                 let pool = StockId { shop, item_id: *inventory_item_id, group_id: GroupId(*inventory_group_id) };
                 store::delete_units(session, pool).await?;
             }
-            Problem::Claims { .. } | Problem::Lines { .. } | Problem::MissingLedgerRow { .. } => {}
+            Problem::UnlistedLocation { location } => {
+                drop(locations::register(session, shop, vec![location.clone()]).await?)
+            }
+            Problem::Claims { .. }
+            | Problem::Transfers { .. }
+            | Problem::Lines { .. }
+            | Problem::MissingLedgerRow { .. } => {}
         }
     }
     for (key, row) in stock::exact_rows(session, keys.into_iter().collect()).await? {

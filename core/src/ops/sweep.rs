@@ -1,16 +1,17 @@
-//! Housekeeping. Nothing depends on it for correctness, and it leaves any row that others hold for the next pass.
+//! Housekeeping. Only stock events depend on it, and it leaves any row that others hold for the next pass.
 
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::events::find_events;
 use super::expire::{self, expire};
 use super::reserve::refill;
-use crate::store::{LockWait, Session, Tag, UnitOfWork, sweep as find};
+use crate::store::{LockWait, Session, Tag, UnitOfWork, events, sweep as find};
 use crate::{Result, Timestamp};
 
-const LOCK_WAIT: LockWait = LockWait::up_to(Duration::from_millis(50));
-const STOCK_PER_TRANSACTION: usize = 200;
+pub(super) const LOCK_WAIT: LockWait = LockWait::up_to(Duration::from_millis(50));
+pub(super) const STOCK_PER_TRANSACTION: usize = 200;
 const PRUNES_PER_TRANSACTION: usize = 500;
 
 /// How to sweep.
@@ -21,11 +22,14 @@ pub struct SweepOptions {
     /// How long released and expired reservations are kept. After that a late claim finds nothing. Seven days by
     /// default.
     pub keep_ended: Duration,
+    /// How long stock events are kept. A reader that stays away for longer is told so. Thirty days by default.
+    pub keep_events: Duration,
 }
 
 impl Default for SweepOptions {
     fn default() -> Self {
-        Self { interval: Duration::from_secs(1), keep_ended: Duration::from_secs(7 * 24 * 60 * 60) }
+        let day = Duration::from_hours(24);
+        Self { interval: Duration::from_secs(1), keep_ended: 7 * day, keep_events: 30 * day }
     }
 }
 
@@ -40,16 +44,23 @@ pub struct Swept {
     pub pools_topped_up: u64,
     /// Released and expired reservations that were deleted.
     pub pruned: u64,
+    /// Stock events that were written.
+    pub events: u64,
 }
 
-/// With nothing to do it takes four statements, however many shops and live holds there are.
+/// With nothing to do it takes seven statements, however many shops, items and live holds there are.
 pub(crate) async fn sweep(session: &mut Session<'_>, options: &SweepOptions, swept: &mut Swept) -> Result<()> {
     session.retag(Tag::Expire);
     let now = session.now().await?;
     expire_lapsed(session, swept).await?;
     session.retag(Tag::Replenish);
     settle(session, swept).await?;
+    session.retag(Tag::Events);
+    find_events(session, swept).await?;
     session.retag(Tag::Prune);
+    while events::prune(session, now.before(options.keep_events), PRUNES_PER_TRANSACTION).await?
+        == PRUNES_PER_TRANSACTION
+    {}
     prune(session, now.before(options.keep_ended), swept).await
 }
 
@@ -68,10 +79,11 @@ async fn expire_lapsed(session: &mut Session<'_>, swept: &mut Swept) -> Result<(
 
 /// Stock that has just sold is also refilled ahead of demand, so that its buyers seldom need the ledger row.
 async fn settle(session: &mut Session<'_>, swept: &mut Swept) -> Result<()> {
-    let mut last = None;
+    let (mut last, mut backlog) = (None, 0);
     loop {
         let page = find::unsettled(session, last, STOCK_PER_TRANSACTION).await?;
-        let mut keys: Vec<_> = page.iter().map(|(key, _)| key).collect();
+        let mut keys: Vec<_> = page.iter().map(|(key, ..)| key).collect();
+        backlog += page.iter().map(|(.., changes)| changes).sum::<u64>();
         keys.sort_unstable();
 
         session.begin();
@@ -79,16 +91,17 @@ async fn settle(session: &mut Session<'_>, swept: &mut Swept) -> Result<()> {
         work.try_lock_ledger(session, &keys).await?;
         work.settle_all(session).await?;
         let pools: Vec<_> =
-            work.ledgers().filter(|(_, row)| row.spare() > 0).map(|(key, _)| (key.clone(), 0)).collect();
+            work.ledgers().filter(|(_, row)| row.spare() > 1).map(|(key, _)| (key.clone(), 0)).collect();
         refill(session, &mut work, &pools).await?;
         let (settled, refilled) = (work.settled_changes(), work.refills());
         work.commit(session).await?;
         swept.settled += settled;
         swept.pools_topped_up += refilled;
         if page.len() < STOCK_PER_TRANSACTION {
+            session.stats().lock().settlement_backlog = backlog;
             return Ok(());
         }
-        last = page.last().map(|(_, row)| row.id);
+        last = page.last().map(|(_, row, _)| row.id);
     }
 }
 

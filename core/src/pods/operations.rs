@@ -4,9 +4,11 @@ use async_trait::async_trait;
 
 use super::PodResult;
 use crate::{
-    Cart, ClaimOutcome, ExtendOutcome, HistoryEntry, Import, ImportOptions, ImportReport, Item, Location, Progress,
-    Quantities, ReleaseOutcome, Reservation, ReservationId, ReserveOutcome, Shop, SimilarLocations, StockChange,
-    StockLevel, StockOutcome, Ttl,
+    Cart, ChangeOptions, ClaimOutcome, EventCursor, EventPage, ExtendOutcome, FloorChange, HistoryEntry, Import,
+    ImportOptions, ImportReport, Item, ListCursor, Location, LocationChange, LocationOutcome, LocationSettings,
+    Progress, Quantities, ReleaseOutcome, Removal, RemoveOutcome, Reservation, ReservationFilter, ReservationId,
+    ReservationPage, ReserveOutcome, Shop, SimilarLocations, StockChange, StockLevel, StockOutcome, Transfer,
+    TransferOutcome, Ttl,
 };
 
 /// A shop's reservations and stock. [`Shop`] implements it, and so does a pod's rollout while it has a Redis.
@@ -34,7 +36,7 @@ pub trait ShopOperations: Send + Sync {
     async fn reservation(&self, id: &ReservationId) -> PodResult<Option<Reservation>>;
 
     /// As [`Shop::change_stock_with`].
-    async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> PodResult<StockOutcome>;
+    async fn change_stock_with(&self, change: &StockChange, options: &ChangeOptions) -> PodResult<StockOutcome>;
 
     /// As [`Shop::import_with`].
     async fn import_with(
@@ -44,8 +46,8 @@ pub trait ShopOperations: Send + Sync {
         progress: &mut (dyn FnMut(Progress) + Send),
     ) -> PodResult<ImportReport>;
 
-    /// As [`Shop::stock`].
-    async fn stock(&self, item: &Item) -> PodResult<Vec<StockLevel>>;
+    /// As [`Shop::stock_of`].
+    async fn stock_of(&self, items: &[Item]) -> PodResult<Vec<StockLevel>>;
 
     /// As [`Shop::stock_page`], after an item and location.
     async fn stock_page(&self, after: Option<(&Item, &Location)>, limit: usize) -> PodResult<Vec<StockLevel>>;
@@ -58,6 +60,32 @@ pub trait ShopOperations: Send + Sync {
         before: Option<u64>,
         limit: usize,
     ) -> PodResult<Vec<HistoryEntry>>;
+
+    /// As [`Shop::reservations`].
+    async fn reservations(
+        &self,
+        filter: &ReservationFilter,
+        after: Option<&ListCursor>,
+        limit: usize,
+    ) -> PodResult<ReservationPage>;
+
+    /// As [`Shop::transfer`].
+    async fn transfer(&self, transfer: &Transfer, options: &ChangeOptions) -> PodResult<TransferOutcome>;
+
+    /// As [`Shop::set_floor`].
+    async fn set_floor(&self, change: &FloorChange, options: &ChangeOptions) -> PodResult<StockOutcome>;
+
+    /// As [`Shop::remove_stock`].
+    async fn remove_stock(&self, removal: &Removal, options: &ChangeOptions) -> PodResult<RemoveOutcome>;
+
+    /// As [`Shop::set_location`].
+    async fn set_location(&self, change: &LocationChange, similar: SimilarLocations) -> PodResult<LocationOutcome>;
+
+    /// As [`Shop::locations`].
+    async fn locations(&self) -> PodResult<Vec<LocationSettings>>;
+
+    /// As [`Shop::stock_events`].
+    async fn stock_events(&self, after: Option<EventCursor>, limit: usize) -> PodResult<EventPage>;
 }
 
 #[async_trait]
@@ -90,8 +118,8 @@ impl ShopOperations for Shop {
         Ok(self.reservation(id).await?)
     }
 
-    async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> PodResult<StockOutcome> {
-        Ok(self.change_stock_with(change, similar).await?)
+    async fn change_stock_with(&self, change: &StockChange, options: &ChangeOptions) -> PodResult<StockOutcome> {
+        Ok(self.change_stock_with(change, options).await?)
     }
 
     async fn import_with(
@@ -103,19 +131,12 @@ impl ShopOperations for Shop {
         Ok(self.import_with(import, options, progress).await?)
     }
 
-    async fn stock(&self, item: &Item) -> PodResult<Vec<StockLevel>> {
-        Ok(self.stock(item).await?)
+    async fn stock_of(&self, items: &[Item]) -> PodResult<Vec<StockLevel>> {
+        Ok(self.stock_of(items).await?)
     }
 
     async fn stock_page(&self, after: Option<(&Item, &Location)>, limit: usize) -> PodResult<Vec<StockLevel>> {
-        let last = after.map(|(item, location)| StockLevel {
-            item: item.clone(),
-            location: location.clone(),
-            on_hand: 0,
-            held: 0,
-            available: 0,
-            last_movement: 0,
-        });
+        let last = after.map(|(item, location)| StockLevel::new(item.clone(), location.clone(), 0, 0));
         Ok(self.stock_page(last.as_ref(), limit).await?)
     }
 
@@ -127,5 +148,38 @@ impl ShopOperations for Shop {
         limit: usize,
     ) -> PodResult<Vec<HistoryEntry>> {
         Ok(self.history(item, location, before, limit).await?)
+    }
+
+    async fn reservations(
+        &self,
+        filter: &ReservationFilter,
+        after: Option<&ListCursor>,
+        limit: usize,
+    ) -> PodResult<ReservationPage> {
+        Ok(self.reservations(filter, after, limit).await?)
+    }
+
+    async fn transfer(&self, transfer: &Transfer, options: &ChangeOptions) -> PodResult<TransferOutcome> {
+        Ok(self.transfer(transfer, options).await?)
+    }
+
+    async fn set_floor(&self, change: &FloorChange, options: &ChangeOptions) -> PodResult<StockOutcome> {
+        Ok(self.set_floor(change, options).await?)
+    }
+
+    async fn remove_stock(&self, removal: &Removal, options: &ChangeOptions) -> PodResult<RemoveOutcome> {
+        Ok(self.remove_stock(removal, options).await?)
+    }
+
+    async fn set_location(&self, change: &LocationChange, similar: SimilarLocations) -> PodResult<LocationOutcome> {
+        Ok(self.set_location(change, similar).await?)
+    }
+
+    async fn locations(&self) -> PodResult<Vec<LocationSettings>> {
+        Ok(self.locations().await?)
+    }
+
+    async fn stock_events(&self, after: Option<EventCursor>, limit: usize) -> PodResult<EventPage> {
+        Ok(self.stock_events(after, limit).await?)
     }
 }

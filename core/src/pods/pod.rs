@@ -80,6 +80,9 @@ pub enum PodError {
     /// No pod has the shop.
     #[error("shop {0} is in no pod; add it to a pod's `shops`")]
     UnmappedShop(ShopId),
+    /// The operation would not be right at the stage that the pod's rollout is in. This holds the reason.
+    #[error("{0}")]
+    WrongStage(String),
     /// The trouble is with a rollout, or with its Redis.
     #[error("{message}")]
     Rollout {
@@ -95,7 +98,7 @@ impl PodError {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::Core(error) => error.is_retryable(),
-            Self::UnmappedShop(_) => false,
+            Self::UnmappedShop(_) | Self::WrongStage(_) => false,
             Self::Rollout { is_retryable, .. } => *is_retryable,
         }
     }
@@ -112,13 +115,15 @@ pub struct PodSwept {
     pub pools_topped_up: u64,
     /// Released and expired reservations that were deleted.
     pub pruned: u64,
+    /// Stock events that were written.
+    pub events: u64,
     /// Reservations and stock counts that were put right in a store that had fallen behind.
     pub repaired: u64,
 }
 
 impl From<Swept> for PodSwept {
-    fn from(Swept { expired, settled, pools_topped_up, pruned }: Swept) -> Self {
-        Self { expired, settled, pools_topped_up, pruned, repaired: 0 }
+    fn from(Swept { expired, settled, pools_topped_up, pruned, events }: Swept) -> Self {
+        Self { expired, settled, pools_topped_up, pruned, events, repaired: 0 }
     }
 }
 
@@ -128,6 +133,7 @@ impl AddAssign for PodSwept {
         self.pools_topped_up += other.pools_topped_up;
         self.settled += other.settled;
         self.pruned += other.pruned;
+        self.events += other.events;
         self.repaired += other.repaired;
     }
 }

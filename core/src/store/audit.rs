@@ -31,18 +31,20 @@ pub(crate) async fn unit_rows(session: &mut Session<'_>, shop: ShopId) -> Result
 pub(crate) async fn sums(session: &mut Session<'_>, shop: ShopId) -> Result<HashMap<GroupId, Sums>> {
     let (movements, pending) = (&session.tables().movements, &session.tables().pending);
     let (deducted, by_stock) = ("-SUM(IF(cause = 'claim', delta, 0))", "GROUP BY inventory_group_id");
+    let transferred = "SUM(IF(cause = 'transfer', delta, 0))";
     let sql = format!(
-        "SELECT inventory_group_id, SUM(delta), {deducted}, 0, 0, 0 FROM {movements} WHERE shop_id = {shop} {by_stock} \
-         UNION ALL SELECT inventory_group_id, 0, {deducted}, COUNT(*), SUM(delta), SUM(freed - delta) FROM {pending} \
+        "SELECT inventory_group_id, SUM(delta), {deducted}, 0, 0, 0, {transferred} FROM {movements} WHERE shop_id = {shop} {by_stock} \
+         UNION ALL SELECT inventory_group_id, 0, {deducted}, COUNT(*), SUM(delta), SUM(freed - delta), 0 FROM {pending} \
          WHERE shop_id = {shop} {by_stock}"
     );
     let mut all = HashMap::<_, Sums>::new();
     for row in session.query(sql).await? {
-        let (group_id, moved, deducted, rows, delta, ended): (u64, i64, i64, i64, i64, i64) = columns(row)?;
+        let (group_id, moved, deducted, rows, delta, ended, transferred): (u64, i64, i64, i64, i64, i64, i64) =
+            columns(row)?;
         let sums = all.entry(GroupId(group_id)).or_default();
         (sums.moved, sums.deducted) = (sums.moved + moved, sums.deducted + deducted);
         (sums.pending_rows, sums.pending_delta) = (sums.pending_rows + rows, sums.pending_delta + delta);
-        sums.pending_holds += ended;
+        (sums.pending_holds, sums.transferred) = (sums.pending_holds + ended, sums.transferred + transferred);
     }
     let mut page = unfiled_claims(session, shop, None).await?;
     while let Some((last, _)) = page.last() {

@@ -1,14 +1,14 @@
 //! Reads movements, settled and pending. It takes no locks, and works on a replica.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 
 use super::db::Session;
-use super::rows::{LEDGER_COLUMNS, PENDING_COLUMNS, in_group, read_ledger, read_parts, read_pending};
-use super::sql::{Script, Text, columns};
+use super::rows::{LEDGER_COLUMNS, PENDING_COLUMNS, in_group, key, read_ledger, read_parts, read_pending};
+use super::sql::{Script, Text, columns, unreadable};
 use crate::model::keys::{GroupId, ItemKey, StockId, StockKey};
 use crate::model::ledger::{Change, Ledger, LockedLedger};
-use crate::{Location, Movement, Result};
+use crate::{Cause, HistoryEntry, Location, Movement, Note, Result, ShopId};
 
 /// An item's ledger rows by location, as of one moment, each with its pending changes folded in as settlement would.
 pub(crate) async fn ledgers(
@@ -72,7 +72,7 @@ pub(crate) async fn is_writable(session: &mut Session<'_>) -> Result<bool> {
 /// Numbers `changes`, newest first, from the number and the on-hand stock after the last.
 pub(crate) fn numbered(changes: Vec<Change>, last: u64, mut on_hand: i64) -> impl Iterator<Item = Movement> {
     (1..=last).rev().zip(changes.into_iter().rev()).map(move |(number, Change { at, cause, reference, delta })| {
-        let movement = Movement { number, at, cause, reference, delta, on_hand };
+        let movement = Movement { number, at, cause, reference, delta, on_hand, note: Note::default() };
         on_hand = on_hand.saturating_sub(delta);
         movement
     })
@@ -102,4 +102,42 @@ pub(crate) async fn movements(
         pages.push(page);
     }
     Ok(pages)
+}
+
+/// A row of `inventory_changes`, `reservations` or `inventory_claims`.
+struct RequestKey<'a>(ShopId, &'a str);
+
+key!(RequestKey<'_>, |RequestKey(shop, id)| ["shop_id" = shop.0], "id" = "{}", Text(*id));
+
+/// Gives each entry the note of its request. Receipts and claimed reservations are never pruned.
+pub(crate) async fn add_notes(session: &mut Session<'_>, shop: ShopId, entries: &mut [HistoryEntry]) -> Result<()> {
+    let movements = || entries.iter().map(|entry| &entry.movement).filter(|movement| movement.cause != Cause::Repair);
+    let keys = |are_claims: bool| {
+        let ids = movements().filter(|movement| (movement.cause == Cause::Claim) == are_claims);
+        BTreeSet::from_iter(ids.map(|movement| movement.reference.as_str())).into_iter().map(|id| RequestKey(shop, id))
+    };
+    let tables = session.tables();
+    let head = format!("SELECT FALSE, id, note FROM {} FORCE INDEX (PRIMARY)", tables.changes);
+    let mut script = Script::for_keys(&head, keys(false), "AND note IS NOT NULL");
+    // While another store decides, its claims are only in the second table.
+    for table in [&tables.reservations, &tables.claims] {
+        let reference = "JSON_EXTRACT(CONVERT(detail USING utf8mb4), '$.reference')";
+        let head = format!("SELECT TRUE, id, CAST({reference} AS BINARY) AS note FROM {table} FORCE INDEX (PRIMARY)");
+        script.append(Script::for_keys(&head, keys(true), "HAVING note IS NOT NULL"));
+    }
+    let mut notes = HashMap::new();
+    for row in session.query(script).await? {
+        let (is_claim, id, json): (bool, String, Vec<u8>) = columns(row)?;
+        let note = if is_claim {
+            serde_json::from_slice(&json).map(|reservation_reference| Note { reservation_reference, ..Note::default() })
+        } else {
+            serde_json::from_slice(&json)
+        };
+        notes.insert((is_claim, id), note.map_err(unreadable)?);
+    }
+    for HistoryEntry { movement, .. } in entries.iter_mut().filter(|entry| entry.movement.cause != Cause::Repair) {
+        let key = (movement.cause == Cause::Claim, movement.reference.clone());
+        movement.note = notes.get(&key).cloned().unwrap_or_default();
+    }
+    Ok(())
 }

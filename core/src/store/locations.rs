@@ -1,26 +1,22 @@
-//! The locations of a shop.
-//!
-//! The ledger has no index by location, so listing them reads all of the shop's rows. To do that only once for each,
-//! a location in use is registered with two rows of `inventory_changes`. One is keyed by its name. The other is keyed
-//! by its folded name and holds the first spelling, so that rivals who create similar locations queue on it. Their ids
-//! start with a byte that UTF-8, and so a change id, never has.
+//! The locations of a shop, and their settings.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use mysql_async::Row;
 use sha2::{Digest, Sha256};
 
 use super::db::Session;
-use super::receipt::COLUMNS;
-use super::rows::{key, read_ledger};
-use super::sql::{NOW, Script, Text, columns, name};
+use super::rows::{key, read_ledger, values};
+use super::sql::{Script, Text, columns, name};
 use super::stock::select_ledger;
-use crate::model::keys::ItemKey;
-use crate::{Item, Location, Result, ShopId};
+use crate::model::keys::{ItemKey, LocationKey};
+use crate::{Item, Location, LocationSettings, Result, Shipping, ShopId};
 
-struct RegistryKey(ShopId, String);
+/// A row of `inventory_location_spellings`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SpellingKey(ShopId, String);
 
-key!(RegistryKey, |RegistryKey(shop, id)| ["shop_id" = shop.0], "id" = "{id}");
+key!(SpellingKey, |SpellingKey(shop, digest)| ["shop_id" = shop.0], "folded" = "x'{digest}'");
+key!(LocationKey, |key| ["shop_id" = key.shop.0], "location" = "{}", Text(&key.location));
 
 /// The locations in which each of these items has a count.
 pub(crate) async fn of_items(session: &mut Session<'_>, items: Vec<ItemKey>) -> Result<HashMap<Item, Vec<Location>>> {
@@ -28,62 +24,79 @@ pub(crate) async fn of_items(session: &mut Session<'_>, items: Vec<ItemKey>) -> 
     let mut locations = HashMap::<_, Vec<_>>::new();
     for row in session.query(select_ledger(session, items, "SELECT", lock)).await? {
         let (key, ledger) = read_ledger(row)?;
-        if ledger.movement_count > 0 {
+        if ledger.exists() {
             locations.entry(key.item).or_default().push(key.location);
         }
     }
     Ok(locations)
 }
 
-/// Every location in which the shop has a count.
-pub(crate) async fn of_shop(session: &mut Session<'_>, shop: ShopId) -> Result<BTreeSet<Location>> {
-    let table = &session.tables().ledger;
-    let sql = format!("SELECT DISTINCT location FROM {table} WHERE shop_id = {shop} AND movement_count > 0");
-    session.query(sql).await?.into_iter().map(location).collect()
+fn select(session: &Session<'_>) -> String {
+    format!("SELECT shop_id, location, priority, sells FROM {} FORCE INDEX (PRIMARY)", session.tables().locations)
 }
 
-/// Those of the locations that are registered. An old snapshot may miss one, which is then registered again.
-pub(crate) async fn registered(
+fn read(row: mysql_async::Row) -> Result<(LocationKey, Shipping)> {
+    let (shop, location, priority, sells): (u64, String, Option<i32>, bool) = columns(row)?;
+    Ok((LocationKey { shop: ShopId(shop), location: name(&location)? }, Shipping { priority, sells }))
+}
+
+/// Every location of the shop, in shipping order.
+pub(crate) async fn of_shop(session: &mut Session<'_>, shop: ShopId) -> Result<Vec<LocationSettings>> {
+    let sql = format!("{} WHERE shop_id = {shop} ORDER BY location", select(session));
+    let settings = |row| read(row).map(|(key, shipping)| LocationSettings { location: key.location, shipping });
+    let mut all = session.query(sql).await?.into_iter().map(settings).collect::<Result<Vec<_>>>()?;
+    all.sort_by_key(|settings| settings.shipping.rank());
+    Ok(all)
+}
+
+/// Those of the locations that the shop has. An old snapshot may miss one, which is then registered again.
+pub(crate) async fn registered(session: &mut Session<'_>, keys: Vec<LocationKey>) -> Result<Vec<Location>> {
+    Ok(find(session, keys, "").await?.into_keys().map(|key| key.location).collect())
+}
+
+/// The settings of locations that have stock, as of now at any isolation level.
+pub(crate) async fn shipping(
     session: &mut Session<'_>,
-    shop: ShopId,
-    locations: Vec<Location>,
-) -> Result<Vec<Location>> {
-    find(session, shop, locations.iter().map(name_key).collect(), "").await
+    keys: BTreeSet<LocationKey>,
+) -> Result<HashMap<LocationKey, Shipping>> {
+    find(session, Vec::from_iter(keys), if session.is_callers() { "LOCK IN SHARE MODE" } else { "" }).await
 }
 
-/// Returns the first spelling of each folded name, as of now at any isolation level.
+pub(crate) async fn lock(session: &mut Session<'_>, key: &LocationKey) -> Result<Shipping> {
+    Ok(find(session, vec![key.clone()], "FOR UPDATE").await?.remove(key).unwrap_or_default())
+}
+
+async fn find(session: &mut Session<'_>, keys: Vec<LocationKey>, lock: &str) -> Result<HashMap<LocationKey, Shipping>> {
+    session.query(Script::for_keys(&select(session), keys, lock)).await?.into_iter().map(read).collect()
+}
+
+pub(crate) fn update(session: &Session<'_>, key: &LocationKey, Shipping { priority, sells }: Shipping) -> Script {
+    let priority = priority.map_or_else(|| "NULL".to_owned(), |priority| priority.to_string());
+    let head = format!(
+        "UPDATE {} FORCE INDEX (PRIMARY) SET priority = {priority}, sells = {sells}",
+        session.tables().locations
+    );
+    Script::for_keys(&head, [key], "")
+}
+
+/// Adds locations to the shop. Returns the first spelling of each folded name, as of now at any isolation level.
 pub(crate) async fn register(
     session: &mut Session<'_>,
     shop: ShopId,
     locations: Vec<Location>,
 ) -> Result<HashMap<String, Location>> {
     // Sorted, so that rivals lock them in one order.
-    let mut rows = BTreeMap::new();
+    let mut spellings = BTreeMap::new();
     for location in &locations {
-        rows.entry(folded_key(location)).or_insert(location);
-        rows.insert(name_key(location), location);
+        spellings.entry(SpellingKey(shop, format!("{:x}", Sha256::digest(location.folded())))).or_insert(location);
     }
-    let values = rows.iter().map(|(key, location)| format!("({shop},{key},'',{},{NOW})", Text(*location)));
-    let insert = Script::insert(&session.tables().changes, COLUMNS, values, " ON DUPLICATE KEY UPDATE id = id");
-    session.run(insert).await?;
-    let first = find(session, shop, locations.iter().map(folded_key).collect(), "FOR UPDATE").await?;
-    Ok(first.into_iter().map(|location| (location.folded(), location)).collect())
-}
-
-async fn find(session: &mut Session<'_>, shop: ShopId, keys: Vec<String>, lock: &str) -> Result<Vec<Location>> {
-    let head = format!("SELECT result FROM {} FORCE INDEX (PRIMARY)", session.tables().changes);
-    let script = Script::for_keys(&head, keys.into_iter().map(|id| RegistryKey(shop, id)), lock);
-    session.query(script).await?.into_iter().map(location).collect()
-}
-
-fn folded_key(location: &Location) -> String {
-    format!("x'ff00{:x}'", Sha256::digest(location.folded()))
-}
-
-fn name_key(location: &Location) -> String {
-    format!("x'ff01{:x}'", Sha256::digest(location.as_str()))
-}
-
-fn location(row: Row) -> Result<Location> {
-    name(&columns::<String>(row)?)
+    let (tables, tail) = (session.tables(), " ON DUPLICATE KEY UPDATE shop_id = shop_id");
+    let rows = spellings.iter().map(|(key, location)| format!("({},{})", values(key), Text(*location)));
+    let mut script = Script::insert(&tables.spellings, "shop_id, folded, location", rows, tail);
+    let rows = BTreeSet::from_iter(&locations).into_iter().map(|location| format!("({shop},{})", Text(location)));
+    script.append(Script::insert(&tables.locations, "shop_id, location", rows, tail));
+    let head = format!("SELECT location FROM {} FORCE INDEX (PRIMARY)", tables.spellings);
+    script.append(Script::for_keys(&head, spellings.keys(), "FOR UPDATE"));
+    let first = |row| name::<Location>(&columns::<String>(row)?).map(|location| (location.folded(), location));
+    session.query(script).await?.into_iter().map(first).collect()
 }

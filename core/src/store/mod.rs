@@ -2,9 +2,11 @@
 
 pub(crate) mod audit;
 mod db;
+pub(crate) mod events;
 pub(crate) mod external;
 pub(crate) mod history;
 pub(crate) mod hooks;
+pub(crate) mod listing;
 pub(crate) mod locations;
 pub(crate) mod procedure;
 pub(crate) mod read;

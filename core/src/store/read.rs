@@ -1,50 +1,74 @@
 //! Stock levels and reservations as callers see them. These reads take no locks, and work on a replica.
 
+use std::collections::BTreeSet;
+
 use super::db::{Check, Session};
 use super::rows::{RECORD_COLUMNS, read_record};
-use super::sql::{NOW, Script, Text, columns, name};
+use super::schema::{Table, Tables};
+use super::sql::{NOW, Script, columns, long_predicate, name};
 use super::stock::{after_stock, sum_pending};
-use crate::model::keys::ReservationKey;
-use crate::{Item, Reservation, Result, ShopId, StockLevel};
+use crate::model::keys::{ItemKey, ReservationKey};
+use crate::{Item, Location, Reservation, Result, ShopId, StockLevel};
 
-/// On-hand and held stock of the row of the table called `ledger`. The view `stock_levels` is made of these too.
-pub(super) fn level_columns(pending: &str, quantities: &str) -> [String; 2] {
-    let held = format!(
-        "IF(allotted = 0, 0, (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} AS line \
-         WHERE line.shop_id = ledger.shop_id AND line.inventory_group_id = ledger.inventory_group_id \
-         AND expires_at_us > {NOW}))"
-    );
-    [format!("settled_on_hand + {}", sum_pending(pending, "delta")), held]
+/// Expressions over the row of the table called `ledger`. The view `stock_levels` is made of these too.
+pub(super) struct LevelColumns {
+    pub(super) on_hand: String,
+    pub(super) held: String,
+    pub(super) sells: String,
 }
 
-pub(crate) async fn item_levels(session: &mut Session<'_>, shop: ShopId, item: &Item) -> Result<Vec<StockLevel>> {
-    levels(session, &format!("shop_id = {shop} AND item = {}", Text(item)), "").await
+impl LevelColumns {
+    pub(super) fn new(tables: &Tables, name: fn(&Table) -> String) -> Self {
+        Self {
+            on_hand: format!("settled_on_hand + {}", sum_pending(&name(&tables.pending), "delta")),
+            held: sum_lines(&name(&tables.quantities), &format!("expires_at_us > {NOW}")),
+            sells: format!(
+                "COALESCE((SELECT sells FROM {} AS place \
+                 WHERE place.shop_id = ledger.shop_id AND place.location = ledger.location), TRUE)",
+                name(&tables.locations)
+            ),
+        }
+    }
+}
+
+/// The units in those of the ledger row's held lines that meet the condition.
+pub(super) fn sum_lines(quantities: &str, condition: &str) -> String {
+    format!(
+        "IF(allotted = 0, 0, (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} AS line \
+         WHERE line.shop_id = ledger.shop_id AND line.inventory_group_id = ledger.inventory_group_id AND {condition}))"
+    )
+}
+
+/// In one statement, and so as of one moment.
+pub(crate) async fn item_levels(session: &mut Session<'_>, items: &BTreeSet<ItemKey>) -> Result<Vec<StockLevel>> {
+    levels(session, &long_predicate(&Vec::from_iter(items)), "").await
 }
 
 pub(crate) async fn page_of_levels(
     session: &mut Session<'_>,
     shop: ShopId,
-    after: Option<&StockLevel>,
+    after: Option<(&Item, &Location)>,
     limit: usize,
 ) -> Result<Vec<StockLevel>> {
-    let condition = after_stock(shop, after.map(|last| (&last.item, &last.location)));
-    levels(session, &condition, &format!("LIMIT {limit}")).await
+    levels(session, &after_stock(shop, after), &format!("LIMIT {limit}")).await
 }
 
 async fn levels(session: &mut Session<'_>, condition: &str, limit: &str) -> Result<Vec<StockLevel>> {
-    let tables = session.tables();
-    let [on_hand, held] = level_columns(&tables.pending.to_string(), &tables.quantities.to_string());
-    let pending_movements = sum_pending(&tables.pending.to_string(), "movements");
+    let LevelColumns { on_hand, held, sells } = LevelColumns::new(session.tables(), Table::to_string);
+    let pending_movements = sum_pending(&session.tables().pending.to_string(), "movements");
     let sql = format!(
-        "SELECT item, location, {on_hand}, {held}, movement_count + {pending_movements} \
-         FROM {} AS ledger FORCE INDEX (PRIMARY) WHERE {condition} \
-         ORDER BY item, location {limit}",
-        tables.ledger
+        "SELECT item, location, {on_hand}, {held}, floor, {sells}, movement_count + {pending_movements} \
+         FROM {} AS ledger FORCE INDEX (PRIMARY) \
+         WHERE {condition} AND NOT is_removed ORDER BY shop_id, item, location {limit}",
+        session.tables().ledger
     );
     let level = |row| {
-        let (item, location, on_hand, held, last_movement): (String, String, i64, u64, u64) = columns(row)?;
-        let available = on_hand.max(0).unsigned_abs().saturating_sub(held);
-        Ok(StockLevel { item: name(&item)?, location: name(&location)?, on_hand, held, available, last_movement })
+        let (item, location, on_hand, held, floor, sells, last_movement): (String, String, i64, u64, i64, bool, u64) =
+            columns(row)?;
+        Ok(StockLevel {
+            last_movement,
+            ..StockLevel::new(name(&item)?, name(&location)?, on_hand, held).limited_by(floor, sells)
+        })
     };
     session.query_checked(sql.into(), Check::Read).await?.0.into_iter().map(level).collect()
 }

@@ -6,9 +6,9 @@ use sha2::{Digest, Sha256};
 
 use super::db::Session;
 use super::sql::{NOW, Script, Text, columns, unreadable};
-use crate::{ChangeId, Result, ShopId};
+use crate::{ChangeId, Note, Result, ShopId};
 
-pub(super) const COLUMNS: &str = "shop_id, id, fingerprint, result, at_us";
+const COLUMNS: &str = "shop_id, id, fingerprint, result, at_us";
 const RESULT_BYTES: usize = 255;
 
 /// A row of `inventory_changes`: proof that a change was applied.
@@ -16,6 +16,8 @@ pub(crate) struct Receipt<'a> {
     shop: ShopId,
     id: &'a ChangeId,
     fingerprint: String,
+    /// As SQL.
+    note: String,
 }
 
 pub(crate) enum Earlier<T> {
@@ -25,18 +27,34 @@ pub(crate) enum Earlier<T> {
 }
 
 impl<'a> Receipt<'a> {
-    pub(crate) fn new(shop: ShopId, id: &'a ChangeId, request: impl IntoIterator<Item: Serialize>) -> Result<Self> {
+    /// The note is part of the request, and is kept for the history.
+    pub(crate) fn new(
+        shop: ShopId,
+        id: &'a ChangeId,
+        request: impl IntoIterator<Item: Serialize>,
+        note: &Note,
+    ) -> Result<Self> {
         let mut hash = Sha256::new();
         for part in request {
             serde_json::to_writer(&mut hash, &part).map_err(unreadable)?;
         }
-        Ok(Self { shop, id, fingerprint: format!("{:x}", hash.finalize()) })
+        if *note == Note::default() {
+            return Ok(Self { shop, id, fingerprint: format!("{:x}", hash.finalize()), note: "NULL".into() });
+        }
+        let note = serde_json::to_string(note).map_err(unreadable)?;
+        Ok(Self {
+            shop,
+            id,
+            fingerprint: format!("{:x}", hash.chain_update(&note).finalize()),
+            note: Text(&note).to_string(),
+        })
     }
 
     pub(crate) fn insert(&self, session: &Session<'_>, result: &impl Serialize) -> Result<Script> {
         let result = serde_json::to_string(result).map_err(unreadable)?;
-        let row = format!("({},{},x'{}',{},{NOW})", self.shop, Text(self.id), self.fingerprint, Text(&result));
-        Ok(Script::insert(&session.tables().changes, COLUMNS, [row], ""))
+        let row =
+            format!("({},{},x'{}',{},{NOW},{})", self.shop, Text(self.id), self.fingerprint, Text(&result), self.note);
+        Ok(Script::insert(&session.tables().changes, &format!("{COLUMNS}, note"), [row], ""))
     }
 
     pub(crate) async fn find<T: DeserializeOwned>(&self, session: &mut Session<'_>) -> Result<Earlier<T>> {

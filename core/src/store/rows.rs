@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::sql::{Columns, Key, Text, columns, name, unreadable};
 use crate::model::cart::Routing;
 use crate::model::keys::{GroupId, ItemKey, ReservationKey, StockId, StockKey};
-use crate::model::ledger::{Change, Ledger, Pending};
+use crate::model::ledger::{Change, Ledger, Pending, Sale};
 use crate::model::reservation::{Placed, Record};
-use crate::{Cause, Item, Location, Result, ShopId, State, Timestamp};
+use crate::{Cause, Item, Location, Reference, Result, ShopId, State, Timestamp};
 
 /// Implements [`Key`] from the columns and their values.
 macro_rules! key {
@@ -60,12 +60,20 @@ pub(super) fn in_group(StockId { shop, group_id, .. }: StockId) -> impl Display 
     fmt::from_fn(move |f| write!(f, "shop_id = {shop} AND inventory_group_id = {group_id}"))
 }
 
+/// The columns of a ledger row without its [`Sale`].
+pub(super) const COUNT_COLUMNS: &str = "shop_id, item, location, inventory_group_id, settled_on_hand, allotted, \
+                                        first_unit_id, next_unit_id, movement_count, is_cut";
+pub(super) const SALE_COLUMNS: &str = "floor, claim_floor, is_removed, is_watched";
 pub(super) const LEDGER_COLUMNS: &str = "shop_id, item, location, inventory_group_id, settled_on_hand, allotted, \
-                                         first_unit_id, next_unit_id, movement_count, is_cut";
+                                         first_unit_id, next_unit_id, movement_count, is_cut, \
+                                         floor, claim_floor, is_removed, is_watched";
 
 /// Reads the row's first columns.
 pub(super) fn read_ledger(mut row: Row) -> Result<(StockKey, Ledger)> {
-    let mut columns = Columns::of(&mut row);
+    next_ledger(&mut Columns::of(&mut row))
+}
+
+pub(super) fn next_ledger(columns: &mut Columns<'_>) -> Result<(StockKey, Ledger)> {
     let (shop, item, location, group_id): (u64, String, String, u64) =
         (columns.next()?, columns.next()?, columns.next()?, columns.next()?);
     let key = StockKey { shop: ShopId(shop), item: name(&item)?, location: name(&location)? };
@@ -80,14 +88,25 @@ pub(super) fn read_ledger(mut row: Row) -> Result<(StockKey, Ledger)> {
             next_unit_id: columns.next()?,
             movement_count: columns.next()?,
             is_cut: columns.next()?,
+            sale: Sale {
+                floor: columns.next()?,
+                claim_floor: columns.next()?,
+                is_removed: columns.next()?,
+                is_watched: columns.next()?,
+            },
         },
     ))
 }
 
-pub(super) fn ledger_values(key: &StockKey, row: &Ledger) -> String {
-    let Ledger { id, on_hand, allotted, first_unit_id, next_unit_id, movement_count, is_cut } = row;
+/// The values of [`COUNT_COLUMNS`].
+pub(super) fn count_values(key: &StockKey, row: &Ledger) -> String {
+    let Ledger { id, on_hand, allotted, first_unit_id, next_unit_id, movement_count, is_cut, .. } = row;
     let (key, group_id, is_cut) = (values(key), id.group_id, u8::from(*is_cut));
-    format!("({key},{group_id},{on_hand},{allotted},{first_unit_id},{next_unit_id},{movement_count},{is_cut})")
+    format!("{key},{group_id},{on_hand},{allotted},{first_unit_id},{next_unit_id},{movement_count},{is_cut}")
+}
+
+pub(super) fn sale_values(Sale { floor, claim_floor, is_removed, is_watched }: Sale) -> String {
+    format!("{floor},{claim_floor},{is_removed},{is_watched}")
 }
 
 pub(super) const RECORD_COLUMNS: &str = "shop_id, id, state, expires_at_us, ended_at_us, detail";
@@ -107,6 +126,8 @@ struct Detail {
     /// What a claim took, where that differs from `lines`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     claimed: Option<Vec<StoredLine>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reference: Option<Reference>,
 }
 
 type StoredLine = (Item, Location, GroupId, u32);
@@ -120,7 +141,7 @@ fn other_claim(record: &Record) -> Option<&[Placed]> {
 }
 
 pub(super) fn has_same_detail(a: &Record, b: &Record) -> bool {
-    (&a.lines, &a.routing, other_claim(a)) == (&b.lines, &b.routing, other_claim(b))
+    (&a.lines, &a.routing, &a.reference, other_claim(a)) == (&b.lines, &b.routing, &b.reference, other_claim(b))
 }
 
 pub(super) fn detail_json(record: &Record) -> Result<String> {
@@ -133,7 +154,8 @@ pub(super) fn detail_json(record: &Record) -> Result<String> {
     let (lines, routing, claimed) = (store(&record.lines), record.routing.clone(), other_claim(record).map(store));
     let mut by_key = (!lines.is_sorted()).then(|| lines.clone());
     by_key.iter_mut().for_each(|lines| lines.sort_unstable());
-    serde_json::to_string(&Detail { lines, by_key, routing, claimed }).map_err(unreadable)
+    serde_json::to_string(&Detail { lines, by_key, routing, claimed, reference: record.reference.clone() })
+        .map_err(unreadable)
 }
 
 pub(super) fn read_record(row: Row) -> Result<(ReservationKey, Record)> {
@@ -153,14 +175,15 @@ fn parse_record(
     expires_at: Timestamp,
     ended_at: Option<Timestamp>,
 ) -> Result<Record, String> {
-    let state = State::ALL.into_iter().find(|known| known.word() == state).ok_or("unknown state")?;
-    let Detail { lines, routing, claimed, .. } = serde_json::from_slice(detail).map_err(|error| error.to_string())?;
+    let state: State = state.parse().map_err(|_| "unknown state")?;
+    let Detail { lines, routing, claimed, reference, .. } =
+        serde_json::from_slice(detail).map_err(|error| error.to_string())?;
     let place =
         |(item, location, group_id, quantity)| Placed { key: StockKey { shop, item, location }, group_id, quantity };
     let load = |lines: Vec<StoredLine>| lines.into_iter().map(place).collect::<Vec<_>>();
     let lines = load(lines);
     let claimed = if state == State::Claimed { claimed.map_or_else(|| lines.clone(), load) } else { Vec::new() };
-    Ok(Record { state, expires_at, lines, claimed, routing, ended_at })
+    Ok(Record { state, expires_at, lines, claimed, routing, reference, ended_at })
 }
 
 pub(super) fn record_values(key: &ReservationKey, record: &Record) -> Result<String> {

@@ -80,6 +80,12 @@ pub(super) fn predicate<K: Key>(keys: &[K]) -> String {
     if sql.is_empty() { "FALSE".to_owned() } else { sql + ")" }
 }
 
+/// The same for any number of keys, in lists that are each short enough.
+pub(super) fn long_predicate<K: Key>(keys: &[K]) -> String {
+    let lists: Vec<_> = keys.chunks(KEYS_PER_STATEMENT).map(predicate).collect();
+    if lists.is_empty() { predicate(keys) } else { format!("({})", lists.join(" OR ")) }
+}
+
 /// The condition for rows that sort after these values. MySQL makes no index range of a comparison of rows.
 pub(super) fn after(key: &[(&str, &dyn Display)]) -> String {
     match key {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::db::Session;
-use super::rows::{LEDGER_COLUMNS, in_group, in_pool, key, read_ledger, values};
+use super::rows::{LEDGER_COLUMNS, SALE_COLUMNS, in_group, in_pool, key, read_ledger, values};
 use super::schema::Table;
 use super::sql::{Key, NOW, Script, Text, after, columns, name, predicate};
 use crate::model::keys::{GroupId, ItemKey, ReservationKey, StockId, StockKey};
@@ -70,7 +70,7 @@ pub(super) fn from_exact_ledger(ledger: &Table, pending: &Table) -> String {
     let [on_hand, movements] = ["delta", "movements"].map(|column| sum_pending(&pending.to_string(), column));
     format!(
         "SELECT shop_id, item, location, inventory_group_id, settled_on_hand + {on_hand}, allotted, first_unit_id, \
-         next_unit_id, movement_count + {movements}, is_cut FROM {ledger} AS ledger FORCE INDEX (PRIMARY)"
+         next_unit_id, movement_count + {movements}, is_cut, {SALE_COLUMNS} FROM {ledger} AS ledger FORCE INDEX (PRIMARY)"
     )
 }
 

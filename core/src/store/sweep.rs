@@ -1,29 +1,35 @@
 //! Finds a sweep's work in all shops at once. Each read is of an index that is empty in its range while there is none.
 
 use super::db::Session;
-use super::rows::{LEDGER_COLUMNS, key, read_ledger};
-use super::sql::{NOW, Script, Text, after, columns, name};
+use super::rows::{LEDGER_COLUMNS, key, next_ledger};
+use super::sql::{Columns, NOW, Script, Text, after, columns, name};
 use super::stock::{LINE_COLUMNS, LapsedLine, read_line};
 use crate::model::keys::{ReservationKey, StockId, StockKey};
 use crate::model::ledger::Ledger;
 use crate::{Result, ShopId, Timestamp};
 
-/// The next ledger rows that have pending changes, in the order of their ids.
+/// The next ledger rows that have pending changes, in the order of their ids, each with how many.
 pub(crate) async fn unsettled(
     session: &mut Session<'_>,
     last: Option<StockId>,
     limit: usize,
-) -> Result<Vec<(StockKey, Ledger)>> {
+) -> Result<Vec<(StockKey, Ledger, u64)>> {
     let later = |id: StockId| after(&[("shop_id", &id.shop), ("inventory_group_id", &id.group_id)]);
     let sql = format!(
-        "SELECT {LEDGER_COLUMNS} FROM (SELECT shop_id AS shop, inventory_group_id AS id FROM {} WHERE {} \
+        "SELECT {LEDGER_COLUMNS}, changes FROM (SELECT shop_id AS shop, inventory_group_id AS id, \
+         SUM(movements) AS changes FROM {} WHERE {} \
          GROUP BY shop_id, inventory_group_id ORDER BY shop_id, inventory_group_id LIMIT {limit}) AS unsettled \
          STRAIGHT_JOIN {} FORCE INDEX (inventory_group_id) ON inventory_group_id = id ORDER BY shop, id",
         session.tables().pending,
         last.map_or_else(|| after(&[]), later),
         session.tables().ledger
     );
-    session.query(sql).await?.into_iter().map(read_ledger).collect()
+    let read = |mut row| {
+        let mut columns = Columns::of(&mut row);
+        let (key, ledger) = next_ledger(&mut columns)?;
+        Ok((key, ledger, columns.next()?))
+    };
+    session.query(sql).await?.into_iter().map(read).collect()
 }
 
 /// The next lines whose deadline has passed, oldest first.

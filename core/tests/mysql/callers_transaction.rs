@@ -69,9 +69,10 @@ async fn after_a_transfer() -> Rig {
     let rig = Rig::new().await;
     rig.set("hat@west", 4).await;
     rig.reserve("moved", "hat=2").await;
-    rig.set("hat@east", 4).await;
+    rig.set("hat@east", 5).await;
     rig.set("hat@west", 0).await;
     rig.reserve("other", "hat=1").await;
+    rig.set("hat@east", 4).await;
     assert_eq!(rig.number("SELECT COUNT(*) FROM reservation_units").await, 3);
     rig
 }

@@ -12,7 +12,7 @@ use crate::relay::{Fault, Relay};
 use crate::rig::*;
 
 /// Each kind of write, on 10 hats of which `live` holds 3 and `lapsed` once held 2: its outcome, and the counts after.
-const WRITES: [(&str, &str, &str); 17] = [
+const WRITES: [(&str, &str, &str); 23] = [
     ("reserve in a batch", "reserved", "10/7/3"),
     ("claim in a batch", "claimed", "6/3/3"),
     ("reserve from the pool", "reserved", "10/4/6"),
@@ -30,6 +30,12 @@ const WRITES: [(&str, &str, &str); 17] = [
     ("claim cut stock", "claimed", "0/0/0"),
     ("reserve what was restocked", "reserved", "14/14/0"),
     ("settle", "ok", "11/0/11"),
+    ("transfer", "ok", "3/3/0 7/0/7"),
+    ("raise the floor", "ok", "10/3/0"),
+    ("allow pre-orders", "ok", "10/3/12"),
+    ("close", "ok", "10/3/0"),
+    ("remove", "ok", ""),
+    ("report a sell-out", "ok", "10/10/0"),
 ];
 
 const BATCH: [&str; 4] = ["a", "b", "c", "d"];
@@ -44,7 +50,25 @@ async fn write(rig: &Rig, kind: &str) -> &'static str {
     let stock = async |amount, expect| {
         shop.change_stock(&StockChange { id: key.clone(), expect, ..change("hat", amount) }).await.unwrap().word()
     };
+    let options = ChangeOptions::default();
+    let floor = async |floor| {
+        shop.set_floor(&FloorChange { id: key.clone(), ..floor_change("hat", floor) }, &options).await.unwrap().word()
+    };
     match kind {
+        "transfer" => {
+            shop.transfer(&Transfer { id: key, ..transfer("hat", 7, "west") }, &options).await.unwrap().word()
+        }
+        "raise the floor" => floor(9).await,
+        "allow pre-orders" => floor(-5).await,
+        "close" => {
+            let change = LocationChange { id: key, location: location("default"), priority: None, sells: Some(false) };
+            shop.set_location(&change, SimilarLocations::Refuse).await.unwrap().word()
+        }
+        "remove" => {
+            let outcome = shop.remove_stock(&Removal { id: key, ..removal("hat") }, &options).await.unwrap();
+            assert_eq!(outcome, RemoveOutcome::Removed { locations: 1 });
+            outcome.word()
+        }
         "reserve in a batch" => unanimous(join_all(BATCH.map(|name| rig.reserve(name, "hat=1"))).await),
         "claim in a batch" => unanimous(join_all(BATCH.map(|name| rig.claim(name))).await),
         "reserve from the pool" => rig.reserve("new", "hat=1").await,
@@ -53,7 +77,7 @@ async fn write(rig: &Rig, kind: &str) -> &'static str {
         "cut below the holds" => stock(Amount::Set(2), None).await,
         "claim a part" => shop.claim_part(&id("live"), cart("hat=1").quantities()).await.unwrap().word(),
         "reserve what was restocked" => rig.reserve("new", "hat=11").await,
-        "settle" => rig.inventory.sweep(&SweepOptions::default()).await.map(|_| "ok").unwrap(),
+        "settle" | "report a sell-out" => rig.inventory.sweep(&SweepOptions::default()).await.map(|_| "ok").unwrap(),
         "claim" | "claim cut stock" => rig.claim("live").await,
         "claim late" => rig.claim("lapsed").await,
         "release" => rig.release("live").await,
@@ -83,6 +107,8 @@ async fn at_every_step(fault: Fault) {
                 "claim cut stock" => other.set("hat", 3).await,
                 "reserve what was restocked" => drop(other.restock("refund", "hat", 4).await),
                 "settle" => drop([other.order("live").await, other.restock("refund", "hat", 4).await]),
+                "remove" => drop(other.release("live").await),
+                "report a sell-out" => drop(other.reserve("new", "hat=7").await),
                 _ => {}
             }
 
@@ -100,6 +126,9 @@ async fn at_every_step(fault: Fault) {
             assert_eq!(write(&rig, kind).await, outcome, "{kind} again, step {step}");
             assert_eq!(other.counts("hat").await, counts, "{kind}, step {step}");
             other.assert_consistent().await;
+            if kind == "report a sell-out" {
+                assert_eq!(other.events().await, ["hat:sold_out"], "step {step}");
+            }
             if !has_happened {
                 assert!(relay.faults_at_commit.swap(0, Ordering::SeqCst) > 0, "{kind} was never cut at its commit");
                 break;

@@ -34,6 +34,8 @@ struct Player {
     level: IsolationLevel,
     /// Quantities are multiplied by this, to reach the paths for large orders.
     scale: i64,
+    /// Whether it also moves, limits and removes stock.
+    has_stockroom: bool,
 }
 
 impl Player {
@@ -58,14 +60,47 @@ impl Player {
         Call { started, ended: Instant::now(), event }
     }
 
+    async fn stockroom_call(&mut self) -> Event {
+        let (place, rig) = (self.place(), self.rig.clone());
+        let (name, at) = place.split_once('@').unwrap();
+        match self.random.random_range(0..20) {
+            0..7 => {
+                let to = LOCATIONS.into_iter().find(|other| *other != at).unwrap();
+                let transfer = transfer(&place, self.random.random_range(1..=3 * self.scale) as u32, to);
+                Event::Transfer {
+                    outcome: rig.shop.transfer(&transfer, &ChangeOptions::default()).await.unwrap(),
+                    transfer,
+                }
+            }
+            7..14 => {
+                let floor = self.random.random_range(-3 * self.scale..=2 * self.scale);
+                rig.floor(&place, floor).await;
+                Event::Floor(floor_change(&place, floor))
+            }
+            14..17 => {
+                let place = if self.random.random_bool(0.7) { &place } else { name };
+                Event::Remove { removal: removal(place), outcome: rig.remove(place).await }
+            }
+            _ => {
+                let sells = self.random.random_bool(0.7);
+                rig.ship(at, self.random.random::<bool>().then_some(1), sells).await;
+                Event::Sells(location(at), sells)
+            }
+        }
+    }
+
     async fn call(&mut self) -> Event {
+        if self.has_stockroom && self.random.random_bool(0.25) {
+            return self.stockroom_call().await;
+        }
         let shop = self.rig.shop.clone();
         let id = self.ids.choose(&mut self.random).unwrap().clone();
         match self.random.random_range(0..100) {
             0..42 => {
                 let from = [&[][..], &[], &["west"], &["west", "east"]][self.random.random_range(0..4)];
                 let (from, no_split) = (from.iter().copied().map(location).collect(), self.random.random_bool(0.2));
-                let request = Request { totals: self.totals(), from, no_split };
+                let one_location = self.has_stockroom && self.random.random_bool(0.3);
+                let request = Request { totals: self.totals(), from, no_split, one_location };
                 let (is_brief, replaces) = (self.random.random_bool(0.4), self.random.random_bool(0.3));
                 let (cart, ttl) = (request.to_cart(), if is_brief { brief() } else { long() });
                 let outcome =
@@ -77,8 +112,8 @@ impl Player {
                 let (change, units) =
                     (change(&self.place(), Amount::Add(0)), self.random.random_range(1..=2 * self.scale));
                 let parameters = (1, change.id.as_str(), change.item.as_str(), change.location.as_str(), units);
-                assert_eq!(self.procedure(RESTOCK, parameters.into()).await, "ok");
-                Event::Restock { place: (change.item, change.location), units }
+                let answer = self.procedure(RESTOCK, parameters.into()).await;
+                Event::Restock { place: (change.item, change.location), units, answer }
             }
             53..66 => {
                 let part = self.random.random_bool(0.25).then(|| self.totals());
@@ -178,7 +213,9 @@ impl Observed {
     fn matches(&self, model: &Model) -> bool {
         let level_matches = |level: &StockLevel| {
             let place = (level.item.clone(), level.location.clone());
-            (level.on_hand, level.held as i64) == (model.on_hand[&place], model.held(&place, None))
+            (level.on_hand, level.held as i64, level.available as i64)
+                == (model.on_hand[&place], model.held(&place, None), model.available(&place))
+                && !model.removed.contains(&place)
         };
         let hold_matches = |found: &Reservation| {
             model
@@ -187,13 +224,19 @@ impl Observed {
                 .is_some_and(|hold| (hold.state, &hold.lines) == (found.state, &to_lines(&found.lines)))
         };
         self.levels.iter().all(level_matches)
+            && self.levels.len() + model.removed.len() == model.on_hand.len()
             && self.reservations.len() == model.holds.len()
             && self.reservations.iter().all(hold_matches)
     }
 }
 
 /// Every state that an order of `calls` can end in. Orders that reach the same point are followed as one.
-fn explain(starts: Vec<Model>, calls: &[Call], observed: &Observed) -> Vec<Model> {
+fn explain(mut starts: Vec<Model>, calls: &[Call], observed: &Observed) -> Vec<Model> {
+    for call in calls {
+        if let Event::Sells(location, _) = &call.event {
+            starts.iter_mut().for_each(|model| model.changing.extend([location.clone()]));
+        }
+    }
     let everything: Vec<_> = (0..calls.len()).collect();
     let mut pending: Vec<_> = starts.into_iter().map(|model| (model, everything.clone(), BTreeSet::new())).collect();
     let (mut seen, mut ends) = (HashSet::new(), HashSet::new());
@@ -214,7 +257,9 @@ fn explain(starts: Vec<Model>, calls: &[Call], observed: &Observed) -> Vec<Model
         for &call in left.iter().filter(|&&call| left.iter().all(|&other| calls[other].ended >= calls[call].started)) {
             let (mut next, mut begun, event) = (model.clone(), begun.clone(), &calls[call].event);
             if begun.remove(&call) {
-                next.finish(event);
+                if !next.finish(event) {
+                    continue;
+                }
             } else if !next.accepts(event) {
                 continue;
             } else if !event.changed_places().is_empty() {
@@ -230,8 +275,22 @@ fn explain(starts: Vec<Model>, calls: &[Call], observed: &Observed) -> Vec<Model
     ends.into_iter().filter(|end| observed.matches(end)).collect()
 }
 
+async fn assert_latest_events_are_true(rig: &Rig, observed: &Observed) {
+    rig.sweep().await;
+    let events = rig.events().await;
+    for name in ITEMS {
+        let is_available = observed.levels.iter().any(|level| level.item == item(name) && level.available > 0);
+        let latest = events.iter().rfind(|event| event.starts_with(name));
+        assert_eq!(
+            latest.is_none_or(|event| event.ends_with("back_in_stock")),
+            is_available,
+            "{events:?}\n{observed:?}"
+        );
+    }
+}
+
 /// Returns the number of deadlocks.
-async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
+async fn check_history(seed: u64, level: IsolationLevel, scale: i64, has_stockroom: bool) -> u64 {
     let clients = Rig::several(CLIENTS).await;
     let rig = &clients[0];
     let mut first = Model::default();
@@ -246,7 +305,10 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
     for round in 0..ROUNDS {
         let players = (0..CALLS_PER_ROUND).map(|n| {
             let random = SmallRng::seed_from_u64(random.random());
-            tokio::spawn(Player { rig: clients[n % CLIENTS].clone(), random, ids: ids.clone(), level, scale }.play())
+            tokio::spawn(
+                Player { rig: clients[n % CLIENTS].clone(), random, ids: ids.clone(), level, scale, has_stockroom }
+                    .play(),
+            )
         });
         let calls = futures_util::future::try_join_all(players.collect::<Vec<_>>()).await.unwrap();
         // Every brief hold has lapsed after this.
@@ -267,6 +329,7 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
         }
         if round % 10 == 9 {
             rig.assert_consistent().await;
+            assert_latest_events_are_true(rig, &observed).await;
         }
     }
 
@@ -278,6 +341,7 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
     for word in ["reserved", "sold_out", "conflict", "claimed", "released", "extended", "stale", "already_claimed"] {
         assert!(seen.contains_key(word), "the history never reached {word}: {seen:?}");
     }
+    assert!(!has_stockroom || ["insufficient", "held"].iter().all(|word| seen.contains_key(word)), "{seen:?}");
     assert!(orders.contains("ok") && stats.iter().any(|stats| stats.settled > 0), "orders ended only as {orders:?}");
     let deadlocks = stats.iter().map(|stats| stats.deadlocks).sum();
     println!("seed {seed}: {deadlocks} deadlocks in {seen:?}");
@@ -287,14 +351,21 @@ async fn check_history(seed: u64, level: IsolationLevel, scale: i64) -> u64 {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn small_orders_are_exact_and_never_deadlock() {
     for seed in seeds(1).chain(seeds(2)) {
-        assert_eq!(check_history(seed, IsolationLevel::ReadCommitted, 1).await, 0);
+        assert_eq!(check_history(seed, IsolationLevel::ReadCommitted, 1, false).await, 0);
     }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn large_orders_are_exact_and_never_deadlock() {
     for seed in seeds(3) {
-        assert_eq!(check_history(seed, IsolationLevel::ReadCommitted, 9).await, 0);
+        assert_eq!(check_history(seed, IsolationLevel::ReadCommitted, 9, false).await, 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn transfers_floors_closed_locations_and_removals_are_exact_and_never_deadlock() {
+    for (seed, scale) in seeds(5).map(|seed| (seed, 1)).chain(seeds(6).map(|seed| (seed, 9))) {
+        assert_eq!(check_history(seed, IsolationLevel::ReadCommitted, scale, true).await, 0);
     }
 }
 
@@ -302,13 +373,18 @@ async fn large_orders_are_exact_and_never_deadlock() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn callers_under_repeatable_read_are_exact() {
     for seed in seeds(4) {
-        check_history(seed, IsolationLevel::RepeatableRead, 1).await;
+        check_history(seed, IsolationLevel::RepeatableRead, 1, true).await;
     }
 }
 
 #[test]
 fn the_model_rejects_an_oversell_and_a_false_sold_out() {
-    let hats = |units| Request { totals: [(item("hat"), units)].into(), from: Vec::new(), no_split: false };
+    let hats = |units| Request {
+        totals: [(item("hat"), units)].into(),
+        from: Vec::new(),
+        no_split: false,
+        one_location: false,
+    };
     let accepts = |units, outcome| {
         let mut model = Model { on_hand: [((item("hat"), Location::default()), 2)].into(), ..Model::default() };
         model.accepts(&Event::Reserve { id: id("a"), request: hats(units), is_brief: false, replaces: false, outcome })
@@ -320,4 +396,24 @@ fn the_model_rejects_an_oversell_and_a_false_sold_out() {
     let sold_out = || ReserveOutcome::SoldOut { short: Vec::new() };
     assert!(accepts(2, reserved(2)) && accepts(3, sold_out()));
     assert!(!accepts(3, reserved(3)) && !accepts(2, sold_out()));
+}
+
+#[test]
+fn the_model_rejects_a_sale_below_the_floor_and_a_transfer_of_held_units() {
+    let place = |at| (item("hat"), location(at));
+    let mut model = Model { on_hand: [(place("east"), 3), (place("west"), 0)].into(), ..Model::default() };
+    model.floors.insert(place("east"), 1);
+    let reserve = |quantity: u32| {
+        let totals = [(item("hat"), quantity.into())].into();
+        let request = Request { totals, from: Vec::new(), no_split: false, one_location: false };
+        let lines = vec![Line { item: item("hat"), location: location("east"), quantity }];
+        let outcome = ReserveOutcome::Reserved { lines, expires_at: Timestamp::default() };
+        Event::Reserve { id: id("a"), request, is_brief: false, replaces: false, outcome }
+    };
+    let moved = |units: u32| Event::Transfer {
+        transfer: transfer("hat@east", units, "west"),
+        outcome: TransferOutcome::Transferred { from_on_hand: 3 - i64::from(units), to_on_hand: units.into() },
+    };
+    assert!(!model.clone().accepts(&reserve(3)) && model.accepts(&reserve(2)));
+    assert!(!model.clone().accepts(&moved(2)) && model.accepts(&moved(1)));
 }

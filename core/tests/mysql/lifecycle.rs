@@ -296,10 +296,11 @@ async fn a_sweep_expires_settles_tops_up_and_prunes() {
     assert_eq!(units().await, 0);
 
     let swept = rig.inventory.sweep(&SweepOptions::default()).await.unwrap();
-    assert_eq!(swept, Swept { expired: 1, settled: 1, pools_topped_up: 1, pruned: 0 });
+    assert_eq!(swept, Swept { expired: 1, settled: 1, pools_topped_up: 1, pruned: 0, events: 0 });
     assert!(units().await > 0);
 
-    let options = SweepOptions { keep_ended: Duration::ZERO, interval: Duration::from_millis(1) };
+    let options =
+        SweepOptions { keep_ended: Duration::ZERO, interval: Duration::from_millis(1), ..SweepOptions::default() };
     let (mut passes, stop) = (Vec::new(), tokio::sync::Notify::new());
     let on_pass = |swept: Result<Swept>| {
         passes.push(swept.unwrap());

@@ -34,7 +34,7 @@ async fn a_count_needs_a_location_when_the_item_is_kept_only_in_others() {
     let before = checksums(&rig).await;
     let expecting = StockChange { expect: Some(10), ..nowhere("hat", Amount::Set(9)) };
     for change in [nowhere("hat", Amount::Set(10)), nowhere("hat", Amount::Add(1)), expecting] {
-        let message = refusal(rig.shop.change_stock_with(&change, SimilarLocations::Allow).await);
+        let message = refusal(rig.shop.change_stock_with(&change, &SimilarLocations::Allow.into()).await);
         assert_eq!(message, r#"no location is given, and "hat" is kept in "berlin", "leeds"; name the location"#);
     }
     let counts =
@@ -108,7 +108,7 @@ async fn a_new_location_must_not_look_like_another() {
         ["west", "West"].map(location)
     );
     let meant = change("hat@east", Amount::Set(1));
-    assert!(!rig.shop.change_stock_with(&meant, SimilarLocations::Allow).await.unwrap().is_refusal());
+    assert!(!rig.shop.change_stock_with(&meant, &SimilarLocations::Allow.into()).await.unwrap().is_refusal());
     for place in ["mug@East", "mug@east", "mug@West", "mug@west"] {
         rig.set(place, 1).await;
     }
@@ -155,7 +155,7 @@ async fn the_checks_hold_in_a_callers_transaction_whose_snapshot_is_old() {
         let [first, second] = ["cap@West", "mug@west"].map(|place| change(place, Amount::Set(1)));
         assert!(!rig.shop.change_stock_in(&mut transaction, &first).await.unwrap().is_refusal());
         refusal(rig.shop.change_stock_in(&mut transaction, &second).await);
-        let allowed = rig.shop.change_stock_in_with(&mut transaction, &second, SimilarLocations::Allow).await;
+        let allowed = rig.shop.change_stock_in_with(&mut transaction, &second, &SimilarLocations::Allow.into()).await;
         assert!(!allowed.unwrap().is_refusal());
         transaction.rollback().await.unwrap();
         rig.set("cap@WEST", 1).await;

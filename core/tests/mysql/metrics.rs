@@ -15,9 +15,9 @@ async fn a_scrape_shows_the_work_of_each_pod() {
     registry.register(Box::new(Metrics::for_pod(&pods[1].inventory, "b\"\n"))).unwrap();
     assert!(registry.register(Box::new(Metrics::for_pod(&rig.inventory, "a"))).is_err());
 
-    rig.set("hat", 2).await;
+    rig.set("hat", 3).await;
     rig.lapse("slow", &cart("hat=1")).await;
-    assert_eq!([rig.reserve("first", "hat=2").await, rig.reserve("second", "hat=1").await], ["reserved", "sold_out"]);
+    assert_eq!([rig.reserve("first", "hat=3").await, rig.reserve("second", "hat=1").await], ["reserved", "sold_out"]);
     let page = scrape(&registry);
     for line in [
         r#"requests_total{operation="reserve",outcome="reserved",holdup_pod="a"} 2"#,

@@ -255,7 +255,7 @@ async fn names_are_text_whatever_the_callers_settings() {
     connection.query_drop(odd).await.unwrap();
     for name in ["größe-🙂", "it's \"*/ --?; \\", "trailing ", "%_", &"é".repeat(127), "null"] {
         let place = StockChange { item: item(name), location: location(name), ..change("x", Amount::Set(3)) };
-        assert!(!rig.shop.change_stock_with(&place, SimilarLocations::Allow).await.unwrap().is_refusal());
+        assert!(!rig.shop.change_stock_with(&place, &SimilarLocations::Allow.into()).await.unwrap().is_refusal());
         // Cut stock takes the procedures' other path, which writes the history itself.
         for is_cut in [false, true] {
             let (order, refund) = (format!("{}{name}", u8::from(is_cut)), format!("{name}{}", u8::from(is_cut)));

@@ -61,6 +61,33 @@ impl Rig {
         assert_eq!(outcome, StockOutcome::Changed { on_hand: count });
     }
 
+    pub(crate) async fn floor(&self, place: &str, floor: i64) {
+        assert!(
+            !self.shop.set_floor(&floor_change(place, floor), &ChangeOptions::default()).await.unwrap().is_refusal()
+        );
+    }
+
+    pub(crate) async fn transfer(&self, place: &str, quantity: u32, to: &str) -> TransferOutcome {
+        self.shop.transfer(&transfer(place, quantity, to), &ChangeOptions::default()).await.unwrap()
+    }
+
+    /// From all locations, unless `place` names one.
+    pub(crate) async fn remove(&self, place: &str) -> RemoveOutcome {
+        self.shop.remove_stock(&removal(place), &ChangeOptions::default()).await.unwrap()
+    }
+
+    pub(crate) async fn ship(&self, name: &str, priority: Option<i32>, sells: bool) {
+        let (priority, sells) = (Some(priority), Some(sells));
+        let change = LocationChange { id: ChangeId::random(), location: location(name), priority, sells };
+        assert!(!self.shop.set_location(&change, SimilarLocations::Refuse).await.unwrap().is_refusal());
+    }
+
+    /// Every event that is kept, as `item:kind`.
+    pub(crate) async fn events(&self) -> Vec<String> {
+        let events = self.shop.stock_events(None, limits::PAGE_ROWS).await.unwrap().events;
+        events.iter().map(|event| format!("{}:{}", event.item, event.kind.word())).collect()
+    }
+
     pub(crate) async fn reserve(&self, name: &str, lines: &str) -> &'static str {
         self.shop.reserve(&id(name), &cart(lines), long()).await.unwrap().word()
     }
@@ -205,6 +232,21 @@ pub(crate) fn cart(lines: &str) -> Cart {
 pub(crate) fn change(place: &str, amount: Amount) -> StockChange {
     let (name, at) = place.split_once('@').unwrap_or((place, "default"));
     StockChange { id: ChangeId::random(), item: item(name), location: location(at), amount, expect: None }
+}
+
+pub(crate) fn floor_change(place: &str, floor: i64) -> FloorChange {
+    let StockChange { id, item, location, .. } = change(place, Amount::Add(0));
+    FloorChange { id, item, location, floor }
+}
+
+pub(crate) fn transfer(place: &str, quantity: u32, to: &str) -> Transfer {
+    let StockChange { id, item, location: from, .. } = change(place, Amount::Add(0));
+    Transfer { id, item, quantity, from, to: location(to) }
+}
+
+pub(crate) fn removal(place: &str) -> Removal {
+    let StockChange { id, item, location, .. } = change(place, Amount::Add(0));
+    Removal { id, item, location: place.contains('@').then_some(location) }
 }
 
 pub(crate) fn count(place: &str, on_hand: i64, expect: Option<i64>) -> StockCount {

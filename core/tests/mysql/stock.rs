@@ -141,7 +141,7 @@ async fn a_dry_run_lists_each_change_and_stale_rows_can_be_skipped() {
 async fn receipts_of_the_first_release_still_match() {
     let rig = Rig::new().await;
     rig.sql::<Row>(
-        r#"INSERT INTO inventory_changes VALUES
+        r#"INSERT INTO inventory_changes (shop_id, id, fingerprint, result, at_us) VALUES
            (1, 'one', UNHEX(SHA2('["hat","default",{"add":4},null]', 256)), '9', 0),
            (1, 'many', UNHEX(SHA2('["cap","east",1,"on_hand",2]["hat","default",3,"on_hand",null]', 256)), '[1,1,0]', 0)"#,
     )

@@ -92,6 +92,22 @@ async fn version_1_opens_whole_and_no_table_is_rewritten() {
 }
 
 #[tokio::test]
+async fn upgraded_stock_has_its_locations_and_its_events() {
+    let rig = Rig::on(version_1().await).await;
+    let names = rig.shop.locations().await.unwrap().into_iter().map(|found| found.location.to_string());
+    assert_eq!(Vec::from_iter(names), ["Zürich", "berlin", "default"]);
+    rig.sweep().await;
+    assert_eq!(rig.events().await, ["gem:sold_out"]);
+    // Version 1 left all the free mugs in their pool.
+    assert_eq!(rig.reserve("rest", "mug=3").await, "reserved");
+    assert!(!rig.transfer("hat", 1, "berlin").await.is_refusal());
+    rig.set("pen@berlin", 1).await;
+    rig.sweep().await;
+    assert_eq!(rig.events().await[1..], ["mug:sold_out", "pen:back_in_stock"]);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
 async fn a_query_of_the_old_column_fails_and_is_never_stale() {
     let rig = Rig::on(version_1().await).await;
     let error = run(&rig.database, "SELECT on_hand FROM inventory_ledger FOR UPDATE").await.unwrap_err();

@@ -16,9 +16,9 @@ pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 /// A refusal or an error.
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Problem {
-    /// What happened: `sold_out`, `conflict`, `already_claimed`, `already_released`, `expired`, `stale` or `not_found`;
-    /// or `invalid`, `unknown_shop`, `no_route`, `unauthorized`, `forbidden`, `overloaded`, `timeout`, `unavailable` or
-    /// `error`.
+    /// What happened: `sold_out`, `conflict`, `already_claimed`, `already_released`, `expired`, `stale`,
+    /// `insufficient`, `held` or `not_found`; or `invalid`, `cursor_too_old`, `wrong_stage`, `unknown_shop`, `no_route`,
+    /// `unauthorized`, `forbidden`, `overloaded`, `timeout`, `unavailable` or `error`.
     outcome: &'static str,
     /// The HTTP status.
     status: u16,
@@ -42,6 +42,12 @@ pub(crate) struct Facts {
     /// With a `stale` import: the rows that expected another count.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) stale: Vec<StaleCount>,
+    /// With `insufficient`: the most units that could have been moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) free: Option<u64>,
+    /// With `held`: the units in live holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) held: Option<u64>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -99,7 +105,9 @@ impl Problem {
             "already_released" => "the reservation was released",
             "expired" => "the reservation's deadline has passed",
             "stale" => "on-hand stock is not what was expected, so nothing was changed",
-            _ => "this id was used with other lines or counts",
+            "insufficient" => "too few units are on hand and not held, so none was moved",
+            "held" => "buyers hold some of the stock, so none was removed",
+            _ => "this id was used for another request",
         };
         Self::new(StatusCode::CONFLICT, outcome, detail)
     }
@@ -141,10 +149,12 @@ impl From<holdup_core::Invalid> for Problem {
 
 impl From<PodError> for Problem {
     fn from(error: PodError) -> Self {
-        use holdup_core::Error::{Invalid, Overloaded, Timeout};
-        use holdup_core::PodError::{Core, UnmappedShop};
+        use holdup_core::Error::{CursorTooOld, Invalid, Overloaded, Timeout};
+        use holdup_core::PodError::{Core, UnmappedShop, WrongStage};
         let (status, outcome) = match &error {
             Core(Invalid(_)) => (StatusCode::BAD_REQUEST, "invalid"),
+            Core(CursorTooOld) => (StatusCode::GONE, "cursor_too_old"),
+            WrongStage(_) => (StatusCode::CONFLICT, "wrong_stage"),
             UnmappedShop(_) => (StatusCode::NOT_FOUND, "unknown_shop"),
             Core(Overloaded) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
             Core(Timeout) => (StatusCode::SERVICE_UNAVAILABLE, "timeout"),

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use holdup_core::{
-    Cart, ClaimOutcome, ExtendOutcome, HistoryEntry, Import, ImportOptions, ImportReport, Inventory, Item, Location,
-    Migrated, PodResult, Progress, Quantities, ReleaseOutcome, Reservation, ReservationId, ReserveOutcome, ShopId,
-    ShopOperations, SimilarLocations, StockChange, StockLevel, StockOutcome, SweepOptions, Ttl,
+    Cart, ChangeOptions, ClaimOutcome, EventCursor, EventPage, ExtendOutcome, FloorChange, HistoryEntry, Import,
+    ImportOptions, ImportReport, Inventory, Item, ListCursor, Location, LocationChange, LocationOutcome,
+    LocationSettings, Migrated, PodResult, Progress, Quantities, ReleaseOutcome, Removal, RemoveOutcome, Reservation,
+    ReservationFilter, ReservationId, ReservationPage, ReserveOutcome, ShopId, ShopOperations, SimilarLocations,
+    StockChange, StockLevel, StockOutcome, SweepOptions, Transfer, TransferOutcome, Ttl,
 };
 use prometheus::core::Collector;
 
@@ -81,8 +83,8 @@ impl ShopOperations for Shop {
         Ok(self.reservation(id).await?)
     }
 
-    async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> PodResult<StockOutcome> {
-        Ok(self.change_stock_with(change, similar).await?)
+    async fn change_stock_with(&self, change: &StockChange, options: &ChangeOptions) -> PodResult<StockOutcome> {
+        Ok(self.change_stock_with(change, options).await?)
     }
 
     async fn import_with(
@@ -94,8 +96,8 @@ impl ShopOperations for Shop {
         Ok(self.import_with(import, options, progress).await?)
     }
 
-    async fn stock(&self, item: &Item) -> PodResult<Vec<StockLevel>> {
-        Ok(self.stock(item).await?)
+    async fn stock_of(&self, items: &[Item]) -> PodResult<Vec<StockLevel>> {
+        Ok(self.stock_of(items).await?)
     }
 
     async fn stock_page(&self, after: Option<(&Item, &Location)>, limit: usize) -> PodResult<Vec<StockLevel>> {
@@ -110,5 +112,38 @@ impl ShopOperations for Shop {
         limit: usize,
     ) -> PodResult<Vec<HistoryEntry>> {
         Ok(self.history(item, location, before, limit).await?)
+    }
+
+    async fn reservations(
+        &self,
+        filter: &ReservationFilter,
+        after: Option<&ListCursor>,
+        limit: usize,
+    ) -> PodResult<ReservationPage> {
+        Ok(self.reservations(filter, after, limit).await?)
+    }
+
+    async fn transfer(&self, transfer: &Transfer, options: &ChangeOptions) -> PodResult<TransferOutcome> {
+        Ok(self.transfer(transfer, options).await?)
+    }
+
+    async fn set_floor(&self, change: &FloorChange, options: &ChangeOptions) -> PodResult<StockOutcome> {
+        Ok(self.set_floor(change, options).await?)
+    }
+
+    async fn remove_stock(&self, removal: &Removal, options: &ChangeOptions) -> PodResult<RemoveOutcome> {
+        Ok(self.remove_stock(removal, options).await?)
+    }
+
+    async fn set_location(&self, change: &LocationChange, similar: SimilarLocations) -> PodResult<LocationOutcome> {
+        Ok(self.set_location(change, similar).await?)
+    }
+
+    async fn locations(&self) -> PodResult<Vec<LocationSettings>> {
+        Ok(self.locations().await?)
+    }
+
+    async fn stock_events(&self, after: Option<EventCursor>, limit: usize) -> PodResult<EventPage> {
+        Ok(self.stock_events(after, limit).await?)
     }
 }

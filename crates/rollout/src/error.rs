@@ -38,6 +38,18 @@ pub enum Error {
         /// The addresses at which processes have found the pod's.
         known: Vec<String>,
     },
+    /// The operation would not be right at the pod's stage, and changed nothing.
+    #[error("{operation} is refused at the stage `{stage}`, since {reason}; it works from `{first_stage}` on")]
+    WrongStage {
+        /// What was asked.
+        operation: &'static str,
+        /// The pod's stage.
+        stage: Stage,
+        /// The first stage at which it works.
+        first_stage: Stage,
+        /// What is in the way until then.
+        reason: &'static str,
+    },
     /// A setting is wrong.
     #[error("{0}")]
     Config(String),
@@ -52,7 +64,11 @@ impl Error {
         match self {
             Self::Core(error) => error.is_retryable(),
             Self::Counters(_) | Self::CountersLost | Self::StageChanged => true,
-            Self::NeedsRedis(_) | Self::WrongRedis { .. } | Self::Config(_) | Self::Unreadable(_) => false,
+            Self::NeedsRedis(_)
+            | Self::WrongRedis { .. }
+            | Self::WrongStage { .. }
+            | Self::Config(_)
+            | Self::Unreadable(_) => false,
         }
     }
 }
@@ -61,6 +77,7 @@ impl From<Error> for PodError {
     fn from(error: Error) -> Self {
         match error {
             Error::Core(error) => Self::Core(error),
+            Error::WrongStage { .. } => Self::WrongStage(error.to_string()),
             error => Self::Rollout { message: error.to_string(), is_retryable: error.is_retryable() },
         }
     }

@@ -40,6 +40,7 @@ mod stage;
 mod status;
 mod step;
 mod stock;
+mod stockroom;
 mod stores;
 mod upkeep;
 mod watch;

@@ -133,7 +133,7 @@ impl Shop {
                     }
                 }
                 // The error may come from an old stage, which an unreachable Redis could not fence.
-                Error::Counters(_) | Error::NeedsRedis(_) | Error::WrongRedis { .. }
+                Error::Counters(_) | Error::NeedsRedis(_) | Error::WrongRedis { .. } | Error::WrongStage { .. }
                     if pod.0.watch.current().await?.term.epoch != term.epoch => {}
                 error => return Err(error),
             }

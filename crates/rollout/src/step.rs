@@ -71,12 +71,21 @@ impl Pod {
         if obstacles.is_empty() && from.redis_decides() && !to.redis_decides() {
             obstacles.extend(self.failed_audits().await?);
         }
+        if from == Stage::MysqlOnly {
+            obstacles.extend(self.sale_limits().await?);
+        }
         if !obstacles.is_empty() {
             return Ok(Step::Refused { obstacles });
         }
 
         if from == Stage::MysqlOnly {
             term = self.begin_mirroring(term).await?;
+            // One may have been set while the copy ran. None can be now.
+            if let Some(obstacle) = self.sale_limits().await? {
+                self.keep_decider(term, Stage::MysqlOnly).await?;
+                self.clean_up(term).await;
+                return Ok(Step::Refused { obstacles: vec![obstacle] });
+            }
         }
         let (paused, notes) = match (from.redis_decides(), to.redis_decides()) {
             (true, false) => match self.hand_to_mysql(term, to).await? {
@@ -120,6 +129,15 @@ impl Pod {
         };
         let audits = stream::iter(Vec::from_iter(self.shops().await?.into_iter().map(audit))).buffered(AUDITS_AT_ONCE);
         audits.try_filter_map(|obstacle| std::future::ready(Ok(obstacle))).try_collect().await
+    }
+
+    async fn sale_limits(&self) -> Result<Option<Obstacle>> {
+        Ok(self.0.tables.shop_with_sale_limits().await?.map(|shop| {
+            Obstacle::invariant(format_args!(
+                "shop {shop} has a floor, held pre-orders, or a location with a priority or that does not sell, and \
+                 Redis would ignore them"
+            ))
+        }))
     }
 
     /// From `mysql-only` to `mysql`.

@@ -1,12 +1,13 @@
 //! Stock. The ledger is in MySQL at every stage, and the other stores are told of each change.
 
-use holdup_core::external::Count;
+use holdup_core::external::{Count, check_lookup};
 use holdup_core::{
-    Audit, Basis, HistoryEntry, Import, ImportOptions, ImportOutcome, ImportReport, Item, Location, Movement, Progress,
-    SimilarLocations, StockChange, StockLevel, StockOutcome, limits,
+    Audit, Basis, ChangeOptions, HistoryEntry, Import, ImportOptions, ImportOutcome, ImportReport, Item, Location,
+    Movement, Progress, StockChange, StockLevel, StockOutcome, limits,
 };
 
 use crate::counters::PAGE;
+use crate::stockroom::WITHOUT_REDIS;
 use crate::stores::{Stores, distinct};
 use crate::{Result, Shop, Stage, mirror, shadow};
 
@@ -14,12 +15,12 @@ use crate::{Result, Shop, Stage, mirror, shadow};
 impl Shop {
     /// Changes on-hand stock.
     pub async fn change_stock(&self, change: &StockChange) -> Result<StockOutcome> {
-        self.change_stock_with(change, SimilarLocations::Refuse).await
+        self.change_stock_with(change, &ChangeOptions::default()).await
     }
 
-    /// The same, which may create a location that looks like another.
-    pub async fn change_stock_with(&self, change: &StockChange, similar: SimilarLocations) -> Result<StockOutcome> {
-        let outcome = self.stores().await?.core().change_stock_with(change, similar).await?;
+    /// The same with a reason, or for a new location that looks like another.
+    pub async fn change_stock_with(&self, change: &StockChange, options: &ChangeOptions) -> Result<StockOutcome> {
+        let outcome = self.stores().await?.core().change_stock_with(change, options).await?;
         if !outcome.is_refusal() {
             self.propagate(std::slice::from_ref(&change.item)).await;
         }
@@ -48,6 +49,9 @@ impl Shop {
         options: ImportOptions,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<ImportReport> {
+        if import.has_floors() {
+            self.in_term(|stores| std::future::ready(WITHOUT_REDIS.check("a floor", stores.term.stage))).await?;
+        }
         let with_redis_holds = self.with_redis_holds(import).await?;
         let report = self.core().import_with(with_redis_holds.as_ref().unwrap_or(import), options, progress).await?;
         if !options.dry_run && !report.outcome.is_refusal() && self.pod.0.rollout.is_some() {
@@ -58,11 +62,17 @@ impl Shop {
 
     /// One item's stock, by location.
     pub async fn stock(&self, item: &Item) -> Result<Vec<StockLevel>> {
+        self.stock_of(std::slice::from_ref(item)).await
+    }
+
+    /// The stock of many items, by item and location.
+    pub async fn stock_of(&self, items: &[Item]) -> Result<Vec<StockLevel>> {
+        check_lookup(items)?;
         self.in_term(|stores| async move {
             if !stores.term.stage.redis_decides() {
-                return Ok(stores.core().stock(item).await?);
+                return Ok(stores.core().stock_of(items).await?);
             }
-            stores.levels(self.pod.0.ledger.counts(self.id, std::slice::from_ref(item)).await?).await
+            stores.levels(self.pod.0.ledger.listed(self.id, &distinct(items)).await?).await
         })
         .await
     }
@@ -72,9 +82,9 @@ impl Shop {
         let limit = limit.clamp(1, limits::PAGE_ROWS);
         self.in_term(|stores| async move {
             if stores.term.stage.redis_decides() {
-                return stores.levels(self.pod.0.ledger.counts_page(self.id, after, limit).await?).await;
+                return stores.levels(self.pod.0.ledger.listed_page(self.id, after, limit).await?).await;
             }
-            let last = after.map(|(item, location)| level(item.clone(), location.clone(), 0, 0));
+            let last = after.map(|(item, location)| StockLevel::new(item.clone(), location.clone(), 0, 0));
             Ok(stores.core().stock_page(last.as_ref(), limit).await?)
         })
         .await
@@ -112,7 +122,7 @@ impl Shop {
         Ok(self.core().repair().await?)
     }
 
-    fn core(&self) -> holdup_core::Shop {
+    pub(crate) fn core(&self) -> holdup_core::Shop {
         self.pod.inventory().shop(self.id)
     }
 
@@ -139,7 +149,7 @@ impl Shop {
 
     /// Copies changed counts to the other stores. It returns no error, since the ledger has committed and the caller
     /// might change it twice. A repair copies what is missed here.
-    async fn propagate(&self, items: &[Item]) {
+    pub(crate) async fn propagate(&self, items: &[Item]) {
         if let (Err(error), Some(term)) = (self.try_propagate(items).await, self.pod.0.watch.last_seen()) {
             self.pod.0.figures.mirror_failed(term, items.len(), &error);
         }
@@ -173,20 +183,12 @@ impl Stores {
             let view = self.read_counters(&distinct(counts.iter().map(|count| &count.item))).await?.filled()?;
             levels.extend(counts.iter().map(|Count { item, location, on_hand, version }| {
                 let held = view.counter(item, location).map_or(0, |(_, held)| held.unsigned_abs());
-                StockLevel { last_movement: *version, ..level(item.clone(), location.clone(), *on_hand, held) }
+                StockLevel {
+                    last_movement: *version,
+                    ..StockLevel::new(item.clone(), location.clone(), *on_hand, held)
+                }
             }));
         }
         Ok(levels)
-    }
-}
-
-fn level(item: Item, location: Location, on_hand: i64, held: u64) -> StockLevel {
-    StockLevel {
-        item,
-        location,
-        on_hand,
-        held,
-        available: on_hand.max(0).unsigned_abs().saturating_sub(held),
-        last_movement: 0,
     }
 }

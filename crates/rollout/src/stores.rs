@@ -112,7 +112,7 @@ impl Stock for View {
     }
 
     fn level(&self, item: &Item, location: &Location) -> Option<Level> {
-        self.counter(item, location).map(|(count, held)| Level { on_hand: count.on_hand, free: count.on_hand - held })
+        self.counter(item, location).map(|(count, held)| Level::new(count.on_hand, count.on_hand - held))
     }
 }
 

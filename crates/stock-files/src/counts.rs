@@ -2,7 +2,9 @@
 
 use std::cell::{Cell, OnceCell};
 
-use crate::layout::{Available, Counts, Stock};
+use holdup_core::ImportedFloor;
+
+use crate::layout::{Available, Counts, FloorColumns, Stock};
 use crate::names::fold;
 use crate::quantity::{self, BadNumber, Comma, Notation};
 use crate::records::{Inexact, Record};
@@ -117,6 +119,18 @@ impl<'a> CountReader<'a> {
             other => other,
         };
         Ok((count, (unsellable > 0).then_some(LeftOut::Unsellable)))
+    }
+
+    /// `None` if the cell is blank.
+    pub(crate) fn floor(&self, record: &Record, columns: FloorColumns) -> Result<Option<ImportedFloor>, Fault> {
+        let number = |column| match self.value(record, column)? {
+            Value::NotStocked => Err(self.fault(BadNumber::NotWhole, record, column)),
+            value => Ok(value.units()),
+        };
+        let exported = columns.exported.map(number).transpose()?.flatten();
+        let meaning =
+            |floor| if exported == Some(floor) { ImportedFloor::IfNew(floor) } else { ImportedFloor::Set(floor) };
+        Ok(number(columns.floor)?.map(meaning))
     }
 
     fn as_written(&self, record: &Record, counts: Counts) -> Result<Count, Fault> {

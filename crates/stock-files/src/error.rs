@@ -80,6 +80,8 @@ pub enum Fault {
     ProductExport,
     #[error("the columns {0} and {1} say the same thing; remove one, or name the other with its option")]
     RivalColumns(Quoted, Quoted),
+    #[error("one `Stock floor` cannot serve a column for each location; give each location its own rows")]
+    FloorOfManyLocations,
     #[error("this row has a count but stands above the header on line {header}")]
     DataAboveHeader { header: usize },
     #[error("the row has more cells than the header; put quotes around a cell that holds the separator")]
@@ -147,6 +149,8 @@ pub enum Fault {
     BadName { name: Quoted, cause: Invalid },
     #[error("{item} in {location} is also on line {first}; remove one, or pass --repeats add or --repeats first")]
     Repeated { item: Quoted, location: Quoted, first: usize },
+    #[error("{item} has another floor in this location on line {first}; make them the same")]
+    TwoFloors { item: Quoted, first: usize },
 }
 
 impl Fault {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use holdup_core::{Item, Location, limits};
+use holdup_core::{ImportedFloor, Item, Location, limits};
 
 use crate::header::{self, Parts};
 use crate::records::Table;
@@ -94,6 +94,16 @@ impl Sheet {
             }
         };
         let is_edit = matches!((first.count, row.count), (Count::Unedited(_), Count::OnHand { .. }));
+        // Rows of one stock have one floor, and an edited one comes before one that was only exported.
+        let floor = match (first.floor, row.floor) {
+            (Some(ImportedFloor::Set(a)), Some(ImportedFloor::Set(b)))
+                if a != b && self.repeats != Some(Repeats::First) =>
+            {
+                return Err(Fault::TwoFloors { item: row.item.as_str().into(), first: first.line });
+            }
+            (Some(ImportedFloor::IfNew(_)), edited @ Some(ImportedFloor::Set(_))) => edited,
+            (earlier, later) => earlier.or(later),
+        };
         match (self.repeats, sum(first.count, row.count)) {
             _ if row.count == Count::OffSale && first.count.units().is_none() => *first = row,
             _ if row.count.units().is_none() => {}
@@ -111,6 +121,7 @@ impl Sheet {
                 return Err(Fault::Repeated { item, location, first: first.line });
             }
         }
+        first.floor = floor;
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use holdup_core::{Invalid, Item, Location};
+use holdup_core::{ImportedFloor, Invalid, Item, Location};
 
 use crate::counts::CountReader;
 use crate::layout::Layout;
@@ -29,6 +29,8 @@ pub struct Row {
     pub is_location_guessed: bool,
     /// The number of the stock's last movement when holdup exported the row.
     pub exported_movement: Option<u64>,
+    /// The floor, if the row gives one. One that was exported and not edited is [`ImportedFloor::IfNew`].
+    pub floor: Option<ImportedFloor>,
 }
 
 pub(crate) struct RowReader<'a> {
@@ -79,7 +81,7 @@ impl<'a> RowReader<'a> {
         self.check_width(record)?;
         self.check_remarks(record)?;
         self.check_formulas(record)?;
-        let Layout { location, fallback, stocks, platform, .. } = &self.layout;
+        let Layout { location, fallback, stocks, floor, platform, .. } = &self.layout;
         let names_place = location.filter(|&column| !record.is_blank(column));
         if self.is_of_totals(record, names_place) {
             return Err(Fault::Totals);
@@ -101,6 +103,7 @@ impl<'a> RowReader<'a> {
             labels.filter(|_| exported_movement.is_none()).find(|label| mentions_total(label) && !is_guarded(label));
 
         let (item, is_untracked) = (self.item(record), platform.is_untracked(record));
+        let floor = floor.map(|columns| self.counts.floor(record, columns)).transpose()?.flatten();
         for (index, stock) in stocks.iter().enumerate() {
             let (count, left_out) =
                 if is_untracked { (Count::Blank, None) } else { self.counts.read(record, stock)? };
@@ -117,8 +120,16 @@ impl<'a> RowReader<'a> {
                 (_, location, item) => (location?, item?),
             };
             let is_location_guessed = stock.is_location_guessed;
-            let row =
-                Row { line: record.line, item, location, count, is_location_guessed, exported_movement, left_out };
+            let row = Row {
+                line: record.line,
+                item,
+                location,
+                count,
+                is_location_guessed,
+                exported_movement,
+                left_out,
+                floor,
+            };
             if label.is_some_and(|label| self.sums[index].match_row(label, &row)) {
                 return Err(Fault::Totals);
             }

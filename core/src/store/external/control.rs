@@ -1,9 +1,10 @@
 //! The row that says who decides, and the figures that processes add up beside it.
 
 use crate::store::db::Session;
+use crate::store::hooks::ROLLOUT_UNDER_WAY;
 use crate::store::schema::Tables;
 use crate::store::sql::{NOW, Script, Text, columns};
-use crate::{Result, Timestamp};
+use crate::{Error, Result, ShopId, Timestamp};
 
 /// The row of `inventory_rollout`. The default stands for none.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -38,6 +39,38 @@ pub(crate) async fn commit_in_epoch(session: &mut Session<'_>, mut writes: Scrip
     writes.append(lock_epoch(session.tables()));
     let is_current = session.query(writes).await?.pop().map(columns).transpose()? == Some(epoch);
     if is_current { session.commit().await } else { session.rollback().await }.map(|()| is_current)
+}
+
+/// What a write needs of a rollout, since the other store knows only on-hand stock and its own holds.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Requirement {
+    /// It goes by the holds in the core's tables.
+    CoreDecides,
+    /// It limits sales in a way that the other store would ignore, should it take over.
+    NoRollout,
+}
+
+/// Fails unless the requirement is met, and keeps it so until the transaction ends.
+pub(crate) async fn require(session: &mut Session<'_>, requirement: Requirement) -> Result<()> {
+    let is_unmet = match requirement {
+        Requirement::CoreDecides => "fences_core",
+        Requirement::NoRollout => ROLLOUT_UNDER_WAY,
+    };
+    let sql = format!("SELECT {is_unmet} FROM {} WHERE id = 1 LOCK IN SHARE MODE", session.tables().rollout);
+    match session.query(sql).await?.pop().map(columns).transpose()? {
+        Some(true) => Err(Error::RolloutUnderWay),
+        _ => Ok(()),
+    }
+}
+
+/// A shop whose sales depend on a floor or on a location's settings, if there is one.
+pub(crate) async fn shop_with_sale_limits(session: &mut Session<'_>) -> Result<Option<ShopId>> {
+    let Tables { ledger, locations, .. } = session.tables();
+    let sql = format!(
+        "(SELECT shop_id FROM {locations} WHERE priority IS NOT NULL OR NOT sells LIMIT 1) UNION ALL \
+         (SELECT shop_id FROM {ledger} WHERE floor <> 0 OR claim_floor < 0 AND allotted > GREATEST(settled_on_hand, 0) LIMIT 1)"
+    );
+    session.query(sql).await?.pop().map(|row| columns(row).map(ShopId)).transpose()
 }
 
 pub(crate) async fn read(session: &mut Session<'_>) -> Result<(Control, Timestamp)> {

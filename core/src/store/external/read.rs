@@ -23,6 +23,9 @@ const PAGE: usize = 500;
 pub(crate) enum Select {
     Counts(Vec<ItemKey>),
     PageOfCounts(ShopId, Option<(Item, Location)>, usize),
+    /// As the two above, without removed stock.
+    Listed(Vec<ItemKey>),
+    PageOfListed(ShopId, Option<(Item, Location)>, usize),
     Claims(Vec<ReservationKey>),
     PageOfClaims(ShopId, Option<ReservationId>),
     Reservations(Vec<ReservationKey>),
@@ -43,9 +46,11 @@ impl Select {
         };
         match self {
             Self::Counts(items) => Script::for_keys(&ledger(), items, "ORDER BY item, location"),
-            Self::PageOfCounts(shop, last, limit) => {
+            Self::Listed(items) => Script::for_keys(&ledger(), items, "AND NOT is_removed ORDER BY item, location"),
+            Self::PageOfCounts(shop, last, limit) | Self::PageOfListed(shop, last, limit) => {
+                let listed = if matches!(self, Self::PageOfListed(..)) { "AND NOT is_removed" } else { "" };
                 let later = after_stock(*shop, last.as_ref().map(|(item, location)| (item, location)));
-                format!("{} WHERE {later} ORDER BY item, location LIMIT {limit}", ledger()).into()
+                format!("{} WHERE {later} {listed} ORDER BY item, location LIMIT {limit}", ledger()).into()
             }
             Self::Claims(keys) => select_claims(session, keys),
             Self::PageOfClaims(shop, last) => page(AS_RECORD, &tables.claims, shop, last).into(),

@@ -5,7 +5,7 @@ BEGIN
     DECLARE v_state, v_item, v_location VARBINARY(255);
     DECLARE v_deadline, v_now, v_group BIGINT UNSIGNED;
     DECLARE v_delta BIGINT;
-    DECLARE v_is_cut, v_in_rollout, v_has_cut, v_is_missing BOOLEAN;
+    DECLARE v_is_cut, v_in_rollout, v_has_cut, v_is_missing, v_is_closed BOOLEAN;
     DECLARE v_lines JSON;
     {declare_lines}
     DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_is_missing = TRUE;
@@ -30,12 +30,17 @@ BEGIN
     {each_line}
         {read_place}
         {lock_guard}
-        IF v_is_missing OR v_in_rollout OR v_is_cut THEN
+        IF v_is_missing OR v_in_rollout OR v_is_cut OR v_deadline <= v_now THEN
             {refuse_in_rollout}
             IF v_is_missing THEN
                 SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: held stock has no guard row, which audit can repair';
             END IF;
-            SET v_has_cut = TRUE;
+            -- A location that has closed serves only live holds.
+            IF v_deadline <= v_now THEN
+                SELECT MAX(NOT sells) INTO v_is_closed FROM {prefix}inventory_locations
+                WHERE shop_id = shop AND location = v_location LOCK IN SHARE MODE;
+            END IF;
+            SET v_has_cut = v_has_cut OR v_is_cut OR v_is_closed;
         END IF;
     {end_each}
 
@@ -51,7 +56,7 @@ BEGIN
             {read_amount}
             {lock_guard}
             IF v_is_cut THEN
-                SELECT MAX(IF(location = v_location, settled_on_hand, NULL)) INTO v_on_hand
+                SELECT MAX(IF(location = v_location, settled_on_hand - claim_floor, NULL)) INTO v_on_hand
                 FROM {prefix}inventory_ledger WHERE shop_id = shop AND item = v_item FOR UPDATE;
             END IF;
             IF v_is_cut AND v_on_hand + v_delta < 0 THEN
@@ -61,7 +66,9 @@ BEGIN
                 SELECT COUNT(*) INTO v_others
                 FROM {prefix}inventory_ledger AS ledger
                 LEFT JOIN {prefix}inventory_pending AS pending USING (shop_id, inventory_group_id)
-                WHERE shop_id = shop AND item = v_item AND location <> v_location AND (settled_on_hand > 0 OR delta > 0)
+                WHERE shop_id = shop AND item = v_item AND location <> v_location AND (settled_on_hand > floor OR delta > 0)
+                    AND (SELECT sells FROM {prefix}inventory_locations AS place
+                        WHERE place.shop_id = shop AND place.location = ledger.location LOCK IN SHARE MODE) IS NOT FALSE
                     AND (v_from IS NULL OR JSON_CONTAINS(v_from, JSON_QUOTE(CONVERT(location USING utf8mb4))))
                 FOR UPDATE SKIP LOCKED;
                 IF v_others > 0 THEN

@@ -73,6 +73,12 @@ tables! {
         decisions: "inventory_rollout_decisions",
         pending: "inventory_pending",
         guards: "inventory_guards",
+        locations: "inventory_locations",
+        spellings: "inventory_location_spellings",
+        events: "inventory_events",
+        event_counts: "inventory_event_counts",
+        sold_out: "inventory_sold_out",
+        rescans: "inventory_rescans",
     }
     others {
         stock_levels: "stock_levels",

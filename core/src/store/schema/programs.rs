@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::{MARK, Table, Tables};
 use crate::store::db::Flavor;
 use crate::store::hooks::ROLLOUT_UNDER_WAY;
-use crate::store::read::level_columns;
+use crate::store::read::LevelColumns;
 use crate::store::sql::NOW;
 use crate::{Cause, TablePrefix, limits};
 
@@ -81,7 +81,7 @@ fn change_ledger(cause: Cause) -> String {
     let stock = "WHERE shop_id = shop AND item = v_item AND location = v_location";
     format!(
         "UPDATE {{prefix}}inventory_ledger SET settled_on_hand = settled_on_hand + v_delta,
-                allotted = allotted + LEAST(v_delta, 0), movement_count = movement_count + 1
+                allotted = allotted + LEAST(v_delta, 0), movement_count = movement_count + 1, is_watched = TRUE
             {stock};
             INSERT INTO {{prefix}}inventory_movements (shop_id, inventory_group_id, number, at_us, cause, delta, on_hand, parts)
             SELECT shop, v_group, movement_count, v_now, '{}', v_delta, settled_on_hand,
@@ -108,7 +108,7 @@ pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: F
         (&tables.claim_reservation, include_str!("claim_reservation.sql")),
         (&tables.restock, include_str!("restock.sql")),
     ];
-    let [on_hand, _] = level_columns(&tables.pending.bare, &tables.quantities.bare);
+    let LevelColumns { on_hand, .. } = LevelColumns::new(tables, |table| table.bare.clone());
     // Earlier parts have placeholders of later ones.
     let parts = [
         ("{all_or_nothing}", ALL_OR_NOTHING.to_owned()),
@@ -139,15 +139,15 @@ pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: F
 /// Without `MERGE`, MySQL would compute every row before it applied the reader's condition. During a rollout the holds
 /// may be in Redis, so what depends on them is NULL.
 pub(super) fn stock_levels(tables: &Tables) -> String {
-    let [on_hand, held] = level_columns(&tables.pending.bare, &tables.quantities.bare);
+    let LevelColumns { on_hand, held, sells } = LevelColumns::new(tables, |table| table.bare.clone());
     let held = format!("IF((SELECT {ROLLOUT_UNDER_WAY} FROM {} WHERE id = 1), NULL, {held})", tables.rollout.bare);
     format!(
         "CREATE ALGORITHM = MERGE SQL SECURITY INVOKER VIEW {} AS
 SELECT shop_id, item, location,
     CAST({on_hand} AS SIGNED) AS on_hand,
     CAST({held} AS SIGNED) AS held,
-    CAST(GREATEST({on_hand} - {held}, 0) AS SIGNED) AS available
-FROM {} AS ledger",
+    CAST(GREATEST({on_hand} - {held} - floor, 0) * {sells} AS SIGNED) AS available
+FROM {} AS ledger WHERE NOT is_removed",
         tables.stock_levels.bare, tables.ledger.bare
     )
 }

@@ -13,7 +13,7 @@ restocking: BEGIN
     DECLARE v_fingerprint BINARY(32);
     DECLARE v_now, v_group BIGINT UNSIGNED;
     DECLARE v_delta, v_on_hand BIGINT;
-    DECLARE v_is_cut, v_in_rollout, v_is_missing, v_is_repeat, v_is_same BOOLEAN;
+    DECLARE v_is_cut, v_in_rollout, v_is_missing, v_is_removed, v_is_repeat, v_is_same BOOLEAN;
     DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_is_missing = TRUE;
     {all_or_nothing}
 
@@ -31,7 +31,7 @@ restocking: BEGIN
 
     SET v_delta = units, v_now = {now};
     IF v_is_cut THEN
-        SELECT settled_on_hand INTO v_on_hand FROM {prefix}inventory_ledger
+        SELECT settled_on_hand, is_removed INTO v_on_hand, v_is_removed FROM {prefix}inventory_ledger
         WHERE shop_id = shop AND item = v_item AND location = v_location FOR UPDATE;
     ELSE
         -- As this transaction sees it, which is enough for the limit and for the receipt.
@@ -51,6 +51,9 @@ restocking: BEGIN
         WHERE shop_id = shop AND id = v_reference LOCK IN SHARE MODE;
         IF v_is_same THEN LEAVE restocking; END IF;
         SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'conflict: this id was used for another change';
+    END IF;
+    IF v_is_removed THEN
+        SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_found: the item was removed from this location';
     END IF;
     IF v_on_hand + v_delta > {on_hand_limit} THEN
         SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'invalid: on-hand stock is at most {on_hand_limit}';

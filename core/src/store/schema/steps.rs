@@ -4,10 +4,19 @@ use super::catalog::{self, Tables as Existing};
 use super::{LATEST, MARK, Tables, programs};
 use crate::store::db::Session;
 use crate::store::sql::{NOW, columns};
-use crate::{Error, Result, TablePrefix};
+use crate::{Cause, Error, Result, TablePrefix};
 
 /// Ledger ids for each statement of a backfill, so that no transaction is long.
 const IDS_PER_BACKFILL: u64 = 20_000;
+
+/// `Ledger` and `Sale` in the model explain them.
+const NEW_LEDGER_COLUMNS: &[&str] = &[
+    "is_cut BOOLEAN NOT NULL DEFAULT FALSE",
+    "floor BIGINT NOT NULL DEFAULT 0",
+    "claim_floor BIGINT NOT NULL DEFAULT 0",
+    "is_removed BOOLEAN NOT NULL DEFAULT FALSE",
+    "is_watched BOOLEAN NOT NULL DEFAULT FALSE",
+];
 
 pub(super) struct Steps {
     pub(super) from: u32,
@@ -64,16 +73,29 @@ impl Steps {
     /// Changes that a process of version 1 does not notice. None rewrites its table or blocks writes to it.
     async fn extend_version_1(&mut self, session: &mut Session<'_>) -> Result<()> {
         let tables = session.tables();
-        for (table, index, column) in
-            [(&tables.quantities, "deadline", "expires_at_us"), (&tables.endings, "age", "ended_at_us")]
-        {
+        for (table, columns) in [(&tables.ledger, NEW_LEDGER_COLUMNS), (&tables.changes, &["note BLOB NULL"])] {
+            let existing = catalog::column_names(session, table).await?;
+            let is_missing = |column: &&&str| !existing.iter().any(|name| column.split(' ').next() == Some(name));
+            let additions: String =
+                columns.iter().filter(is_missing).map(|column| format!("ADD COLUMN {column}, ")).collect();
+            if !additions.is_empty() {
+                self.statements.push(format!("ALTER TABLE {} {additions}ALGORITHM=INSTANT", table.bare));
+            }
+        }
+        // New values at the end of an enum change no row, and a repeat changes nothing.
+        let causes = Cause::ALL.map(|cause| format!("'{}'", cause.word())).join(", ");
+        self.statements.push(format!(
+            "ALTER TABLE {} MODIFY cause ENUM({causes}) NOT NULL, ALGORITHM=INSTANT",
+            tables.movements.bare
+        ));
+        for (table, index, column) in [
+            (&tables.quantities, "deadline", "expires_at_us"),
+            (&tables.endings, "age", "ended_at_us"),
+            (&tables.ledger, "watched", "is_watched"),
+        ] {
             if !catalog::index_names(session, table).await?.iter().any(|name| name == index) {
                 self.statements.push(format!("ALTER TABLE {} ADD KEY {index} ({column}), LOCK=NONE", table.bare));
             }
-        }
-        if !catalog::column_names(session, &tables.ledger).await?.iter().any(|name| name == "is_cut") {
-            let column = "is_cut BOOLEAN NOT NULL DEFAULT FALSE";
-            self.statements.push(format!("ALTER TABLE {} ADD COLUMN {column}, ALGORITHM=INSTANT", tables.ledger.bare));
         }
         Ok(())
     }
@@ -97,7 +119,7 @@ impl Steps {
     /// The ledger row alone is no longer the count. With its column renamed, a process of version 1 or a query that
     /// reads it fails, and cannot act on a stale number. That also ends their writes, so the guards come after it.
     async fn replace_version_1(&mut self, session: &mut Session<'_>, has_ledger: bool) -> Result<()> {
-        let Tables { ledger, guards, .. } = session.tables();
+        let Tables { ledger, guards, locations, rescans, .. } = session.tables();
         if !catalog::column_names(session, ledger).await?.iter().any(|name| name == "settled_on_hand") {
             self.statements
                 .push(format!("ALTER TABLE {} RENAME COLUMN on_hand TO settled_on_hand, LOCK=NONE", ledger.bare));
@@ -115,12 +137,24 @@ impl Steps {
         for (index, start) in starts.iter().enumerate() {
             let end = starts.get(index + 1).map_or_else(String::new, |end| format!(" AND inventory_group_id < {end}"));
             let range = format!("inventory_group_id >= {start}{end}");
-            self.statements.push(format!("UPDATE {ledger} SET is_cut = TRUE WHERE {range} AND {is_cut}"));
+            self.statements.push(format!(
+                "UPDATE {ledger} SET is_cut = {is_cut}, is_watched = TRUE \
+                 WHERE {range} AND allotted > 0 AND allotted >= settled_on_hand"
+            ));
+            self.statements.push(format!(
+                "INSERT IGNORE INTO {} (shop_id, location) SELECT DISTINCT shop_id, location FROM {ledger} WHERE {range}",
+                locations.bare
+            ));
             self.statements.push(format!(
                 "INSERT IGNORE INTO {guards} (shop_id, item, location, inventory_group_id, is_cut) \
                  SELECT shop_id, item, location, inventory_group_id, is_cut FROM {ledger} WHERE {range}"
             ));
         }
+        // The first sweep finds what has sold out so far.
+        self.statements.push(format!(
+            "INSERT IGNORE INTO {} (shop_id, id) SELECT DISTINCT shop_id, 0 FROM {}",
+            rescans.bare, locations.bare
+        ));
         Ok(())
     }
 }

@@ -27,8 +27,8 @@ CREATE TABLE IF NOT EXISTS {prefix}inventory_pending (
     PRIMARY KEY (shop_id, inventory_group_id, at_us, reference)
 ) {options};
 
--- One row for each ledger row, which claims and restocks lock in share mode. `is_cut` is set while on-hand stock may
--- not cover every hold. They then lock the ledger row, and leave nothing pending.
+-- One row for each ledger row, which claims and restocks lock in share mode. `is_cut` is set while the stock above the
+-- floor may not cover every hold. They then lock the ledger row, and leave nothing pending.
 CREATE TABLE IF NOT EXISTS {prefix}inventory_guards (
     shop_id            BIGINT UNSIGNED NOT NULL,
     item               VARBINARY(255)  NOT NULL,
@@ -36,6 +36,56 @@ CREATE TABLE IF NOT EXISTS {prefix}inventory_guards (
     inventory_group_id BIGINT UNSIGNED NOT NULL,
     is_cut             BOOLEAN         NOT NULL,
     PRIMARY KEY (shop_id, item, location)
+) {options};
+
+-- Every location of a shop. A lower `priority` ships first, and NULL last.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_locations (
+    shop_id  BIGINT UNSIGNED NOT NULL,
+    location VARBINARY(255)  NOT NULL,
+    priority INT             NULL,
+    sells    BOOLEAN         NOT NULL DEFAULT TRUE,
+    PRIMARY KEY (shop_id, location)
+) {options};
+
+-- The first location with each name, regardless of case, spacing and punctuation. `folded` is the SHA-256 of the name
+-- without those. Transactions that create similar locations at the same time queue on this row.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_location_spellings (
+    shop_id  BIGINT UNSIGNED NOT NULL,
+    folded   BINARY(32)      NOT NULL,
+    location VARBINARY(255)  NOT NULL,
+    PRIMARY KEY (shop_id, folded)
+) {options};
+
+-- Items that sold out or came back. Each shop's are numbered from 1 with no gaps, and pruned from the oldest on.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_events (
+    shop_id   BIGINT UNSIGNED NOT NULL,
+    number    BIGINT UNSIGNED NOT NULL,
+    at_us     BIGINT UNSIGNED NOT NULL,
+    kind      ENUM('sold_out', 'back_in_stock') NOT NULL,
+    item      VARBINARY(255)  NOT NULL,
+    available BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (shop_id, number),
+    KEY age (at_us)
+) {options};
+
+-- The number of each shop's last event. Sweepers lock this row, so events commit in the order of their numbers.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_event_counts (
+    shop_id BIGINT UNSIGNED NOT NULL PRIMARY KEY,
+    events  BIGINT UNSIGNED NOT NULL DEFAULT 0
+) {options};
+
+-- The items that had nothing available when a sweep last looked.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_sold_out (
+    shop_id BIGINT UNSIGNED NOT NULL,
+    item    VARBINARY(255)  NOT NULL,
+    PRIMARY KEY (shop_id, item)
+) {options};
+
+-- Shops in which a sweep must look at every item, as after a location has closed. `id` is random.
+CREATE TABLE IF NOT EXISTS {prefix}inventory_rescans (
+    shop_id BIGINT UNSIGNED NOT NULL,
+    id      BIGINT UNSIGNED NOT NULL,
+    PRIMARY KEY (shop_id, id)
 ) {options};
 
 -- Claims lock this row in share mode, so that a rollout cannot begin under them. It stands for no rollout.

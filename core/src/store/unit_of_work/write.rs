@@ -7,8 +7,8 @@ use crate::model::keys::{StockId, StockKey};
 use crate::model::ledger::LockedLedger;
 use crate::store::db::Session;
 use crate::store::rows::{
-    LEDGER_COLUMNS, RECORD_COLUMNS, has_same_detail, key, ledger_values, micros_or_null, parts_json, record_values,
-    values,
+    COUNT_COLUMNS, LEDGER_COLUMNS, RECORD_COLUMNS, count_values, has_same_detail, key, micros_or_null, parts_json,
+    record_values, sale_values, values,
 };
 use crate::store::sql::{Script, Text};
 use crate::store::stock::{LINE_COLUMNS, LineRow};
@@ -19,6 +19,12 @@ const FEWEST_TO_WRITE_AHEAD: usize = 4;
 /// From this many lines of one stock and deadline, a list of their ids is cheaper than their long keys.
 const FEWEST_TO_DELETE_APART: usize = 16;
 const CHANGES_PER_MOVEMENT_ROW: usize = 1_000;
+
+const UPDATE_COUNTS: &str = " ON DUPLICATE KEY UPDATE settled_on_hand = VALUES(settled_on_hand), \
+    allotted = VALUES(allotted), first_unit_id = VALUES(first_unit_id), next_unit_id = VALUES(next_unit_id), \
+    movement_count = VALUES(movement_count), is_cut = VALUES(is_cut)";
+const UPDATE_SALE: &str = ", floor = VALUES(floor), claim_floor = VALUES(claim_floor), \
+    is_removed = VALUES(is_removed), is_watched = VALUES(is_watched)";
 
 struct UnitKey(StockId, u64);
 
@@ -84,6 +90,7 @@ impl UnitOfWork {
 
     pub(crate) async fn writes(&mut self, session: &mut Session<'_>) -> Result<Script> {
         self.update_guards(session).await?;
+        self.stock.values_mut().filter_map(|stock| stock.ledger.as_mut()).for_each(LockedLedger::update_watch);
         let mut script = self.write_units(session);
         script.append(self.write_ledger(session)?);
         script.append(self.write_guards(session));
@@ -111,16 +118,18 @@ impl UnitOfWork {
     }
 
     fn write_ledger(&self, session: &Session<'_>) -> Result<Script> {
-        let changed = self.locked_ledgers().filter(|(_, ledger)| ledger.row != ledger.stored);
-        // The rows exist. An upsert updates many of them to different values, and has no plan to go wrong.
-        let mut script = Script::insert(
-            &session.tables().ledger,
-            LEDGER_COLUMNS,
-            changed.map(|(key, ledger)| ledger_values(key, &ledger.row)),
-            " ON DUPLICATE KEY UPDATE settled_on_hand = VALUES(settled_on_hand), allotted = VALUES(allotted), \
-             first_unit_id = VALUES(first_unit_id), next_unit_id = VALUES(next_unit_id), \
-             movement_count = VALUES(movement_count), is_cut = VALUES(is_cut)",
-        );
+        let changed = || self.locked_ledgers().filter(|(_, ledger)| ledger.row != ledger.stored);
+        let table = &session.tables().ledger;
+        // The rows exist. An upsert updates many of them to different values, and has no plan to go wrong. A checkout
+        // usually gets the shorter one.
+        let mut script = if changed().all(|(_, ledger)| ledger.row.sale == ledger.stored.sale) {
+            let rows = changed().map(|(key, ledger)| format!("({})", count_values(key, &ledger.row)));
+            Script::insert(table, COUNT_COLUMNS, rows, UPDATE_COUNTS)
+        } else {
+            let rows = changed()
+                .map(|(key, ledger)| format!("({},{})", count_values(key, &ledger.row), sale_values(ledger.row.sale)));
+            Script::insert(table, LEDGER_COLUMNS, rows, &[UPDATE_COUNTS, UPDATE_SALE].concat())
+        };
         let mut rows = Vec::new();
         for (_, LockedLedger { row, movements, .. }) in self.locked_ledgers() {
             let mut number = row.movement_count - movements.len() as u64;

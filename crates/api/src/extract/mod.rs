@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
-use holdup_core::{ReservationId, ShopId};
+use holdup_core::{ReservationId, ShopId, limits};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
@@ -62,6 +62,11 @@ async fn path<T: DeserializeOwned + Send>(parts: &mut Parts) -> Result<T, Proble
         .map_err(|error| Problem::invalid(error.body_text()))
 }
 
+/// A body or a query that must be empty.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Nothing {}
+
 pub(crate) struct Parameters<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
@@ -72,4 +77,11 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
             .map(|Query(query)| Self(query))
             .map_err(|error| Problem::invalid(error.body_text()))
     }
+}
+
+/// Reads the `limit` of a listing.
+pub(crate) fn page(limit: Option<usize>) -> Result<usize, Problem> {
+    const DEFAULT_PAGE: usize = 1_000;
+    let limit = Some(limit.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=limits::PAGE_ROWS).contains(limit));
+    limit.ok_or_else(|| Problem::invalid(format_args!("`limit` is from 1 to {}", limits::PAGE_ROWS)))
 }

@@ -1,8 +1,12 @@
 //! The routes. Each handler's attribute both mounts it and describes it, so the OpenAPI document cannot drift.
 
+mod history;
+mod imports;
+mod locations;
 mod operation;
 mod reservations;
 mod stock;
+mod stockroom;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -33,13 +37,21 @@ struct Document;
 fn described() -> OpenApiRouter<Arc<Service>> {
     OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(reservations::reserve, reservations::show_reservation))
+        .routes(routes!(reservations::list_reservations))
         .routes(routes!(reservations::claim))
         .routes(routes!(reservations::release))
         .routes(routes!(reservations::extend))
         .routes(routes!(stock::list_stock))
         .routes(routes!(stock::change_stock))
-        .routes(routes!(stock::import_stock))
-        .routes(routes!(stock::list_movements))
+        .routes(routes!(stock::look_up_stock))
+        .routes(routes!(imports::import_stock))
+        .routes(routes!(stockroom::transfer_stock))
+        .routes(routes!(stockroom::set_floor))
+        .routes(routes!(stockroom::remove_stock))
+        .routes(routes!(history::list_movements))
+        .routes(routes!(history::list_events))
+        .routes(routes!(locations::list_locations))
+        .routes(routes!(locations::set_location))
         .routes(routes!(operation::health))
         .routes(routes!(operation::readiness))
         .routes(routes!(operation::metrics))

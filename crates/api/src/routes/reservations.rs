@@ -2,14 +2,15 @@ use std::time::Duration;
 
 use axum::Json;
 use holdup_core::{
-    Cart, ClaimOutcome, ExtendOutcome, Item, Location, Quantities, ReleaseOutcome, ReservationId, ReserveOutcome,
-    State, Timestamp, Ttl,
+    Cart, ClaimOutcome, ExtendOutcome, Item, ListCursor, Location, Quantities, Reference, ReleaseOutcome,
+    ReservationFilter, ReservationId, ReservationPage, ReserveOutcome, State, Timestamp, Ttl,
 };
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use crate::extract::{Addressed, Body, ReservationPath};
+use crate::extract::{Addressed, Body, Nothing, Parameters, ReservationPath, ShopPath, page};
 use crate::problem::Problem;
+use crate::service::Admitted;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -27,13 +28,19 @@ pub(super) struct Reserve {
     lines: Vec<CartLine>,
     /// How long to hold the stock: 300 by default, and at most 366 days.
     ttl_seconds: Option<f64>,
-    /// The locations that may ship, best first. By default all may.
+    /// The locations that may ship, best first. By default all that sell may, by their priority.
     #[serde(default)]
     #[schema(value_type = Vec<String>)]
     from: Vec<Location>,
     /// Take each line from a single location.
     #[serde(default)]
     no_split: bool,
+    /// Take the whole cart from a single location.
+    #[serde(default)]
+    one_location: bool,
+    /// What the reservation belongs to, such as a customer: 1 to 255 bytes. Lists and the history show it.
+    #[schema(value_type = Option<String>)]
+    reference: Option<Reference>,
     /// Swap another cart that this id holds, instead of answering `conflict`.
     #[serde(default)]
     replace: bool,
@@ -52,10 +59,6 @@ pub(super) struct Extend {
     /// How long from now to hold the stock. A hold is never shortened.
     ttl_seconds: f64,
 }
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Nothing {}
 
 #[derive(Serialize, ToSchema)]
 struct Line {
@@ -84,6 +87,14 @@ pub(super) struct Done {
 pub(super) struct Reservation {
     /// `ok`.
     outcome: &'static str,
+    #[serde(flatten)]
+    #[schema(inline)]
+    reservation: Listed,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ListedReservation)]
+struct Listed {
     #[schema(value_type = String)]
     id: ReservationId,
     /// `held`, `claimed`, `released` or `expired`.
@@ -95,6 +106,36 @@ pub(super) struct Reservation {
     lines: Vec<Line>,
     /// What was deducted.
     claimed: Vec<Line>,
+    /// The reference that it was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    reference: Option<Reference>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ListQuery {
+    /// Only reservations that have this item.
+    #[param(value_type = Option<String>)]
+    item: Option<Item>,
+    /// `held` (the default), `claimed`, `released` or `expired`.
+    state: Option<String>,
+    /// The previous page's `next`.
+    after: Option<String>,
+    /// The most reservations in a page: 1,000 by default, and at most 10,000.
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Reservations {
+    /// `ok`.
+    outcome: &'static str,
+    /// There may be fewer than `limit`, or none, although more follow.
+    reservations: Vec<Listed>,
+    /// Where the next page starts. Null ends the list.
+    #[schema(value_type = Option<String>)]
+    next: Option<ListCursor>,
 }
 
 /// Hold all of a cart, or nothing
@@ -103,7 +144,8 @@ pub(super) struct Reservation {
 #[utoipa::path(put, path = "/v1/shops/{shop}/reservations/{id}", tag = "reservations", params(ReservationPath),
     request_body = Reserve, responses((status = 200, description = "reserved", body = Done)))]
 pub(super) async fn reserve(Addressed(at, id): Addressed, Body(body): Body<Reserve>) -> Result<Json<Done>, Problem> {
-    let cart = Cart::new(pairs(body.lines))?.ship_from(body.from)?;
+    let cart = Cart::new(pairs(body.lines))?.ship_from(body.from)?.with_reference(body.reference);
+    let cart = if body.one_location { cart.one_location() } else { cart };
     let cart = if body.no_split { cart.no_split() } else { cart };
     let ttl = body.ttl_seconds.map(ttl).transpose()?.unwrap_or_default();
     let outcome =
@@ -163,8 +205,28 @@ pub(super) async fn extend(Addressed(at, id): Addressed, Body(body): Body<Extend
     responses((status = 200, description = "ok", body = Reservation)))]
 pub(super) async fn show_reservation(Addressed(at, id): Addressed) -> Result<Json<Reservation>, Problem> {
     let found = at.shop.reservation(&id).await?.ok_or_else(|| Problem::refusal("not_found"))?;
-    let holdup_core::Reservation { id, state, expires_at, lines, claimed } = found;
-    Ok(Json(Reservation { outcome: "ok", id, state, expires_at, lines: placed(lines), claimed: placed(claimed) }))
+    Ok(Json(Reservation { outcome: "ok", reservation: listed(found) }))
+}
+
+/// List reservations: by default the live holds, earliest deadline first
+#[utoipa::path(get, path = "/v1/shops/{shop}/reservations", tag = "reservations", params(ShopPath, ListQuery),
+    responses((status = 200, description = "ok", body = Reservations)))]
+pub(super) async fn list_reservations(
+    at: Admitted,
+    Parameters(query): Parameters<ListQuery>,
+) -> Result<Json<Reservations>, Problem> {
+    let filter =
+        ReservationFilter { state: query.state.as_deref().map_or(Ok(State::Held), str::parse)?, item: query.item };
+    let after = query.after.as_deref().map(str::parse).transpose()?;
+    let ReservationPage { reservations, next } =
+        at.shop.reservations(&filter, after.as_ref(), page(query.limit)?).await?;
+    Ok(Json(Reservations { outcome: "ok", reservations: reservations.into_iter().map(listed).collect(), next }))
+}
+
+fn listed(
+    holdup_core::Reservation { id, state, expires_at, lines, claimed, reference }: holdup_core::Reservation,
+) -> Listed {
+    Listed { id, state, expires_at, lines: placed(lines), claimed: placed(claimed), reference }
 }
 
 fn pairs(lines: Vec<CartLine>) -> impl Iterator<Item = (Item, u32)> {

@@ -5,3 +5,4 @@ mod guards;
 mod load;
 mod operations;
 mod rig;
+mod stockroom;

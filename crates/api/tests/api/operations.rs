@@ -72,7 +72,7 @@ async fn stock_is_changed_imported_and_listed() {
     assert_eq!(import(7, false).await, json!({ "outcome": "ok", "created": 1, "changed": 1, "unchanged": 0 }));
 
     let list = async |query: &str| rig.call(&format!("GET /v1/shops/1/stock{query}"), Null).await.json;
-    let hat = json!([{ "item": "hat", "location": "default", "on_hand": 8, "held": 0, "available": 8 }]);
+    let hat = json!([{ "item": "hat", "location": "default", "on_hand": 8, "held": 0, "available": 8, "floor": 0, "sells": true }]);
     assert_eq!(list("?limit=1").await["stock"][0]["item"], "cap");
     assert_eq!(list("?after_item=cap&after_location=east").await["stock"], hat);
     assert_eq!(list("?item=hat").await["stock"], hat);
@@ -155,7 +155,7 @@ async fn the_document_describes_routes_that_exist_with_schemas_that_exist() {
             assert_ne!(rig.call(&request, Null).await.summary().1, "no_route", "{request}");
         }
     }
-    assert_eq!(operations, 13);
+    assert_eq!(operations, 21);
     for reference in served.text.split("\"$ref\":\"#").skip(1) {
         assert!(served.json.pointer(reference.split('"').next().unwrap()).is_some_and(Value::is_object), "{reference}");
     }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod bench;
+mod changes;
 mod check;
 mod claim;
 mod demo;
@@ -9,6 +10,8 @@ mod doctor;
 mod extend;
 mod kill;
 mod lines;
+mod list;
+mod location;
 mod migrate;
 mod proxy;
 mod release;
@@ -25,6 +28,8 @@ mod top;
 use std::time::Duration;
 
 use clap::Subcommand;
+use clap::builder::RangedU64ValueParser;
+use holdup_core::limits;
 
 use crate::context::Context;
 use crate::failure::Failure;
@@ -44,9 +49,12 @@ pub(crate) enum Command {
     Doctor(doctor::Args),
     /// Create or update the reservation tables
     Migrate(migrate::Args),
-    /// Set, adjust, list, import and export stock
+    /// Set, move, limit, list, import and export stock
     #[command(subcommand)]
     Stock(stock::Command),
+    /// List locations, and set which ship first and which do not sell
+    #[command(subcommand)]
+    Location(location::Command),
     /// Hold a cart's stock during payment: all of it or none
     Reserve(reserve::Args),
     /// Deduct a paid reservation from the stock
@@ -57,7 +65,9 @@ pub(crate) enum Command {
     Extend(extend::Args),
     /// Print a reservation
     Show(show::Args),
-    /// Mark expired reservations, top up busy pools and prune old records, in every shop
+    /// List reservations: by default the live holds, earliest deadline first
+    List(list::Args),
+    /// Mark expired reservations, top up busy pools, write stock events and prune old records, in every shop
     Sweep(sweep::Args),
     /// Check that each shop's tables agree with its ledger, or only those of --shop
     Audit(audit::Args),
@@ -89,11 +99,13 @@ impl Command {
             Self::Doctor(args) => doctor::run(args, context),
             Self::Migrate(args) => migrate::run(args, context),
             Self::Stock(command) => command.run(context),
+            Self::Location(command) => command.run(context),
             Self::Reserve(args) => reserve::run(args, context),
             Self::Claim(args) => claim::run(args, context),
             Self::Release(args) => release::run(args, context),
             Self::Extend(args) => extend::run(args, context),
             Self::Show(args) => show::run(args, context),
+            Self::List(args) => list::run(args, context),
             Self::Sweep(args) => sweep::run(args, context),
             Self::Audit(args) => audit::run(args, context),
             Self::Serve(args) => serve::run(args, context),
@@ -111,4 +123,9 @@ impl Command {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.filter(|duration| !duration.is_zero()).ok_or("it must be a number above zero")
+}
+
+/// Reads the value of a `--limit` option.
+fn page_size() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=limits::PAGE_ROWS as u64)
 }

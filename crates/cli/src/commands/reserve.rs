@@ -1,4 +1,4 @@
-use holdup_core::{Cart, Item, Location, ReservationId, ReserveOutcome, Ttl};
+use holdup_core::{Cart, Item, Location, Reference, ReservationId, ReserveOutcome, Ttl};
 
 use super::lines;
 use crate::context::Context;
@@ -12,12 +12,18 @@ pub(crate) struct Args {
     /// The cart
     #[arg(required = true, value_name = "ITEM=N", value_parser = lines::parse)]
     lines: Vec<(Item, u32)>,
-    /// A location that may ship, best first; repeat it for more [default: all]
+    /// A location that may ship, best first; repeat it for more [default: all that sell, by priority]
     #[arg(long, value_name = "LOCATION")]
     from: Vec<Location>,
     /// Take each line from a single location
     #[arg(long)]
     no_split: bool,
+    /// Take the whole cart from a single location
+    #[arg(long)]
+    one_location: bool,
+    /// What the reservation belongs to, such as a customer. Lists and the history show it
+    #[arg(long, value_name = "TEXT")]
+    reference: Option<Reference>,
     /// How long to hold the stock
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     ttl: Ttl,
@@ -27,12 +33,15 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
-    let mut cart = Cart::new(args.lines)?;
+    let mut cart = Cart::new(args.lines)?.with_reference(args.reference);
     if !args.from.is_empty() {
         cart = cart.ship_from(args.from)?;
     }
     if args.no_split {
         cart = cart.no_split();
+    }
+    if args.one_location {
+        cart = cart.one_location();
     }
     let outcome = context.with_shop(async |shop| {
         if args.replace {

@@ -5,6 +5,7 @@ use super::lines;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::Status;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,5 +26,6 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         }
         state => format!("{}\n{cart}", state.word()),
     };
-    context.output.ok(reservation, text)
+    let reference = reservation.reference.as_ref().map(|text| format!("\nreference: {}", printable(text.as_str())));
+    context.output.ok(reservation, text + &reference.unwrap_or_default())
 }

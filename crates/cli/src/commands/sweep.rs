@@ -21,6 +21,9 @@ pub(crate) struct Args {
     /// How long released and expired reservations are kept, and so how late a claim may come
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
     keep: Duration,
+    /// How long stock events are kept, and so how long their readers may stay away
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
+    keep_events: Duration,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
@@ -30,14 +33,15 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 fn describe(swept: &PodSwept) -> String {
-    let PodSwept { expired, settled, pools_topped_up, pruned, repaired } = swept;
+    let PodSwept { expired, settled, pools_topped_up, pruned, events, repaired } = swept;
+    let events = if *events > 0 { format!(", {events} stock events") } else { String::new() };
     let repaired = if *repaired > 0 { format!(", {repaired} repaired") } else { String::new() };
     let settled = if *settled > 0 { format!(", {settled} settled") } else { String::new() };
-    format!("{expired} expired, {pools_topped_up} pools topped up, {pruned} pruned{settled}{repaired}")
+    format!("{expired} expired, {pools_topped_up} pools topped up, {pruned} pruned{settled}{events}{repaired}")
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
-    let options = SweepOptions { interval: args.interval, keep_ended: args.keep };
+    let options = SweepOptions { interval: args.interval, keep_ended: args.keep, keep_events: args.keep_events };
     let totals = context.with_pods(async |pods| {
         if args.daemon {
             return daemon(pods, &options).await;

@@ -19,6 +19,7 @@ mod setup;
 mod sheets;
 mod soak;
 mod stock;
+mod stockroom;
 mod tls;
 mod top;
 mod upgrade;

@@ -92,10 +92,7 @@ async fn preview_reserve(stores: &Stores, id: &ReservationId, reserve: &Reserve)
     let reads = reserve.cart.quantities().iter().map(|(item, _)| shadow.stock(stores.shop, item));
     let mut levels = Levels::new();
     for StockLevel { item, location, on_hand, held, .. } in try_join_all(reads).await?.into_iter().flatten() {
-        levels
-            .entry(item)
-            .or_default()
-            .insert(location, Level { on_hand, free: on_hand.saturating_sub_unsigned(held) });
+        levels.entry(item).or_default().insert(location, Level::new(on_hand, on_hand.saturating_sub_unsigned(held)));
     }
     let replaced = if reserve.replaces { stores.hold_in_shadow(id).await? } else { None };
     let replaced = replaced.filter(|hold| hold.state == State::Held).map_or_else(Vec::new, |hold| hold.lines);

@@ -9,4 +9,5 @@ mod pause;
 mod rig;
 mod shadow;
 mod steps;
+mod stockroom;
 mod wrong_redis;

@@ -103,7 +103,7 @@ async fn the_shadow_copies_locations_that_a_stock_change_would_question() {
     let rig = Rig::at(Stage::Redis).await;
     for location in ["East", "east", "default"] {
         let change = setting("hat", location.parse().unwrap(), 1);
-        assert!(!rig.shop.change_stock_with(&change, SimilarLocations::Allow).await.unwrap().is_refusal());
+        assert!(!rig.shop.change_stock_with(&change, &SimilarLocations::Allow.into()).await.unwrap().is_refusal());
     }
     rig.go(Stage::Shadow).await;
     assert_eq!(reserve(&rig.shop, "a", 3).await, "reserved");

@@ -18,6 +18,9 @@ pub(super) const ON_HAND: Names = &["quantity", "qty", "onhand", "quantityonhand
 pub(super) const STOCK: Names = &["stock", "stockquantity", "stocklevel", "stockonhand", "quantityinstock"];
 pub(super) const EXPORTED: Names = &["exportedquantity"];
 pub(super) const EXPORTED_MOVEMENT: Names = &["exportedmovement"];
+/// A plain `Floor` is more likely a storey of the warehouse.
+pub(super) const FLOOR: Names = &["stockfloor"];
+pub(super) const EXPORTED_FLOOR: Names = &["exportedstockfloor"];
 pub(super) const CURRENT: Names = &["onhandcurrent"];
 pub(super) const NEW: Names = &["onhandnew"];
 pub(super) const AVAILABLE: Names = &["available", "availablenoteditable"];

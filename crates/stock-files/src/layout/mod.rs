@@ -9,8 +9,8 @@ use holdup_core::Location;
 pub(crate) use self::for_sale::{Available, ForSale};
 pub(crate) use self::headings::Headings;
 use self::headings::{
-    AVAILABLE, COMMITTED, CURRENT, DETAILS, EXPORTED, EXPORTED_MOVEMENT, ITEM, LOCATION, NEW, ON_HAND, SELLABLE, SKU,
-    STOCK, UNAVAILABLE, WAREHOUSE,
+    AVAILABLE, COMMITTED, CURRENT, DETAILS, EXPORTED, EXPORTED_FLOOR, EXPORTED_MOVEMENT, FLOOR, ITEM, LOCATION, NEW,
+    ON_HAND, SELLABLE, SKU, STOCK, UNAVAILABLE, WAREHOUSE,
 };
 pub(crate) use self::platforms::Platform;
 use self::platforms::SHOPIFY_QUANTITY;
@@ -48,7 +48,15 @@ pub(crate) struct Layout {
     /// One, or one for each location that has columns of its own.
     pub(crate) stocks: Vec<Stock>,
     pub(crate) exported_movement: Option<usize>,
+    pub(crate) floor: Option<FloorColumns>,
     pub(crate) platform: Platform,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct FloorColumns {
+    pub(crate) floor: usize,
+    /// The floor equals this unless it was edited.
+    pub(crate) exported: Option<usize>,
 }
 
 /// The columns that give one count.
@@ -117,6 +125,11 @@ impl Layout {
             Some(name) => Some(headings.named(name)?),
             None => headings.find(LOCATION)?.or(headings.find(WAREHOUSE)?).or(platform.location),
         };
+        let exported = headings.find(EXPORTED_FLOOR)?;
+        let floor = headings.find(FLOOR)?.map(|floor| FloorColumns { floor, exported });
+        if has_own_columns && floor.is_some() {
+            return Err(Fault::FloorOfManyLocations);
+        }
         let location_may_be_counts = named.location.is_none()
             && named.count.is_none()
             && location.is_some_and(|column| headings.is(column, WAREHOUSE))
@@ -129,6 +142,7 @@ impl Layout {
             location_may_be_counts,
             fallback: options.location.clone(),
             stocks,
+            floor,
             platform,
         };
 
@@ -141,15 +155,22 @@ impl Layout {
             return Ok(layout);
         }
         // Any further column might be the location under a name that is not known here.
-        let is_known =
-            |column| used.contains(&column) || headings.is_any(column, &[DETAILS, ITEM, COMMITTED, UNAVAILABLE]);
+        let is_known = |column| {
+            used.contains(&column) || headings.is_any(column, &[DETAILS, ITEM, EXPORTED_FLOOR, COMMITTED, UNAVAILABLE])
+        };
         let is_one_place = layout.platform.is_catalogue || named.count.is_some() || headings.columns().all(is_known);
         Ok(Self { fallback: is_one_place.then(Location::default), ..layout })
     }
 
-    /// Those of items, locations and counts.
+    /// Those of items, locations, counts and floors.
     pub(crate) fn columns(&self) -> impl Iterator<Item = usize> {
-        [self.item].into_iter().chain(self.location).chain(self.exported_movement).chain(self.count_columns())
+        let floors = self.floor.into_iter().flat_map(|columns| [columns.floor].into_iter().chain(columns.exported));
+        [self.item]
+            .into_iter()
+            .chain(self.location)
+            .chain(self.exported_movement)
+            .chain(self.count_columns())
+            .chain(floors)
     }
 
     pub(crate) fn count_columns(&self) -> impl Iterator<Item = usize> {

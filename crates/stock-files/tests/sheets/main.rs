@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod faults;
+mod floors;
 mod for_sale;
 mod named;
 mod numbers;

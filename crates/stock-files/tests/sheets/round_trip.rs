@@ -55,14 +55,7 @@ fn export(levels: &[StockLevel], columns: Columns) -> Vec<u8> {
 }
 
 fn level(item: &str, location: &str, on_hand: i64) -> StockLevel {
-    StockLevel {
-        item: item.parse().unwrap(),
-        location: location.parse().unwrap(),
-        on_hand,
-        held: 0,
-        available: 0,
-        last_movement: 3,
-    }
+    StockLevel { last_movement: 3, ..StockLevel::new(item.parse().unwrap(), location.parse().unwrap(), on_hand, 0) }
 }
 
 proptest! {

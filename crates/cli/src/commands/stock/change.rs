@@ -1,8 +1,8 @@
-//! `stock set` and `stock add`.
+//! `stock set`, `stock add` and `stock floor`.
 
-use holdup_core::{Amount, ChangeId, Item, Location, SimilarLocations, StockChange, StockOutcome};
+use holdup_core::{Amount, ChangeId, FloorChange, Item, Location, StockChange, StockOutcome};
 
-use super::{ID_CONFLICT, WithId, failed_change};
+use crate::commands::changes::{ID_CONFLICT, IdArg, ReasonArg, SimilarArg, failed_change, reply};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::Status;
@@ -15,7 +15,7 @@ pub(crate) struct SetArgs {
     #[arg(value_name = "N", allow_negative_numbers = true)]
     units: i64,
     #[command(flatten)]
-    options: Options,
+    options: CountOptions,
 }
 
 #[derive(clap::Args)]
@@ -26,6 +26,26 @@ pub(crate) struct AddArgs {
     #[arg(allow_negative_numbers = true)]
     delta: i64,
     #[command(flatten)]
+    options: CountOptions,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct FloorArgs {
+    /// The item
+    item: Item,
+    /// Above zero it is safety stock, and below zero a cap on pre-orders. 0 takes the floor away
+    #[arg(value_name = "N", allow_negative_numbers = true)]
+    floor: i64,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct CountOptions {
+    /// Refuse unless this many are on hand now
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    expect: Option<i64>,
+    #[command(flatten)]
     options: Options,
 }
 
@@ -34,15 +54,12 @@ struct Options {
     /// Where the stock is [default: "default", unless the item is kept only in other locations]
     #[arg(long)]
     location: Option<Location>,
-    /// Accept a new location that differs from another only in case, spacing or punctuation
-    #[arg(long)]
-    similar_locations: bool,
-    /// Refuse unless this many are on hand now
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    expect: Option<i64>,
-    /// Your name for the change. Repeating the command with it changes nothing [default: a random one]
-    #[arg(long)]
-    id: Option<ChangeId>,
+    #[command(flatten)]
+    similar: SimilarArg,
+    #[command(flatten)]
+    reason: ReasonArg,
+    #[command(flatten)]
+    id: IdArg,
 }
 
 pub(super) fn set(args: SetArgs, context: &Context) -> Result<Status, Failure> {
@@ -53,17 +70,29 @@ pub(super) fn add(args: AddArgs, context: &Context) -> Result<Status, Failure> {
     run(args.item, Amount::Add(args.delta), args.options, context)
 }
 
-fn run(item: Item, amount: Amount, options: Options, context: &Context) -> Result<Status, Failure> {
-    let Options { location, similar_locations, expect, id } = options;
-    let (location, similar) = (location.unwrap_or_default(), SimilarLocations::allowed_if(similar_locations));
-    let change = StockChange { id: id.unwrap_or_else(ChangeId::random), item, location, amount, expect };
+fn run(item: Item, amount: Amount, options: CountOptions, context: &Context) -> Result<Status, Failure> {
+    let CountOptions { expect, options: Options { location, similar, reason, id } } = options;
+    let change = StockChange { id: id.or_random(), item, location: location.unwrap_or_default(), amount, expect };
     let outcome = context.with_shop(async |shop| {
-        shop.change_stock_with(&change, similar).await.map_err(|error| failed_change(error, &change.id))
+        shop.change_stock_with(&change, &similar.with(reason)).await.map_err(|error| failed_change(error, &change.id))
     })?;
+    print(context, &change.id, outcome, "")
+}
+
+pub(super) fn floor(args: FloorArgs, context: &Context) -> Result<Status, Failure> {
+    let FloorArgs { item, floor, options: Options { location, similar, reason, id } } = args;
+    let change = FloorChange { id: id.or_random(), item, location: location.unwrap_or_default(), floor };
+    let outcome = context.with_shop(async |shop| {
+        shop.set_floor(&change, &similar.with(reason)).await.map_err(|error| failed_change(error, &change.id))
+    })?;
+    print(context, &change.id, outcome, &format!(", and sales go down to {floor}"))
+}
+
+fn print(context: &Context, id: &ChangeId, outcome: StockOutcome, remark: &str) -> Result<Status, Failure> {
     let text = match outcome {
-        StockOutcome::Changed { on_hand } => format!("{on_hand} on hand"),
+        StockOutcome::Changed { on_hand } => format!("{on_hand} on hand{remark}"),
         StockOutcome::Stale { on_hand } => format!("stale: {on_hand} on hand, so nothing was changed"),
         StockOutcome::Conflict => ID_CONFLICT.to_owned(),
     };
-    context.output.reply(Status::refused_if(outcome.is_refusal()), WithId { outcome, id: &change.id }, text)
+    reply(context, id, outcome.is_refusal(), outcome, text)
 }

@@ -46,7 +46,9 @@ fn save(path: &Path, levels: &[StockLevel], columns: Columns) -> io::Result<()> 
 }
 
 fn write(destination: impl Write, levels: &[StockLevel], columns: Columns) -> io::Result<()> {
-    let mut writer = Writer::new(destination, columns)?;
+    let has_floors = levels.iter().any(|level| level.floor != 0);
+    let mut writer =
+        if has_floors { Writer::with_floors(destination, columns) } else { Writer::new(destination, columns) }?;
     levels.iter().try_for_each(|level| writer.write(level))?;
     writer.finish()
 }

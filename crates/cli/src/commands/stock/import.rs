@@ -1,14 +1,12 @@
-use holdup_core::{
-    Basis, ChangeId, EditCheck, Import, ImportOptions, PodError, Progress, SimilarLocations, StockCount,
-};
+use holdup_core::{Basis, EditCheck, Import, ImportOptions, ImportedFloor, PodError, Progress, StockCount};
 use holdup_stock_files::{Count, Row};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::failed_change;
 use super::guessed_locations::GuessedLocations;
 use super::remarks::Remarks;
 use super::report::Report;
 use super::sheet::Sheet;
+use crate::commands::changes::{IdArg, ReasonArg, SimilarArg, failed_change};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::Status;
@@ -23,33 +21,39 @@ pub(crate) struct Args {
     /// Apply the other rows when stock has moved under some, and list those
     #[arg(long)]
     skip_stale: bool,
-    /// Accept a new location that differs from another only in case, spacing or punctuation
-    #[arg(long)]
-    similar_locations: bool,
+    #[command(flatten)]
+    similar: SimilarArg,
     /// Also apply the rows of an export that were not edited, even if sales have changed their stock since
     #[arg(long)]
     overwrite: bool,
     /// Apply an edit in another platform's sheet although the last import made the same one, as for a further delivery
     #[arg(long)]
     reapply: bool,
-    /// Your name for the import. Repeating the command with it changes nothing [default: a random one]
-    #[arg(long)]
-    id: Option<ChangeId>,
+    #[command(flatten)]
+    reason: ReasonArg,
+    #[command(flatten)]
+    id: IdArg,
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let rows = args.sheet.read()?;
     let mut remarks = Remarks::on(&rows, args.overwrite);
+    let floor = |(index, row): (usize, &Row)| match row.floor? {
+        ImportedFloor::IfNew(floor) if args.overwrite => Some((index, ImportedFloor::Set(floor))),
+        floor => Some((index, floor)),
+    };
+    let floors: Vec<_> = rows.iter().filter(|row| row.count.units().is_some()).enumerate().filter_map(floor).collect();
     let guessed = GuessedLocations::of(&rows);
     let count = |row: Row| Some((row.line, edit_check(&row, args.reapply), stock_count(row, args.overwrite)?));
     let (lines, checks, counts): (Vec<usize>, _, _) = rows.into_iter().filter_map(count).collect();
-    let id = args.id.clone().unwrap_or_else(ChangeId::random);
-    let import = Import::new(id.clone(), counts)?.with_lines(lines.clone()).with_edit_checks(checks);
-    let options = ImportOptions {
-        dry_run: args.dry_run,
-        skip_stale: args.skip_stale,
-        similar_locations: SimilarLocations::allowed_if(args.similar_locations),
-    };
+    let id = args.id.or_random();
+    let import = Import::new(id.clone(), counts)?
+        .with_floors(floors)?
+        .with_lines(lines.clone())
+        .with_edit_checks(checks)
+        .with_reason(args.reason.reason);
+    let options =
+        ImportOptions { dry_run: args.dry_run, skip_stale: args.skip_stale, similar_locations: args.similar.get() };
 
     let bar = progress_bar();
     let mut progress = |Progress { done, total }| {

@@ -1,10 +1,12 @@
 //! Prints what an import did, with lines of the file in place of positions in a list.
 
+use std::fmt::Display;
+
 use holdup_core::{ChangeId, CountChange, ImportOptions, ImportOutcome, ImportReport, Item, Location, StaleCount};
 use serde::Serialize;
 
 use super::remarks::Remarks;
-use super::{ID_CONFLICT, WithId};
+use crate::commands::changes::{ID_CONFLICT, WithId};
 use crate::failure::Failure;
 use crate::output::{self, Output, Status, Table};
 
@@ -65,6 +67,8 @@ struct ChangeRow<'a> {
     location: &'a Location,
     from: Option<i64>,
     to: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    floor: Option<i64>,
 }
 
 impl<'a> Report<'a> {
@@ -117,12 +121,13 @@ impl<'a> Report<'a> {
     }
 
     fn change_rows(&self, changes: &'a [CountChange]) -> Vec<ChangeRow<'a>> {
-        let row = |&CountChange { index, ref item, ref location, from, to }: &'a CountChange| ChangeRow {
+        let row = |&CountChange { index, ref item, ref location, from, to, floor }: &'a CountChange| ChangeRow {
             line: self.lines[index],
             item,
             location,
             from,
             to,
+            floor,
         };
         let mut rows: Vec<_> = changes.iter().map(row).collect();
         rows.sort_by_key(|row| row.line);
@@ -173,10 +178,13 @@ fn stale_table(rows: &[StaleRow]) -> String {
 }
 
 fn change_table(rows: &[ChangeRow]) -> String {
-    let mut table = Table::new(&[">line", "item", "location", ">from", ">to"]);
+    let columns = if rows.iter().any(|row| row.floor.is_some()) { 6 } else { 5 };
+    let mut table = Table::new(&[">line", "item", "location", ">from", ">to", ">new floor"][..columns]);
     for row in rows {
         let from = row.from.map_or_else(|| "new".to_owned(), |units| units.to_string());
-        table.row(&[&row.line, row.item, row.location, &from, &row.to]);
+        let floor = row.floor.map_or_else(String::new, |floor| floor.to_string());
+        let cells: [&dyn Display; 6] = [&row.line, row.item, row.location, &from, &row.to, &floor];
+        table.row(&cells[..columns]);
     }
     table.to_string()
 }

@@ -1,0 +1,83 @@
+//! Finds reservations in order. `reservations` has no index but its key, so the tables beside it serve as indexes.
+
+use std::collections::HashMap;
+
+use super::db::{Check, Session};
+use super::read::select_reservations;
+use super::rows::read_record;
+use super::sql::{NOW, Script, Text, after, columns, long_predicate, predicate};
+use crate::model::keys::{ReservationKey, StockId};
+use crate::model::reservation::Record;
+use crate::{ListCursor, Result, ShopId, Timestamp};
+
+/// Up to this many locations are read in order and merged. More are cheaper to sort together.
+const MOST_TO_MERGE: usize = 32;
+
+/// The next holds by deadline: the live ones, or the lapsed ones that are not marked. `stock` limits them to an item's.
+pub(crate) async fn by_deadline(
+    session: &mut Session<'_>,
+    shop: ShopId,
+    stock: Option<&[StockId]>,
+    are_live: bool,
+    last: &ListCursor,
+    limit: usize,
+) -> Result<Vec<ListCursor>> {
+    let (table, side) = (&session.tables().quantities, if are_live { ">" } else { "<=" });
+    let later = after(&[("expires_at_us", &last.number), ("reservation_id", &Text(&last.name))]);
+    let select = |distinct: &str, stock: String| {
+        format!(
+            "SELECT {distinct} expires_at_us, reservation_id FROM {table} FORCE INDEX (PRIMARY) WHERE {stock} \
+             AND expires_at_us {side} {NOW} AND {later} ORDER BY expires_at_us, reservation_id LIMIT {limit}"
+        )
+    };
+    let script = match stock {
+        Some(stock) if stock.len() <= MOST_TO_MERGE => {
+            Script::union(stock.chunks(1).map(|id| select("", predicate(id))))
+        }
+        Some(stock) => select("DISTINCT", long_predicate(stock)).into(),
+        None => select("DISTINCT", format!("shop_id = {shop}")).into(),
+    };
+    positions(session, script).await
+}
+
+/// The next releases and expiries, by when they ended.
+pub(crate) async fn by_ending(
+    session: &mut Session<'_>,
+    shop: ShopId,
+    last: &ListCursor,
+    limit: usize,
+) -> Result<Vec<ListCursor>> {
+    let sql = format!(
+        "SELECT ended_at_us, reservation_id FROM {} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND {} \
+         ORDER BY ended_at_us, reservation_id LIMIT {limit}",
+        session.tables().endings,
+        after(&[("ended_at_us", &last.number), ("reservation_id", &Text(&last.name))])
+    );
+    positions(session, sql.into()).await
+}
+
+/// The next reservations in any state, by id.
+pub(crate) async fn by_id(
+    session: &mut Session<'_>,
+    shop: ShopId,
+    last: &ListCursor,
+    limit: usize,
+) -> Result<Vec<ListCursor>> {
+    let (table, last) = (&session.tables().reservations, Text(&last.name));
+    let sql = format!("SELECT 0, id FROM {table} WHERE shop_id = {shop} AND id > {last} ORDER BY id LIMIT {limit}");
+    positions(session, sql.into()).await
+}
+
+async fn positions(session: &mut Session<'_>, script: Script) -> Result<Vec<ListCursor>> {
+    let position = |row| columns(row).map(|(number, name)| ListCursor { number, name });
+    session.query(script).await?.into_iter().map(position).collect()
+}
+
+/// Those of the reservations that exist, and the database's clock.
+pub(crate) async fn records(
+    session: &mut Session<'_>,
+    keys: Vec<&ReservationKey>,
+) -> Result<(HashMap<ReservationKey, Record>, Timestamp)> {
+    let (rows, now) = session.query_checked(select_reservations(session, keys, "SELECT", ""), Check::Read).await?;
+    Ok((rows.into_iter().map(read_record).collect::<Result<_>>()?, now))
+}
