@@ -41,11 +41,19 @@ def test_it_shows_the_demos_story(page):
     expect(page.locator("#blocked")).to_contain_text("invoice_export")
 
 
+def test_it_names_the_root_of_the_demos_pile_up(page):
+    page.select_option("#window", "all")
+    page.get_by_role("button", name="catalog_export").click()
+    expect(page.locator("#blocked tr", has_text="a lock").first).to_contain_text("product_pagecatalog_export")
+    page.locator("#more").click()
+    expect(page.locator("#findings")).to_contain_text("of product_page wait for migration")
+
+
 def test_a_hostile_tag_stays_text_and_its_row_agrees_with_the_metrics(demo, page):
     demo.sql(f"/* conn_tag='{urllib.parse.quote(HOSTILE)}' */ SELECT SLEEP(0.4) AS `<script>alert(2)</script>`;" * 3)
     page.select_option("#window", "all")
     row = page.locator("#tags tr", has_text="<img src=x onerror=alert(1)></td>\\u{202e}&amp;")
-    expect(row.locator("td").nth(5)).to_have_text("3")
+    expect(row.locator("td").nth(6)).to_have_text("3")
     metrics = dict(line.rsplit(" ", 1) for line in get(demo.page + "metrics").splitlines())
     held = float(metrics[f'holdup_hold_duration_seconds_sum{{conn_tag="{HOSTILE}"}}'])
     assert float(row.locator("td").nth(3).inner_text().removesuffix(" s")) == pytest.approx(held, abs=0.051)

@@ -26,17 +26,44 @@ groups:
         annotations:
           summary: "{{ $labels.conn_tag }} has held a connection for over 5 minutes. The page at {{ $labels.instance }} has its thread id."
 
+      - alert: HoldupLockPileUp
+        expr: sum by (by) (rate(holdup_lock_wait_seconds_total[2m])) > 2
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.by }} holds a lock that {{ printf "%.0f" $value }} statements wait for. `holdup report` has the chain.'
+
       - alert: HoldupCallerBlocksOthers
         # The second line leaves out the time that a tag waits on itself, as it does under a budget.
         expr: |
           sum by (by) (
             rate(holdup_blocked_seconds_total[5m])
             unless on (conn_tag, by) label_replace(holdup_held_connections, "by", "$1", "conn_tag", "(.*)")
+            unless on (instance) holdup_locks_visible == 0
           ) > 1
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.by }} keeps {{ printf "%.0f" $value }} statements of other tags waiting. Fix it, or give it a budget.'
+
+      # The same for proxies that cannot tell a slow caller from one that waits for a lock.
+      - alert: HoldupCallerBlocksOthers
+        expr: |
+          sum by (by) (
+            (rate(holdup_blocked_seconds_total[5m]) and on (instance) holdup_locks_visible == 0)
+            unless on (conn_tag, by) label_replace(holdup_held_connections, "by", "$1", "conn_tag", "(.*)")
+          ) > 1
+        for: 5m
+        labels: { severity: warning, locks: hidden }
+        annotations:
+          summary: '{{ $labels.by }} has the connections that {{ printf "%.0f" $value }} statements wait for. It may only be waiting for a lock: locks cannot be seen without a [monitor] account.'
+
+      - alert: HoldupPoolStalled
+        expr: max by (conn_tag) (holdup_oldest_wait_seconds) > 2
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.conn_tag }} waits over 2 seconds for a pooled connection."
 
       - alert: HoldupPoolRefuses
         expr: sum by (conn_tag) (increase(holdup_wait_refusals_total[5m])) > 0

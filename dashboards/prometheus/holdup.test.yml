@@ -100,3 +100,33 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, holdup_pod: west, operation: claim }
             exp_annotations: { summary: 50% of claim calls fail in the pod west. }
+
+  - interval: 1m
+    input_series:
+      - { series: 'holdup_locks_visible{instance="a"}', values: "1x20" }
+      - { series: 'holdup_locks_visible{instance="b"}', values: "0x20" }
+      - { series: 'holdup_lock_wait_seconds_total{instance="a", conn_tag="checkout", by="reprice"}', values: "0+2400x20" }
+      - { series: 'holdup_lock_wait_seconds_total{instance="a", conn_tag="cart", by="cart"}', values: "0+30x20" }
+      - { series: 'holdup_blocked_seconds_total{instance="a", conn_tag="page", by="reprice"}', values: "0+180x20" }
+      - { series: 'holdup_blocked_seconds_total{instance="b", conn_tag="page", by="checkout"}', values: "0+240x20" }
+      - { series: 'holdup_oldest_wait_seconds{conn_tag="page"}', values: "4x20" }
+      - { series: 'holdup_oldest_wait_seconds{conn_tag="cart"}', values: "0.1x20" }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: HoldupLockPileUp
+        exp_alerts:
+          - exp_labels: { severity: critical, by: reprice }
+            exp_annotations: { summary: "reprice holds a lock that 40 statements wait for. `holdup report` has the chain." }
+      - eval_time: 20m
+        alertname: HoldupCallerBlocksOthers
+        exp_alerts:
+          - exp_labels: { severity: warning, by: reprice }
+            exp_annotations: { summary: "reprice keeps 3 statements of other tags waiting. Fix it, or give it a budget." }
+          - exp_labels: { severity: warning, by: checkout, locks: hidden }
+            exp_annotations:
+              summary: "checkout has the connections that 4 statements wait for. It may only be waiting for a lock: locks cannot be seen without a [monitor] account."
+      - eval_time: 20m
+        alertname: HoldupPoolStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, conn_tag: page }
+            exp_annotations: { summary: page waits over 2 seconds for a pooled connection. }

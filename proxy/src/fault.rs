@@ -37,6 +37,8 @@ pub(crate) fn says_read_only(error: &ServerError) -> bool {
 pub(crate) struct Congestion {
     pub(crate) obstacle: Obstacle,
     pub(crate) holders: Vec<(Arc<str>, usize)>,
+    /// The root of a lock wait, and how many of the lent connections wait because of it.
+    pub(crate) lock: Option<(Arc<str>, usize)>,
 }
 
 impl fmt::Display for Congestion {
@@ -51,7 +53,10 @@ impl fmt::Display for Congestion {
                 write!(f, "it would pin a connection, and pins may take only {limit} of `pool.size`")
             }
         }?;
-        for (index, (tag, count)) in self.holders.iter().take(4).enumerate() {
+        if let Some((root, count)) = &self.lock {
+            write!(f, ". A lock that {root:.60} holds stalls {count} of the lent ones")?;
+        }
+        for (index, (tag, count)) in self.holders.iter().take(if self.lock.is_some() { 2 } else { 4 }).enumerate() {
             write!(f, "{} {tag:.60} ({count})", if index == 0 { ". Held by" } else { "," })?;
         }
         Ok(())

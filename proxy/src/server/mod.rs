@@ -82,6 +82,7 @@ impl Proxy {
         let for_clients = Arc::clone(&shared);
         let accepting = tokio::spawn(async move { listener::accept_clients(clients, &for_clients, &runtimes).await });
         tokio::spawn(http::serve(pages, Arc::clone(&shared)));
+        tokio::spawn(crate::accounting::locks::sample_lock_waits(Arc::clone(&shared)));
         tokio::spawn(upkeep(Arc::clone(&shared)));
         drop(inside_control);
         Ok(Self { shared, address, http_address, accepting, control, _workers: workers, _monitor: monitor })

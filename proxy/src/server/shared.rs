@@ -11,6 +11,7 @@ use crate::Mode;
 use crate::accounting::findings::Origin;
 use crate::accounting::history::History;
 use crate::accounting::holds::{Details, HoldRegistry, LimitScope};
+use crate::accounting::locks::LockTable;
 use crate::auth::passwords::PasswordKey;
 use crate::backend::{Cluster, NotReady, Quota};
 use crate::fault::Fault;
@@ -32,6 +33,7 @@ pub(crate) struct Shared {
     pub(crate) clients: Arc<Clients>,
     pub(crate) holds: Arc<HoldRegistry>,
     pub(crate) history: Mutex<History>,
+    pub(crate) locks: Mutex<LockTable>,
     /// In transaction mode, for `pool.max_waiting_bytes` and `pool.max_prepared_bytes`.
     pub(crate) waiting_bytes: Arc<Quota>,
     pub(crate) prepared_bytes: Arc<Quota>,
@@ -63,6 +65,7 @@ impl Shared {
             draining: AtomicBool::new(false),
             clients_accepted: AtomicU64::new(0),
             client_faults: AtomicU64::new(0),
+            locks: Mutex::default(),
             last_fault: Mutex::default(),
             not_ready: Mutex::default(),
             logged: Mutex::new((Instant::now(), 0)),
@@ -93,6 +96,7 @@ impl Shared {
     pub(crate) fn stats(&self) -> Stats {
         let Details { findings, statements, longest_holds } = self.holds.details(Instant::now);
         let mut stats = Stats { findings, statements, longest_holds, ..self.totals() };
+        self.locks.lock().add_details(&mut stats);
         stats.sort();
         stats
     }
@@ -110,9 +114,9 @@ impl Shared {
             turned_away: self.holds.turned_away(),
             tags: self.holds.totals(Instant::now),
             last_fault: self.last_fault.lock().clone(),
-            locks_hidden: Some("there is no [monitor] account".into()),
             ..Stats::default()
         };
+        self.locks.lock().add_totals(&mut stats);
         self.cluster.add_figures(&mut stats);
         stats.sort();
         stats

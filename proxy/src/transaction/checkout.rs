@@ -131,7 +131,7 @@ impl Session<'_> {
         let Channel { thread, local_port, .. } = connection.channel;
         self.client.meter.use_thread((thread.id, thread.peer), local_port, read.is_some());
         let insert_id = if std::mem::take(&mut connection.has_insert_id) { InsertId::Current } else { InsertId::Zero };
-        connection.last_client = Some(self.client.id);
+        let is_fresh = connection.last_client.replace(self.client.id).is_none();
         self.client.handle.activity.lock().thread = Some(connection.channel.thread);
         let hold = HoldState { insert_id, ..HoldState::default() };
         let lease = place.insert(Lease { connection, slot, moved_read: read, is_tagged, idle_limit, hold });
@@ -145,6 +145,9 @@ impl Session<'_> {
             cold_path(|| lease.connection.channel.settle()).await?;
         }
         lease.hold.is_spoiled = false;
+        if is_fresh {
+            self.client.meter.end_setup();
+        }
         Ok(lease)
     }
 }

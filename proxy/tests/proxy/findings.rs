@@ -49,7 +49,7 @@ fn an_idle_transaction_is_traced_to_its_statement_and_its_thread() {
 
         rig.admin().connect().run(format!("KILL {}", hold.thread_id.unwrap()));
         rig.settled("pay", 2);
-        let ended = report(&rig).holds.into_iter().find(|hold| hold.conn_tag == "pay").unwrap();
+        let ended = report(&rig).holds.into_iter().find(|ended| ended.id() == hold.id()).unwrap();
         assert_eq!((ended.state, ended.thread_id, ended.statement), (HoldState::Ended, hold.thread_id, hold.statement));
         for path in ["/metrics", "/api/stats", "/api/view"] {
             assert!(!rig.get(path).1.contains("secret"), "{path}");

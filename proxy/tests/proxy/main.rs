@@ -8,6 +8,7 @@ mod findings;
 mod health;
 mod holds;
 mod incident;
+mod locks;
 mod login;
 mod operation;
 mod pool;

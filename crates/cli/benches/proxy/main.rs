@@ -1,6 +1,7 @@
 //! What the proxy costs, beside HAProxy relaying the same bytes unread. `scripts/bench-proxy` runs it.
 
 mod load;
+mod locks;
 mod memory;
 mod peer;
 mod replicas;
@@ -25,6 +26,7 @@ enum Part {
     Idle,
     Stream,
     Replicas,
+    Locks,
 }
 
 #[derive(Parser)]
@@ -91,6 +93,9 @@ async fn main() -> Result<()> {
         for peer in fresh()? {
             println!("{:12} {:5} KiB", peer.name, memory::growth_while_streaming(&peer).await? / 1024);
         }
+    }
+    if wants(Part::Locks) {
+        locks::measure(&server, &home).await?;
     }
     if wants(Part::Replicas) {
         replicas::measure(&home, &args).await?;

@@ -69,11 +69,17 @@ impl Peer {
         Ok(peer)
     }
 
+    pub(crate) fn report(&self) -> Result<serde_json::Value> {
+        let from = format!("--from=127.0.0.1:{}", self.http_port.ok_or("only holdup has a report")?);
+        Ok(serde_json::from_slice(&holdup().args(["--json", "report", &from]).output()?.stdout)?)
+    }
+
     /// Fails if a proxy was cheap because it measured nothing.
     pub(crate) fn check_holds(&self, operations: usize) -> Result<()> {
-        let Some(port) = self.http_port else { return Ok(()) };
-        let report = holdup().args(["--json", "report", &format!("--from=127.0.0.1:{port}")]).output()?;
-        let report: serde_json::Value = serde_json::from_slice(&report.stdout)?;
+        if self.http_port.is_none() {
+            return Ok(());
+        }
+        let report = self.report()?;
         let holds: u64 = report["tags"].as_array().into_iter().flatten().filter_map(|tag| tag["holds"].as_u64()).sum();
         if holds < operations as u64 {
             return Err(format!("{} counted {holds} holds for {operations} operations", self.name).into());

@@ -33,6 +33,10 @@ fn the_idle_checkout_is_measured_and_the_users_server_is_left_as_it_was() {
     assert!(free["waited_on_slow_caller_seconds"].as_f64() > Some(0.0), "{free}");
     assert!(capped["slow_caller_connections"].as_f64() <= capped["budget_max"].as_f64(), "{capped}");
 
+    let (stuck, root) = (&reply["pile_up"], &reply["pile_up"]["findings"][0]);
+    assert_eq!([&root["kind"], &root["conn_tag"]], ["blocks_others", "catalog_export"], "{stuck}");
+    assert!(root["chain"].as_str().unwrap().ends_with("of product_page wait for migration"), "{root}");
+
     assert_eq!(rig.tables(), [""; 0]);
     assert!(!ran.stderr.contains(rig.database.opts().pass().unwrap()));
 }

@@ -63,6 +63,12 @@ fn a_comparison_is_per_second_and_limits_decide_the_exit_status() {
     let saved = home.path().join("before.json");
     let compare = format!("--compare={}", saved.display());
     let mut before = proxy.report(&["--json"]).json();
+    // As 0.1.0 saved it.
+    for tag in before["tags"].as_array_mut().unwrap() {
+        for key in ["lock_wait_seconds", "waiting", "oldest_wait_seconds"] {
+            tag.as_object_mut().unwrap().remove(key).unwrap();
+        }
+    }
     // The same work in a billionth of the time, so every rate has all but vanished. As Notepad saves it.
     before["window_seconds"] = 1e-9.into();
     fs::write(&saved, format!("\u{FEFF}{before:#}").replace('\n', "\r\n")).unwrap();

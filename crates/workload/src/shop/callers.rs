@@ -149,6 +149,21 @@ impl App {
         Ok(transaction.commit().await?)
     }
 
+    /// An export that has only read keeps its transaction open, and a deploy's migration arrives meanwhile.
+    pub(super) async fn export_during_migration(self: Arc<Self>, closing: CancellationToken) -> Result<()> {
+        let products = &self.products;
+        let (mut export, mut deploy) =
+            (self.pool.start_transaction(TxOpts::default()).await?, self.pool.get_conn().await?);
+        export.query_drop(format!("/* conn_tag:catalog_export */ SELECT sku, title FROM {products}")).await?;
+        let uploading = async {
+            closing.cancelled().await;
+            export.commit().await
+        };
+        let migrating =
+            deploy.query_drop(format!("/* conn_tag:migration */ ALTER TABLE {products} COMMENT 'For sale'"));
+        Ok(tokio::try_join!(uploading, migrating).map(drop)?)
+    }
+
     /// A scan, which a slow-query log can see. Its lock, against two reports at once, pins it in transaction mode.
     async fn sales_report(&self) -> Result<()> {
         const TAG: &str = "/* conn_tag:sales_report */";

@@ -69,6 +69,8 @@ pub struct Traffic {
     pub payment: Payment,
     /// Workers that run the [`SLOW_CALLER`] job, one after another.
     pub slow_callers: usize,
+    /// Whether a migration meets an export's open transaction, so that product pages queue behind both until closing.
+    pub has_migration: bool,
 }
 
 impl Default for Traffic {
@@ -78,6 +80,7 @@ impl Default for Traffic {
             payment_time: Duration::from_millis(200),
             payment: Payment::InsideTransaction,
             slow_callers: 0,
+            has_migration: false,
         }
     }
 }
@@ -165,6 +168,9 @@ impl Storefront {
     /// Lets shoppers in until `closing` is cancelled, and returns when the last has left.
     pub async fn trade(&self, traffic: Traffic, closing: &CancellationToken) -> Result<Checkouts> {
         let (mut callers, app) = (JoinSet::new(), || Arc::clone(&self.app));
+        if traffic.has_migration {
+            callers.spawn(app().export_during_migration(closing.clone()).map_ok(|()| Latency::default()));
+        }
         for _ in 0..traffic.shoppers {
             callers.spawn(app().keep_shopping(traffic, closing.clone()));
         }

@@ -125,6 +125,14 @@ impl Meter {
         shard.start_command(self.client, is_tagged.then_some(slot), now);
     }
 
+    /// Keeps the time of a backend login out of the hold's first statement, which would otherwise look slow.
+    #[cold]
+    pub(crate) fn end_setup(&self) {
+        if let Some(hold) = &mut self.shard().client(self.client).hold {
+            hold.switch(true, Instant::now());
+        }
+    }
+
     pub(crate) fn count_refusal(&self, label: &str, waited: Duration) {
         self.with_totals(label, Instant::now(), |totals| {
             totals.count_wait(waited);

@@ -3,6 +3,7 @@
 //! Each relay thread writes to a shard of its own, whose lock only a reading of the figures ever contends for.
 
 mod client;
+mod commands;
 mod fence;
 mod hold;
 mod idle_clients;
@@ -16,6 +17,9 @@ mod tags;
 #[cfg(test)]
 pub(super) mod tests;
 
+#[cfg(test)]
+pub(crate) use commands::LocalStatement;
+pub(crate) use commands::{Command, Commands, LocalHold};
 pub use fence::{FENCE_TIME, MIN_FENCED_HOLD};
 pub(crate) use idle_clients::LimitScope;
 pub(crate) use meter::Meter;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::Cluster;
 use crate::Mode;
+use crate::accounting::locks::LockStall;
 use crate::stats::{ClusterStats, Counters, PoolStats, ReadRoute, Role, RoutedReads, ServerState, ServerStats, Stats};
 
 pub(super) type RouteCounts = foldhash::HashMap<(Arc<str>, ReadRoute), u64>;
@@ -13,6 +14,13 @@ pub(super) type RouteCounts = foldhash::HashMap<(Arc<str>, ReadRoute), u64>;
 impl Cluster {
     pub(crate) fn count_reads(&self, worker: usize, tag: Arc<str>, route: ReadRoute, count: u32) {
         *self.routes[worker].lock().entry((tag, route)).or_default() += u64::from(count);
+    }
+
+    /// Only the primary's locks are sampled. A former primary's pool forgets those that it was told of.
+    pub(crate) fn set_lock_stalls(&self, stalls: &[LockStall]) {
+        for member in self.members() {
+            member.pool.set_lock_stalls(if member.is_primary() { stalls } else { &[] });
+        }
     }
 
     /// Fills in `cluster`, `pool` and `blocked`.

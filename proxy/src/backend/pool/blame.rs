@@ -1,11 +1,14 @@
 //! Charges the time that tags wait to the tags that hold the pool meanwhile, in proportion.
+//!
+//! A holder that itself waits for a lock passes its part on to the root of that wait.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use crate::accounting::locks::LockStall;
 use crate::stats::{Blocked, OTHER};
 
 /// New pairs past this many are charged to `(other)`.
@@ -29,6 +32,17 @@ impl Share {
         Self { tag, held: 0, waiting: 0, held_seconds: 0.0, waited_seconds: 0.0 }
     }
 
+    /// Splits its hold time between its own tag and the roots of its connections' lock waits.
+    fn culprits<'a>(&'a self, stalls: &'a [LockStall]) -> impl Iterator<Item = (&'a Arc<str>, f64)> {
+        let own = stalls.iter().filter(|stall| stall.victim == self.tag);
+        let stalled: usize = own.clone().map(|stall| stall.connections).sum();
+        let all = self.held.max(stalled).max(1);
+        let parts = own.map(|stall| (&stall.root, stall.connections)).chain([(&self.tag, all - stalled)]);
+        parts
+            .filter(|(_, count)| *count > 0)
+            .map(move |(tag, count)| (tag, self.held_seconds * count as f64 / all as f64))
+    }
+
     pub(super) fn is_unused(&self) -> bool {
         self.held == 0 && self.waiting == 0 && self.held_seconds == 0.0 && self.waited_seconds == 0.0
     }
@@ -37,13 +51,14 @@ impl Share {
 pub(super) struct Blame {
     last_tick: Instant,
     unsettled: Duration,
+    pub(super) lock_stalls: Vec<LockStall>,
     /// By the tag that waited, and the tag that held.
     seconds: HashMap<(Arc<str>, Arc<str>), f64>,
 }
 
 impl Blame {
     pub(super) fn new(now: Instant) -> Self {
-        Self { last_tick: now, unsettled: Duration::ZERO, seconds: HashMap::new() }
+        Self { last_tick: now, unsettled: Duration::ZERO, lock_stalls: Vec::new(), seconds: HashMap::new() }
     }
 
     /// For time in which nobody waited.
@@ -72,19 +87,27 @@ impl Blame {
     #[cold]
     pub(super) fn settle(&mut self, shares: &mut Slab<Share>) {
         let all = || shares.iter().map(|(_, share)| share);
-        let holders: Vec<_> = all().filter(|share| share.held_seconds > 0.0).collect();
-        let held_seconds: f64 = holders.iter().map(|share| share.held_seconds).sum();
+        let holding = all().filter(|share| share.held_seconds > 0.0);
+        let holders: Vec<_> = holding.flat_map(|share| share.culprits(&self.lock_stalls)).collect();
+        let held_seconds: f64 = holders.iter().map(|(_, seconds)| seconds).sum();
         for waiter in all().filter(|share| share.waited_seconds > 0.0) {
-            for holder in &holders {
-                let mut pair = (Arc::clone(&waiter.tag), Arc::clone(&holder.tag));
+            for (holder, seconds) in &holders {
+                let mut pair = (Arc::clone(&waiter.tag), Arc::clone(holder));
                 if self.seconds.len() >= MAX_PAIRS && !self.seconds.contains_key(&pair) {
                     pair.1 = OTHER.into();
                 }
-                *self.seconds.entry(pair).or_default() += waiter.waited_seconds * holder.held_seconds / held_seconds;
+                *self.seconds.entry(pair).or_default() += waiter.waited_seconds * seconds / held_seconds;
             }
         }
         shares.iter_mut().for_each(|(_, share)| (share.held_seconds, share.waited_seconds) = (0.0, 0.0));
         self.unsettled = Duration::ZERO;
+    }
+
+    /// The root that stalls most of the pool's connections, and how many.
+    pub(super) fn worst_lock(&self) -> Option<(Arc<str>, usize)> {
+        let mut by_root = BTreeMap::<_, usize>::new();
+        self.lock_stalls.iter().for_each(|stall| *by_root.entry(&stall.root).or_default() += stall.connections);
+        by_root.into_iter().max_by_key(|(_, count)| *count).map(|(root, count)| (Arc::clone(root), count))
     }
 
     pub(super) fn forget(&mut self, is_forgotten: impl Fn(&str) -> bool) {

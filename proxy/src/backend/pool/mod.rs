@@ -23,6 +23,7 @@ use tokio::sync::{Notify, oneshot};
 use self::queue::Queue;
 use super::{Channel, Variables};
 use crate::Config;
+use crate::accounting::locks::LockStall;
 use crate::fault::Congestion;
 use crate::server::ClientId;
 use crate::stats::{Blocked, PoolStats};
@@ -115,6 +116,7 @@ impl Pool {
         Congestion {
             obstacle: queue.obstacle(request).unwrap_or(Obstacle::Size(queue.size())),
             holders: queue.holders(),
+            lock: queue.blame.worst_lock(),
         }
     }
 
@@ -163,6 +165,15 @@ impl Pool {
             } else {
                 state.open -= 1;
             }
+        }
+    }
+
+    pub(crate) fn set_lock_stalls(&self, stalls: &[LockStall]) {
+        let queue = &mut self.state.lock().queue;
+        if queue.blame.lock_stalls != stalls {
+            queue.tick(Instant::now());
+            queue.settle_blame();
+            queue.blame.lock_stalls = stalls.to_vec();
         }
     }
 

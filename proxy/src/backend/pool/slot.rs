@@ -132,9 +132,10 @@ impl Slot {
         let queue = &mut backend.pool.state.lock().queue;
         match queue.try_take(&request, now) {
             Ok(()) => Ok(Ok(Self::new(Arc::clone(backend), request))),
-            Err(obstacle) if queue.waiting >= max_waiting => {
-                Err(Fault::QueueFull(max_waiting, Congestion { obstacle, holders: queue.holders() }))
-            }
+            Err(obstacle) if queue.waiting >= max_waiting => Err(Fault::QueueFull(
+                max_waiting,
+                Congestion { obstacle, holders: queue.holders(), lock: queue.blame.worst_lock() },
+            )),
             Err(_) => {
                 let (waiter, granted) = oneshot::channel();
                 let ticket = queue.join(&request, waiter, now);

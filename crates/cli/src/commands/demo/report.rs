@@ -19,6 +19,8 @@ pub(super) struct Reply {
     pub(super) comparison: Option<Comparison>,
     #[serde(rename = "beside_slow_caller")]
     pub(super) crowding: Vec<Crowding>,
+    /// Taken while the product pages were stuck.
+    pub(super) pile_up: Option<Report>,
     #[serde(flatten)]
     pub(super) accounts: Accounts,
 }

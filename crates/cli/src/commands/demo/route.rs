@@ -1,12 +1,17 @@
 //! Puts a proxy in front of the server that a URL names.
 
-use holdup_proxy::{BackendTls, BackendVerify, Budget, Config, Mode, Password, PoolConfig, Proxy, User};
+use std::time::Duration;
+
+use holdup_proxy::{BackendTls, BackendVerify, Budget, Config, Mode, Monitor, Password, PoolConfig, Proxy, User};
 use url::Url;
 
 use super::ANY_PORT;
 use crate::failure::Failure;
 
 pub(super) const POOL_SIZE: usize = 16;
+
+/// Shoppers outwait the pile-up, also on a slow machine.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Route {
     pub(super) proxy: Proxy,
@@ -38,7 +43,13 @@ impl Route {
             backend_tls: if opts.ssl_opts().is_some() { BackendTls::Always } else { BackendTls::LikeClient },
             backend_ca,
             backend_verify: opts.ssl_opts().map(verification),
-            pool: PoolConfig { mode: Mode::Transaction, size: POOL_SIZE, ..PoolConfig::default() },
+            pool: PoolConfig {
+                mode: Mode::Transaction,
+                size: POOL_SIZE,
+                wait_timeout: WAIT_TIMEOUT,
+                ..PoolConfig::default()
+            },
+            monitor: Some(Monitor { user: name.clone(), password: Password::Given(password.clone()) }),
             users: vec![User { name, password: Password::Given(password) }],
             ..Config::default()
         };

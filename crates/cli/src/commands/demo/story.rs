@@ -1,4 +1,4 @@
-//! The demo's three parts: find the culprit, fix it, and keep a slow caller from starving checkouts.
+//! The demo's four parts: find the culprit, fix it, keep a slow caller from starving checkouts, and trace a pile-up.
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -18,6 +18,8 @@ use crate::output::{self, Output};
 
 /// How long each of the first two parts takes, unless the demo is shorter.
 const MEASUREMENT: Duration = Duration::from_secs(5);
+/// Long enough for several samples of the locks.
+const MIN_PILE_UP: Duration = Duration::from_secs(2);
 const SLOW_CALLER_MAX: usize = POOL_SIZE / 2;
 
 pub(super) struct Story<'a> {
@@ -54,6 +56,7 @@ impl Story<'_> {
         let fixed = Traffic { payment: Payment::BeforeTransaction, ..flawed };
         let comparison = self.compare(&report, fixed, each).await?;
         let crowding = self.crowd(Traffic { slow_callers: 2 * POOL_SIZE, ..fixed }, each * 3 / 5).await?;
+        let pile_up = self.pile_up(Traffic { has_migration: true, ..fixed }, MIN_PILE_UP.max(each * 4 / 5)).await?;
 
         let left = length.saturating_sub(started.elapsed());
         if !left.is_zero() && !self.stop.is_cancelled() {
@@ -62,7 +65,7 @@ impl Story<'_> {
             )?;
             super::trade(self.shop, flawed, left, &self.stop).await?;
         }
-        Ok(Reply { report, comparison, crowding, accounts: Accounts(self.shop.books().await?) })
+        Ok(Reply { report, comparison, crowding, pile_up, accounts: Accounts(self.shop.books().await?) })
     }
 
     async fn compare(&self, before: &Report, fixed: Traffic, length: Duration) -> Result<Option<Comparison>, Failure> {
@@ -94,6 +97,27 @@ impl Story<'_> {
             self.show(|document| Crowding::describe(&runs, document))?;
         }
         Ok(runs)
+    }
+
+    async fn pile_up(&self, traffic: Traffic, length: Duration) -> Result<Option<Report>, Failure> {
+        if self.stop.is_cancelled() {
+            return Ok(None);
+        }
+        self.say("== 4. A deploy goes out, and the shop stops. The report, taken while it is stuck\n")?;
+        let (before, closing) = (self.route.proxy.stats(), self.stop.child_token());
+        let measuring = async {
+            closing.run_until_cancelled(tokio::time::sleep(length)).await;
+            let report = Report::from(&self.route.proxy.stats().since(&before));
+            closing.cancel();
+            Ok(report)
+        };
+        let (_, report) = tokio::try_join!(self.shop.trade(traffic, &closing), measuring)?;
+        self.show(|document| {
+            document.warnings(&report, 1);
+            document.tags(&report, 3);
+            document.findings(&report, 1);
+        })?;
+        Ok(Some(report))
     }
 
     async fn measure(&self, traffic: Traffic, length: Duration) -> Result<(Report, Checkouts), Failure> {

@@ -6,6 +6,7 @@ use crate::stats::{Finding, FindingKind, UNKNOWN};
 pub(super) fn length(seconds: f64) -> String {
     match seconds {
         10.0.. => format!("{seconds:.0} s"),
+        1.0.. => format!("{seconds:.1} s"),
         0.01.. => format!("{:.0} ms", seconds * 1000.0),
         _ => format!("{:.1} ms", seconds * 1000.0),
     }
@@ -47,7 +48,15 @@ pub(super) fn summary(finding: &Finding, primary_reads: u64) -> String {
     }
 }
 
-pub(super) fn fix(finding: &Finding, are_locks_visible: bool) -> &'static str {
+/// Whether a slow statement's time is known to be its own work.
+#[derive(Clone, Copy)]
+pub(super) enum OwnWork {
+    Known,
+    NotSampled,
+    LocksHidden,
+}
+
+pub(super) fn fix(finding: &Finding, own_work: OwnWork) -> &'static str {
     match finding.subject.kind {
         FindingKind::IdleInTransaction => "Move what the code does after this statement out of the transaction.",
         FindingKind::ReadOnlyTransaction => {
@@ -59,16 +68,20 @@ pub(super) fn fix(finding: &Finding, are_locks_visible: bool) -> &'static str {
         FindingKind::Untagged => "Add /* conn_tag:NAME */ to this caller, to see which process it is.",
         FindingKind::IdleConnections => "Shrink this application's pool, or share connections in transaction mode.",
         FindingKind::BlocksOthers if finding.subject.conn_tag == UNKNOWN => {
-            "The server does not say who holds the lock. Look for an old transaction, a backup or a FLUSH."
+            "The server does not say who holds the lock. Look for an old transaction, a backup or a FLUSH. MariaDB \
+             needs its performance schema and the metadata lock instrument to tell."
         }
         FindingKind::BlocksOthers => "Take the lock later, or commit sooner. Those who wait for it need no change.",
-        FindingKind::SlowStatement if are_locks_visible => {
-            "Read its plan with EXPLAIN, and give it an index or less work."
-        }
-        FindingKind::SlowStatement => {
-            "It may be slow, or only waiting for another caller's lock. Locks cannot be seen without a working \
-             [monitor] account."
-        }
+        FindingKind::SlowStatement => match own_work {
+            OwnWork::Known => "Read its plan with EXPLAIN, and give it an index or less work.",
+            OwnWork::NotSampled => {
+                "No sample of the locks caught it running, so it may have been slow or waiting for a lock."
+            }
+            OwnWork::LocksHidden => {
+                "It may be slow, or only waiting for another caller's lock. Locks cannot be seen without a working \
+                 [monitor] account."
+            }
+        },
         FindingKind::CouldUseReplica => {
             "List this tag under [[reads]], in transaction mode, to send them to a replica."
         }

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::{advice, ratio};
+use super::advice::{self, OwnWork};
+use super::ratio;
 use crate::accounting::findings::SLOW_WRITE;
 use crate::stats::{
     Counters, Example, Finding, FindingKind, OTHER, PinReason, StatementStats, Stats, Subject, UNTAGGED,
@@ -58,15 +59,21 @@ pub(super) fn rows(stats: &Stats, all_held_seconds: f64) -> impl Iterator<Item =
             (ratio(untagged_seconds, all_held_seconds) >= LARGE_UNTAGGED_SHARE).then(|| finding.clone())
         }
         Subject { kind: FindingKind::SlowStatement, conn_tag, statement, .. } => {
-            own_work(finding, statements.get(&(conn_tag, statement)).copied())
+            without_lock_waits(finding, statements.get(&(conn_tag, statement)).copied())
         }
         _ => Some(finding.clone()),
     });
     let primary_reads = stats.tags.iter().map(|tag| tag.reads.saturating_sub(tag.replica_reads)).sum();
     let findings = Finding::merged(measured.chain(movable_reads(stats, primary_reads)));
+    let own_work =
+        move |finding: &Finding| match statements.get(&(&finding.subject.conn_tag, &finding.subject.statement)) {
+            _ if stats.locks_hidden.is_some() => OwnWork::LocksHidden,
+            Some(statement) if statement.sampled.is_zero() && !is_brief(finding) => OwnWork::NotSampled,
+            _ => OwnWork::Known,
+        };
     findings.into_iter().map(move |finding| FindingRow {
         summary: advice::summary(&finding, primary_reads),
-        fix: advice::fix(&finding, stats.locks_hidden.is_none()),
+        fix: advice::fix(&finding, own_work(&finding)),
         kind: finding.subject.kind,
         conn_tag: finding.subject.conn_tag,
         statement: finding.subject.statement,
@@ -80,11 +87,15 @@ pub(super) fn rows(stats: &Stats, all_held_seconds: f64) -> impl Iterator<Item =
     })
 }
 
+/// Only a statement that takes no row locks can be slow and this brief.
+fn is_brief(slow: &Finding) -> bool {
+    slow.time.as_secs_f64() < SLOW_WRITE.as_secs_f64() * slow.count as f64
+}
+
 /// Slow runs without their lock waits. `None` if they mostly waited, or are a fast statement's outliers.
-fn own_work(slow: &Finding, statement: Option<&StatementStats>) -> Option<Finding> {
+fn without_lock_waits(slow: &Finding, statement: Option<&StatementStats>) -> Option<Finding> {
     let waiting_share = statement.map_or(0.0, |all| ratio(all.lock_wait.as_secs_f64(), all.sampled.as_secs_f64()));
-    let is_brief = slow.time.as_secs_f64() < SLOW_WRITE.as_secs_f64() * slow.count as f64;
-    let are_outliers = is_brief && statement.is_some_and(|all| slow.time < all.busy / 2);
+    let are_outliers = is_brief(slow) && statement.is_some_and(|all| slow.time < all.busy / 2);
     (waiting_share < 0.5 && !are_outliers && slow.time >= SLOW_WRITE)
         .then(|| Finding { time: slow.time.mul_f64(1.0 - waiting_share), ..slow.clone() })
 }

@@ -10,6 +10,9 @@ use crate::stats::{Distribution, StatementStats, Stats, TagStats};
 
 const MAX_STATEMENTS_PER_TAG: usize = 10;
 
+/// A busy tag always has some holds and waits open. From this age on they are a stall.
+pub(super) const STALLED: Duration = Duration::from_millis(500);
+
 /// One caller. Times, counts and percentiles include its open holds and waits.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -90,6 +93,12 @@ fn quantile_ms(finished: &Distribution, all: &Distribution, fraction: f64) -> f6
     finished.quantile(fraction).max(all.quantile(fraction)).as_micros() as f64 / 1000.0
 }
 
+/// Callers that are stuck send nothing more, so their few open holds or waits would vanish among the earlier fast ones.
+fn p99_ms(finished: &Distribution, open: &Distribution) -> f64 {
+    let stall = Some(open.quantile(0.5)).filter(|age| *age >= STALLED && open.count() > 1).unwrap_or_default();
+    quantile_ms(finished, &finished.plus(open), 0.99).max(stall.as_micros() as f64 / 1000.0)
+}
+
 pub(super) fn tag_rows(stats: &Stats, all_held_seconds: f64) -> Vec<TagRow> {
     let mut lock_waits = HashMap::<&str, Duration>::new();
     stats.lock_waits.iter().for_each(|pair| *lock_waits.entry(&pair.conn_tag).or_default() += pair.time);
@@ -106,7 +115,7 @@ pub(super) fn tag_rows(stats: &Stats, all_held_seconds: f64) -> Vec<TagRow> {
             connections: ratio(held_seconds, stats.window.as_secs_f64()),
             holds: tag.holds.count(),
             p50_ms: quantile_ms(&tag.holds, &all_holds, 0.5),
-            p99_ms: quantile_ms(&tag.holds, &all_holds, 0.99),
+            p99_ms: p99_ms(&tag.holds, &tag.open_hold_ages),
             max_ms: quantile_ms(&tag.holds, &all_holds, 1.0),
             open_holds: tag.open_holds,
             oldest_open_seconds: tag.oldest_open.as_secs_f64(),
@@ -115,7 +124,7 @@ pub(super) fn tag_rows(stats: &Stats, all_held_seconds: f64) -> Vec<TagRow> {
             transactions: tag.transactions,
             errors: tag.errors,
             wait_seconds: tag.waited.as_secs_f64(),
-            wait_p99_ms: quantile_ms(&tag.waits, &tag.waits.plus(&tag.open_wait_ages), 0.99),
+            wait_p99_ms: p99_ms(&tag.waits, &tag.open_wait_ages),
             waiting: tag.open_wait_ages.count(),
             oldest_wait_seconds: tag.open_wait_ages.max().as_secs_f64(),
             refusals: tag.refusals,

@@ -36,7 +36,7 @@ fn found(stats: &Stats) -> Vec<(Kind, String, u64)> {
 fn open_holds_and_waits_raise_percentiles_and_never_lower_them() {
     let mut stats = window(&[("stuck", 2000), ("starved", 0), ("young", 500)]);
     stats.tags[0].open_hold_ages = lengths(&[2000]);
-    stats.tags[1].open_wait_ages = lengths(&[900; 11]);
+    (stats.tags[1].waits, stats.tags[1].open_wait_ages) = (lengths(&[1; 5000]), lengths(&[900; 11]));
     (stats.tags[2].holds, stats.tags[2].open_hold_ages) = (lengths(&[500]), lengths(&[1; 9]));
     let report = Report::from(&stats);
     let [stuck, starved, young] = &report.tags[..] else { panic!() };
@@ -77,6 +77,8 @@ fn without_sight_of_locks_a_slow_caller_is_not_told_to_change() {
     let mut stats = window(&[("t", 8000)]);
     stats.findings = vec![finding(Kind::SlowStatement, "t", 8000, 4)];
     assert!(Report::from(&stats).findings[0].fix.contains("EXPLAIN") && Report::from(&stats).warnings.is_empty());
+    stats.statements = vec![statement("t", 8000)];
+    assert!(Report::from(&stats).findings[0].fix.contains("No sample"));
     stats.locks_hidden = Some("why".into());
     let report = Report::from(&stats);
     assert!(report.findings[0].fix.contains("only waiting") && report.findings[0].fix.contains("[monitor]"));

@@ -1,15 +1,11 @@
 //! What keeps callers from being served. A window can have this and no finding.
 
-use std::time::Duration;
-
 use serde::Serialize;
 
 use super::FindingRow;
 use super::advice::length;
+use super::tags::STALLED;
 use crate::stats::{FindingKind, Stats, TagStats, UNKNOWN};
-
-/// A full pool always has some waits open. From this age on they are a stall.
-const LONG_WAIT: Duration = Duration::from_millis(500);
 
 const MAX_NAMED_TAGS: usize = 4;
 
@@ -64,7 +60,7 @@ pub(super) fn of(stats: &Stats, findings: &[FindingRow]) -> Vec<Warning> {
         warn(WarningKind::NotReady, "New clients cannot be served.".into(), reason);
     }
     let oldest_wait = stats.tags.iter().map(|tag| tag.open_wait_ages.max()).max().unwrap_or_default();
-    if oldest_wait >= LONG_WAIT {
+    if oldest_wait >= STALLED {
         let (waiting, tags) = by_tag(stats, |tag| tag.open_wait_ages.count());
         let (who, age) = (counted(waiting, "statement waits", "statements wait"), length(oldest_wait.as_secs_f64()));
         warn(WarningKind::Waiting, format!("{who} for a pooled connection, the oldest for {age}."), &tags);
