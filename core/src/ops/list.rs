@@ -7,7 +7,6 @@ use crate::{Cause, ListCursor, ReservationFilter, ReservationId, ReservationPage
 
 /// Entries that one page looks at. If few of them match, the page is short and the caller goes on from its cursor.
 const MOST_EXAMINED: usize = limits::PAGE_ROWS;
-const ENTRIES_PER_FURTHER_READ: usize = 1_000;
 
 /// A place in the index, and the reservation that it names, if any.
 type Entry = (ListCursor, Option<ReservationKey>);
@@ -39,7 +38,7 @@ pub(crate) async fn list(
         if entries.len() < wanted || examined >= MOST_EXAMINED {
             return Ok(ReservationPage { reservations, next: (entries.len() == wanted).then_some(last) });
         }
-        wanted = ENTRIES_PER_FURTHER_READ;
+        wanted = (2 * wanted).min(MOST_EXAMINED - examined);
     }
 }
 
@@ -47,7 +46,7 @@ pub(crate) async fn list(
 async fn next_entries(
     session: &mut Session<'_>,
     shop: ShopId,
-    ReservationFilter { state, item }: &ReservationFilter,
+    filter @ ReservationFilter { state, item }: &ReservationFilter,
     last: &ListCursor,
     limit: usize,
 ) -> Result<Vec<Entry>> {
@@ -55,7 +54,7 @@ async fn next_entries(
     let mut positions = match (state, &item) {
         (State::Claimed, Some(item)) => return claims_of(session, item, last, limit).await,
         (State::Claimed, None) => listing::by_id(session, shop, last, limit).await?,
-        (State::Released | State::Expired, _) => listing::by_ending(session, shop, last, limit).await?,
+        (State::Released | State::Expired, _) => listing::by_ending(session, shop, filter, last, limit).await?,
         (State::Held, _) => Vec::new(),
     };
     if matches!(state, State::Held | State::Expired) {
@@ -66,10 +65,10 @@ async fn next_entries(
         positions
             .extend(listing::by_deadline(session, shop, stock.as_deref(), *state == State::Held, last, limit).await?);
     }
-    positions.sort_unstable();
-    positions.dedup();
-    let entry = |position: ListCursor| {
-        let key = reservation(shop, &position.name);
+    positions.sort_unstable_by(|(a, a_matches), (b, b_matches)| a.cmp(b).then(b_matches.cmp(a_matches)));
+    positions.dedup_by(|(a, _), (b, _)| a == b);
+    let entry = |(position, may_match): listing::Position| {
+        let key = may_match.then(|| reservation(shop, &position.name)).flatten();
         (position, key)
     };
     Ok(positions.into_iter().take(limit).map(entry).collect())

@@ -5,13 +5,16 @@ use std::collections::HashMap;
 use super::db::{Check, Session};
 use super::read::select_reservations;
 use super::rows::read_record;
-use super::sql::{NOW, Script, Text, after, columns, long_predicate, predicate};
+use super::sql::{NOW, Script, Text, after, columns, long_predicate, predicate, unreadable};
 use crate::model::keys::{ReservationKey, StockId};
 use crate::model::reservation::Record;
-use crate::{ListCursor, Result, ShopId, Timestamp};
+use crate::{ListCursor, ReservationFilter, Result, ShopId, Timestamp};
 
 /// Up to this many locations are read in order and merged. More are cheaper to sort together.
 const MOST_TO_MERGE: usize = 32;
+
+/// A place in an index, and whether its reservation may be one that is wanted.
+pub(crate) type Position = (ListCursor, bool);
 
 /// The next holds by deadline: the live ones, or the lapsed ones that are not marked. `stock` limits them to an item's.
 pub(crate) async fn by_deadline(
@@ -21,12 +24,12 @@ pub(crate) async fn by_deadline(
     are_live: bool,
     last: &ListCursor,
     limit: usize,
-) -> Result<Vec<ListCursor>> {
+) -> Result<Vec<Position>> {
     let (table, side) = (&session.tables().quantities, if are_live { ">" } else { "<=" });
     let later = after(&[("expires_at_us", &last.number), ("reservation_id", &Text(&last.name))]);
     let select = |distinct: &str, stock: String| {
         format!(
-            "SELECT {distinct} expires_at_us, reservation_id FROM {table} FORCE INDEX (PRIMARY) WHERE {stock} \
+            "SELECT {distinct} expires_at_us, reservation_id, TRUE FROM {table} FORCE INDEX (PRIMARY) WHERE {stock} \
              AND expires_at_us {side} {NOW} AND {later} ORDER BY expires_at_us, reservation_id LIMIT {limit}"
         )
     };
@@ -40,36 +43,45 @@ pub(crate) async fn by_deadline(
     positions(session, script).await
 }
 
-/// The next releases and expiries, by when they ended.
+/// The next releases and expiries, by when they ended. Most may be of no interest, which the server tells without
+/// sending their lines.
 pub(crate) async fn by_ending(
     session: &mut Session<'_>,
     shop: ShopId,
+    filter: &ReservationFilter,
     last: &ListCursor,
     limit: usize,
-) -> Result<Vec<ListCursor>> {
+) -> Result<Vec<Position>> {
+    let (endings, reservations) = (&session.tables().endings, &session.tables().reservations);
+    let item = filter.item.as_ref().map(serde_json::to_string).transpose().map_err(unreadable)?;
+    let has_item = item.map_or_else(String::new, |item| format!("AND LOCATE({}, detail) > 0", Text(&item)));
     let sql = format!(
-        "SELECT ended_at_us, reservation_id FROM {} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND {} \
-         ORDER BY ended_at_us, reservation_id LIMIT {limit}",
-        session.tables().endings,
-        after(&[("ended_at_us", &last.number), ("reservation_id", &Text(&last.name))])
+        "SELECT ending.ended_at_us, reservation_id, (state = '{}' {has_item}) IS TRUE \
+         FROM {endings} AS ending FORCE INDEX (PRIMARY) \
+         LEFT JOIN {reservations} AS reservation ON reservation.shop_id = ending.shop_id AND id = reservation_id \
+         WHERE ending.shop_id = {shop} AND {} ORDER BY ending.ended_at_us, reservation_id LIMIT {limit}",
+        filter.state.word(),
+        after(&[("ending.ended_at_us", &last.number), ("reservation_id", &Text(&last.name))])
     );
     positions(session, sql.into()).await
 }
 
-/// The next reservations in any state, by id.
+/// The next reservations in any state, by id. The claimed ones match.
 pub(crate) async fn by_id(
     session: &mut Session<'_>,
     shop: ShopId,
     last: &ListCursor,
     limit: usize,
-) -> Result<Vec<ListCursor>> {
+) -> Result<Vec<Position>> {
     let (table, last) = (&session.tables().reservations, Text(&last.name));
-    let sql = format!("SELECT 0, id FROM {table} WHERE shop_id = {shop} AND id > {last} ORDER BY id LIMIT {limit}");
+    let sql = format!(
+        "SELECT 0, id, state = 'claimed' FROM {table} WHERE shop_id = {shop} AND id > {last} ORDER BY id LIMIT {limit}"
+    );
     positions(session, sql.into()).await
 }
 
-async fn positions(session: &mut Session<'_>, script: Script) -> Result<Vec<ListCursor>> {
-    let position = |row| columns(row).map(|(number, name)| ListCursor { number, name });
+async fn positions(session: &mut Session<'_>, script: Script) -> Result<Vec<Position>> {
+    let position = |row| columns(row).map(|(number, name, may_match)| (ListCursor { number, name }, may_match));
     session.query(script).await?.into_iter().map(position).collect()
 }
 

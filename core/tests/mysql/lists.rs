@@ -91,6 +91,14 @@ async fn reads_do_not_grow_with_old_reservations_or_other_items() {
     let reads = rows_read(&rig).await - before;
     assert!(reads < ROWS / 20, "{reads}");
 
+    // One that is wanted among many that are not: each page is bounded, and none hides it.
+    rig.sql::<u8>("INSERT INTO reservation_endings SELECT shop_id, 1, item FROM inventory_ledger").await;
+    rig.release("live").await;
+    let first =
+        rig.shop.reservations(&ReservationFilter { state: State::Released, item: None }, None, 10).await.unwrap();
+    assert!(first.reservations.is_empty() && first.next.is_some());
+    assert_eq!(listed(&rig, State::Released, Some("item-00001"), 10).await, "live");
+
     let items = Vec::from_iter(names.iter().rev().step_by(19).take(limits::LOOKUP_ITEMS + 1).map(|name| item(name)));
     assert!(matches!(rig.shop.stock_of(&items).await, Err(Error::Invalid(_))));
     let before = rows_read(&rig).await;
