@@ -89,9 +89,8 @@ def test_a_pause_keeps_its_moment_whatever_is_chosen(proxy, page):
     expect(page.locator("#tags")).to_contain_text("more2")
     page.get_by_label("Pause").check()
     # Each window is fetched at the pause.
-    for window in ["all", "10m", "minute"]:
-        page.select_option("#window", window)
-        page.wait_for_function("performance.getEntriesByName(location.origin + '/api/view?since=600').length")
+    fetched = "query => performance.getEntriesByName(`${location.origin}/api/view?${query}`).length"
+    eventually(lambda: all(page.evaluate(fetched, query) for query in ["window=all", "since=600"]))
     proxy.hold("afterwards")
 
     page.get_by_role("button", name="second").click()
