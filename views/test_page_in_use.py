@@ -61,10 +61,11 @@ def waits(count, waiter, holder):
 
 def test_selected_text_stays_while_the_rest_is_live_and_a_dead_proxy_shows(proxy, page):
     page.locator("#findings li b").first.select_text()
+    selected = page.evaluate("getSelection().toString()")
     proxy.hold("third")
     expect(page.locator("#tags")).to_contain_text("third")
     expect(page.locator("#held-back")).to_contain_text("selected text is not updated")
-    assert page.evaluate("getSelection().toString()") == "first"
+    assert page.evaluate("getSelection().toString()") == selected != ""
 
     page.set_viewport_size({"width": 1280, "height": 400})
     page.locator("#ended-holds").scroll_into_view_if_needed()

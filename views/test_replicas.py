@@ -3,15 +3,13 @@
 import contextlib
 import json
 import math
-import os
 import re
-import shutil
 import subprocess
 import urllib.parse
 
 import pytest
 import yaml
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from conftest import ENVIRONMENT, HOLDUP, ROOT, Demo, eventually, get, start_prometheus
 
@@ -82,16 +80,12 @@ def test_the_metrics_are_well_formed_and_documented(cluster):
     assert [name for name in re.findall(r"# TYPE (\w+)", metrics) if f"`{name}" not in documented] == []
 
 
-def test_the_report_and_the_page_show_servers_and_reads(cluster):
+def test_the_report_and_the_page_show_servers_and_reads(cluster, open_page):
     report = subprocess.check_output([HOLDUP, "report", "--from", cluster.page], text=True, env=ENVIRONMENT)
     assert re.search(r"\d +primary +ok .*of 12", report), report
     assert re.search(r"checkout +\d+ +0\S*% +not_listed \d+", report), report
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
-        page = browser.new_page()
-        page.goto(cluster.page)
-        page.select_option("#window", "all")
-        expect(page.locator("#servers tr").last).to_contain_text("replica", timeout=30_000)
-        expect(page.locator("#routes")).to_contain_text("not_listed")
-        expect(page.locator("#routes")).to_be_visible()
-        browser.close()
+    page = open_page(cluster.page)
+    page.select_option("#window", "all")
+    expect(page.locator("#servers tr").last).to_contain_text("replica", timeout=30_000)
+    expect(page.locator("#routes")).to_contain_text("not_listed")
+    expect(page.locator("#routes")).to_be_visible()
