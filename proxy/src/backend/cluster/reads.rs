@@ -125,6 +125,11 @@ impl Cluster {
         expected.is_some()
     }
 
+    /// The reads that wait for a replica or run on one.
+    pub(in crate::backend) fn moved_reads(&self) -> usize {
+        self.topology.read().members.iter().map(|member| member.moved_reads.load(Ordering::Relaxed)).sum()
+    }
+
     pub(crate) fn may_move_transactions_of(&self, tag: &str) -> bool {
         !self.unmovable_transactions.lock().contains(tag)
     }

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{MonitorConnection, Position, Question, Status};
 use crate::backend::{Backend, Channel, Cluster};
@@ -15,6 +15,10 @@ pub(in crate::backend) const CATCH_UP_LIMIT: Duration = Duration::from_millis(20
 
 /// A replica confirms one position at a time, so asking the primary sooner would gain little. Meanwhile reads gather.
 const MAX_PAUSE_FOR_REPLICAS: Duration = Duration::from_millis(5);
+
+/// With this many moved reads under way, questions are spaced out. That costs each read a little, and spares the primary much.
+const BUSY_READS: usize = 24;
+const BUSY_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The server's status, once it has this position if one is given.
 struct StatusAt<'a>(Option<&'a Position>);
@@ -40,14 +44,17 @@ pub(in crate::backend) async fn keep_sampling(cluster: Arc<Cluster>) {
         let settings = cluster.settings();
         // A primary that has frozen must not keep this task from its successor.
         let asking = timeout(settings.config.connect_timeout, connection.ask(&primary, &settings, &StatusAt(None)));
-        let answer = asking.await;
+        let (asked, answer) = (Instant::now(), asking.await);
         let confirmed = pin!(cluster.replica_progress.notified());
         if matches!(&answer, Ok(Ok((status, _))) if cluster.share_sample(&primary, status)) {
             let _ = timeout(MAX_PAUSE_FOR_REPLICAS, confirmed).await;
+            if cluster.moved_reads() >= BUSY_READS {
+                sleep_until(asked + BUSY_INTERVAL).await;
+            }
         } else {
             connection.close();
             primary.monitor.probe_wanted.notify_one();
-            tokio::time::sleep(CATCH_UP_LIMIT).await;
+            sleep(CATCH_UP_LIMIT).await;
         }
     }
 }
