@@ -29,7 +29,7 @@ pub(crate) fn eventually(what: &str, holds: impl FnMut() -> bool) {
     assert!(comes_true(holds), "gave up waiting until {what}");
 }
 
-fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
+pub(crate) fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + PATIENCE;
     while !holds() {
         if Instant::now() > deadline {

@@ -61,6 +61,11 @@ impl Freshness {
         self.current_as_of.is_some() && self.current_as_of >= moment
     }
 
+    /// Whether it lacked the last position that it was asked for.
+    pub(super) fn has_missed(&self) -> bool {
+        self.misses > 0
+    }
+
     pub(super) fn is_lagging(&self) -> bool {
         self.misses >= MISSES_AS_LAG
     }

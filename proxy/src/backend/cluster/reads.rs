@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::time::timeout_at;
 
@@ -13,6 +13,10 @@ use super::freshness::Sample;
 use crate::backend::Backend;
 use crate::backend::monitor::{CATCH_UP_LIMIT, Status};
 use crate::stats::{ReadRoute, ServerState};
+
+/// How long a read waits when no replica is known to be behind, and the servers are only slow to answer. Giving up sooner
+/// would send an overloaded primary more work.
+const ANSWER_LIMIT: Duration = Duration::from_millis(100);
 
 /// A read's place on a replica. It counts towards that server's load until it is dropped.
 pub(crate) struct ReplicaRead {
@@ -39,22 +43,20 @@ impl Cluster {
     /// A replica that has all that was committed before `moment`, or why the read must stay on the primary.
     pub(crate) async fn current_replica(&self, moment: Option<Instant>) -> Result<ReplicaRead, ReadRoute> {
         let (started, mut chosen, mut has_asked) = (Instant::now(), None, false);
-        let mut deadline = started + CATCH_UP_LIMIT / 2;
         loop {
-            let progress = pin!(self.replica_progress.notified());
+            let (progress, waited) = (pin!(self.replica_progress.notified()), started.elapsed());
             // Taking the first to be current would give the nearest replica every read, whatever its load.
-            let takes_any = deadline == started + CATCH_UP_LIMIT;
-            let (read, is_current) = self.best_replica(moment, chosen.take(), takes_any)?;
+            let (read, is_current) = self.best_replica(moment, chosen.take(), waited >= CATCH_UP_LIMIT / 2)?;
             if is_current {
                 return Ok(read);
             }
+            let limit = if read.backend.observed.lock().freshness.has_missed() { CATCH_UP_LIMIT } else { ANSWER_LIMIT };
+            let next = [CATCH_UP_LIMIT / 2, limit].into_iter().find(|step| waited < *step).ok_or(ReadRoute::Lag)?;
             chosen = Some(read);
             if !std::mem::replace(&mut has_asked, true) {
                 self.sample_wanted.notify_one();
             }
-            if timeout_at(deadline.into(), progress).await.is_err() {
-                deadline = if takes_any { return Err(ReadRoute::Lag) } else { started + CATCH_UP_LIMIT };
-            }
+            let _ = timeout_at((started + next).into(), progress).await;
         }
     }
 

@@ -10,7 +10,7 @@ use super::{MonitorConnection, Position, Question, Status};
 use crate::backend::{Backend, Channel, Cluster};
 use crate::fault::Fault;
 
-/// How long a read waits for a replica to be current, and a replica for a position.
+/// How long a read waits for a replica that is behind, and a replica for a position.
 pub(in crate::backend) const CATCH_UP_LIMIT: Duration = Duration::from_millis(20);
 
 /// A replica confirms one position at a time, so asking the primary sooner would gain little. Meanwhile reads gather.

@@ -14,7 +14,7 @@ use holdup_servers::{Flavor, Mysql};
 
 use crate::client::{Client, Target};
 use crate::pool::plain_account;
-use crate::rig::{Rig, eventually, loopback, new_account, new_schema, pool_config};
+use crate::rig::{Rig, comes_true, eventually, loopback, new_account, new_schema, pool_config};
 
 const LISTED: &str = "/* conn_tag:listed */";
 const READS: &str = "reads = [{ tag = 'listed' }, { tag = 'report_*', max_staleness = '1h' }]";
@@ -125,7 +125,8 @@ impl Rig {
     /// Repeats `step` until its reads take `route`: on a busy machine a replica may be too late for any one of them.
     #[track_caller]
     fn await_route(&self, client: &mut Client, route: ReadRoute, mut step: impl FnMut(&mut Client)) {
-        eventually(&format!("a read is counted as {route}"), || self.route_of(client, &mut step) == [route]);
+        let is_taken = comes_true(|| self.route_of(client, &mut step) == [route]);
+        assert!(is_taken, "no read was counted as {route}: {:?}", self.proxy.stats().cluster);
     }
 }
 

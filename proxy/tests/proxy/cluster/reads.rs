@@ -201,6 +201,8 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
 
     // MariaDB's cannot be turned off.
     if replica.flavor() == holdup_servers::Flavor::Mysql {
+        // A replica that is still connecting would give up on this mode.
+        rig.await_route(&mut client, Replica, &mut read_own);
         let mut admin = servers.admin(0, &rig.direct);
         admin.run("SET GLOBAL gtid_mode = ON_PERMISSIVE");
         rig.await_route(&mut client, ReadRoute::NoGtids, |client| drop(value(client)));
