@@ -132,9 +132,24 @@ async fn open_holds(State(shared): State<Arc<Shared>>, Query(query): Query<TagQu
     Json(shared.holds.open_holds(&query.tag, Instant::now()))
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FenceQuery {
+    #[serde(default)]
+    only_idle: bool,
+}
+
 /// The body must be declared as JSON, which a page of another origin cannot do unasked.
-async fn fence(State(shared): State<Arc<Shared>>, Json(hold): Json<HoldId>) -> Json<bool> {
-    Json(shared.holds.fence(hold, Instant::now()))
+async fn fence(
+    State(shared): State<Arc<Shared>>,
+    Query(query): Query<FenceQuery>,
+    Json(hold): Json<HoldId>,
+) -> Json<bool> {
+    let is_fenced = shared.holds.fence(hold, query.only_idle, Instant::now());
+    if is_fenced {
+        tracing::info!(client = %hold.client, "a hold is fenced for a KILL");
+    }
+    Json(is_fenced)
 }
 
 pub(super) fn routes() -> Router<Arc<Shared>> {

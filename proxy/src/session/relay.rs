@@ -157,6 +157,11 @@ impl<'a> Relay<'a> {
     /// Ready when nothing more can go to the backend.
     fn poll_commands(&mut self, cx: &mut Context<'_>) -> Poll<std::io::Result<()>> {
         loop {
+            // Before the write, because it may take a command to show that the fenced caller's work is over.
+            if let Some(until) = self.owner.meter.fenced_until {
+                ready!(self.alarm.poll_until(cx, until));
+                self.owner.meter.fenced_until = None;
+            }
             while self.to_backend > 0 {
                 let written = ready!(self.backend.poll_write(cx, &self.client.unread()[..self.to_backend]))?;
                 self.client.consume(written);
@@ -166,10 +171,6 @@ impl<'a> Relay<'a> {
                 self.probe = probe;
             }
             ready!(self.backend.poll_drain(cx, &mut self.probe))?;
-            if let Some(until) = self.owner.meter.fenced_until {
-                ready!(self.alarm.poll_until(cx, until));
-                self.owner.meter.fenced_until = None;
-            }
             self.to_backend = self.conversation.client_bytes(self.client.unread(), &mut self.owner.meter);
             if self.to_backend > 0 {
                 continue;

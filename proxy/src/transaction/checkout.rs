@@ -55,6 +55,9 @@ impl Session<'_> {
         let Some(lease) = held else { return self.borrow(held, None, summary, needs, now).await };
         let mut exchange = self.with(lease);
         exchange.continue_hold(&summary.only_tag(), now);
+        if exchange.client.meter.fenced_until.is_some() {
+            cold_path(|| exchange.client.meter.outwait_fence()).await;
+        }
         if exchange.lease.hold.has_administered && !exchange.lease.in_transaction() {
             cold_path(|| exchange.refresh_catalogue_while_pinned()).await?;
         }

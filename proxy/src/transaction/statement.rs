@@ -75,6 +75,9 @@ impl Pipeline<'_> {
         let mut exchange = self.session.with(lease.ok_or_else(Fault::no_connection)?);
         if !is_new_hold && exchange.lease.moved_read.is_some() {
             exchange.continue_hold(&work.summary.only_tag(), now);
+            if exchange.client.meter.fenced_until.is_some() {
+                cold_path(|| exchange.client.meter.outwait_fence()).await;
+            }
             exchange.lease.connection.adopt(&exchange.state.variables, &exchange.state.schema);
         }
         if class.risk != Risk::default()

@@ -55,6 +55,38 @@ fn a_fenced_connection_serves_no_other_hold_while_a_kill_may_arrive() {
 }
 
 #[test]
+fn a_fence_holds_back_the_next_caller_within_a_hold() {
+    let (session, pooled) = (Rig::session(""), Rig::pooled(8, ""));
+    let cases = [
+        (&pooled, "CREATE TEMPORARY TABLE scratch (id INT)", &["BEGIN"][..]),
+        (&pooled, "BEGIN; DO 1", &["COMMIT AND CHAIN", "DO 2"]),
+        (&session, "BEGIN; DO 1", &["ROLLBACK AND CHAIN", "DO 2"]),
+        (&session, "BEGIN; DO 1", &["BEGIN"]),
+    ];
+    std::thread::scope(|scope| {
+        for (index, (rig, first, next)) in cases.into_iter().enumerate() {
+            scope.spawn(move || {
+                let (mut client, tag) = (rig.connect(), format!("job{index}"));
+                client.run(format!("{first} /* conn_tag:{tag} */"));
+                eventually("the hold is old enough", || rig.tag(&tag).oldest_open > MIN_FENCED_HOLD);
+                let hold = rig.proxy.stats().longest_holds.into_iter().find(|hold| hold.conn_tag == tag).unwrap();
+                let fence = || {
+                    let request = ureq::post(format!("http://{}/api/fence", rig.proxy.http_address()));
+                    let request = request.content_type("application/json").config().proxy(None).build();
+                    let mut response = request.send(serde_json::to_string(&hold.id()).unwrap()).unwrap();
+                    response.body_mut().read_to_string().unwrap()
+                };
+                let fenced = Instant::now();
+                assert_eq!(fence(), "true");
+                next.iter().for_each(|sql| _ = client.run(format!("{sql} /* conn_tag:checkout */")));
+                assert!(fenced.elapsed() >= FENCE_TIME, "{next:?} ran while a KILL could arrive");
+                assert_eq!(fence(), "false");
+            });
+        }
+    });
+}
+
+#[test]
 fn in_session_mode_a_transaction_that_idles_past_its_budget_is_rolled_back() {
     let rig = Rig::session("");
     let (mut client, mut patient) = (rig.connect(), rig.connect());

@@ -154,6 +154,36 @@ fn a_shared_lock_and_an_insert_are_roots_too() {
 }
 
 #[test]
+fn a_lock_on_a_gap_is_blamed_only_for_inserts() {
+    let (rig, _) = monitored(&SERVER, None, &GRANTS, "");
+    rig.direct.connect().run("INSERT INTO prices VALUES (20, 0, '')");
+    let gap = begin(&rig.proxied(), &["/* conn_tag:gap */ SELECT * FROM prices WHERE id = 15 FOR UPDATE"]);
+    let mut row = begin(&rig.proxied(), &["/* conn_tag:row */ UPDATE prices SET sold = 1 WHERE id = 20"]);
+    let ranges = send(&rig, 2, "/* conn_tag:range */ UPDATE prices SET sold = 2 WHERE id > 12 AND id <= 20");
+    await_chain(&rig, "row holds `prices`, and 2 of range wait for it");
+    let insert = send(&rig, 1, "/* conn_tag:insert */ INSERT INTO prices VALUES (16, 0, '')");
+    await_chain(&rig, "gap holds `prices`, and insert waits for it");
+    row.run("ROLLBACK");
+    release(gap, ranges.into_iter().chain(insert));
+}
+
+#[test]
+fn a_holder_without_backslash_escapes_shows_no_literal() {
+    let (rig, _) = monitored(&SERVER, None, &GRANTS, "");
+    let took = r"/* conn_tag:job */ UPDATE prices SET note = 'C:\', note = '/secret/x' WHERE id = 1 /* it's */";
+    for (target, shape) in [
+        (&rig.proxied(), "UPDATE prices SET note = ?, note = ? WHERE id = ?"),
+        (&rig.direct, "UPDATE prices SET note = ..."),
+    ] {
+        let holder = begin(target, &["SET sql_mode = 'NO_BACKSLASH_ESCAPES'", took]);
+        let victims = send(&rig, 1, "/* conn_tag:checkout */ UPDATE prices SET sold = 1 WHERE id = 1");
+        eventually("the statement is named", || report(&rig).lock_chains.iter().any(|chain| chain.statement == shape));
+        assert!(!rig.get("/api/stats").1.contains("secret"));
+        release(holder, victims);
+    }
+}
+
+#[test]
 fn the_pool_passes_the_blame_for_its_waits_on_to_the_root() {
     let (rig, _) = monitored(&SERVER, Some(2), &GRANTS, "pool.wait_timeout = '700ms'");
     let outsider = begin(&rig.direct, &["/* conn_tag:cron */ DELETE FROM prices"]);

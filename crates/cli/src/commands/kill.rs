@@ -49,6 +49,8 @@ enum Fate {
     AlreadyEnded,
     /// The server at `--url` does not show its connection.
     NotOnServer,
+    /// It has a statement at the server by now, and `--idle` was given.
+    Busy,
     /// The operator said no.
     Spared,
 }
@@ -74,11 +76,21 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     };
     let mut targets = Vec::new();
     for source in args.sources.resolve(context)?.iter() {
-        let holds = source.open_holds(&args.tag)?.into_iter().filter(is_wanted);
+        let (own, passed_on): (Vec<_>, Vec<_>) =
+            source.open_holds(&args.tag)?.into_iter().partition(|hold| hold.conn_tag == args.tag);
+        if !passed_on.is_empty() {
+            let mut document = Document::new(Style::Plain);
+            document.hold_table(&passed_on.iter().collect::<Vec<_>>());
+            output::note("These began under that tag, but now serve another and are left alone:");
+            output::note(document);
+        }
+        let holds = own.into_iter().filter(is_wanted);
         targets.extend(holds.map(|hold| Target { hold, fate: Fate::Spared, source: source.clone() }));
     }
     if targets.is_empty() {
-        return reply(context, "not_found", &targets, "That tag has no such hold open.".into());
+        let text =
+            "That tag has no such hold open. If it is the root of a lock wait, KILL the chain's thread in MySQL.";
+        return reply(context, "not_found", &targets, text.into());
     }
     let mut document = Document::new(Style::Plain);
     document.hold_table(&targets.iter().map(|target| &target.hold).collect::<Vec<_>>());
@@ -92,7 +104,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         let mut server = Server { connection: within_time(Conn::new(opts)).await?, addresses };
         for (done, target) in targets.iter_mut().enumerate() {
             let failed = |failure| Failure::failed(format!("stopped after {done} of the holds: {failure}"));
-            target.fate = server.kill(&target.hold, &target.source).await.map_err(failed)?;
+            target.fate = server.kill(&target.hold, &target.source, args.idle).await.map_err(failed)?;
         }
         within_time(server.connection.disconnect()).await
     })?;
@@ -103,7 +115,16 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     if missed > 0 {
         text += &format!(" {missed} are still open: --url is not their server, or its account lacks PROCESS.");
     }
-    reply(context, if missed > 0 { "not_on_server" } else { "ok" }, &targets, text)
+    let busy = count(Fate::Busy);
+    if busy > 0 {
+        text += &format!(" {busy} are no longer idle, and were left alone.");
+    }
+    let outcome = match (missed, busy) {
+        (1.., _) => "not_on_server",
+        (0, 1..) => "busy",
+        (0, 0) => "ok",
+    };
+    reply(context, outcome, &targets, text)
 }
 
 fn reply(context: &Context, outcome: &str, holds: &[Target], text: String) -> Result<Status, Failure> {
@@ -128,13 +149,14 @@ struct Server {
 }
 
 impl Server {
-    async fn kill(&mut self, hold: &HoldRow, proxy: &StatsSource) -> Result<Fate, Failure> {
+    async fn kill(&mut self, hold: &HoldRow, proxy: &StatsSource, only_idle: bool) -> Result<Fate, Failure> {
         let Some(thread) = hold.thread_id else { return Ok(Fate::NotOnServer) };
         let is_here = self.has_connection(thread, hold).await?;
         // The hold may have ended since it was shown. If it has not, the fence keeps other callers off its connection.
         let asked = Instant::now();
-        if !proxy.fence(hold.id())? {
-            return Ok(Fate::AlreadyEnded);
+        if !proxy.fence(hold.id(), only_idle)? {
+            let is_open = only_idle && proxy.open_holds(&hold.conn_tag)?.iter().any(|open| open.id() == hold.id());
+            return Ok(if is_open { Fate::Busy } else { Fate::AlreadyEnded });
         }
         if !is_here {
             return Ok(Fate::NotOnServer);

@@ -37,7 +37,7 @@ pub(crate) struct Limit {
 pub(crate) struct Breach {
     limit: String,
     conn_tag: String,
-    /// There is none if no tag matched, or if something grew from nothing.
+    /// There is none if no tag matched, if locks cannot be seen, or if something grew from nothing.
     value: Option<f64>,
     #[serde(skip)]
     words: String,
@@ -79,6 +79,11 @@ impl Limit {
     /// A limit that meets no tag is breached: the traffic may have missed the proxy, or the tag be misspelt.
     pub(crate) fn check(&self, report: &Report, comparison: Option<&Comparison>) -> Vec<Breach> {
         let breach = |tag: &str, value, words| Breach { limit: self.text.clone(), conn_tag: tag.into(), value, words };
+        let needs_locks =
+            matches!(self.measure, Measure::Findings(FindingKind::BlocksOthers)) || self.figure == "lock_wait_seconds";
+        if needs_locks && report.are_locks_hidden {
+            return vec![breach(&self.tags, None, "cannot be checked without a working [monitor] account".into())];
+        }
         let tags: Vec<_> = report.tags.iter().filter(|tag| self.covers(&tag.conn_tag)).collect();
         // The holder of a lock has a finding here even if it is not this proxy's client.
         if tags.is_empty()

@@ -58,9 +58,10 @@ impl StatsSource {
         Ok(holds)
     }
 
-    /// Asks that no other caller gets the hold's connection for a while. Returns false if the hold has ended.
-    pub(crate) fn fence(&self, hold: HoldId) -> Result<bool, Failure> {
-        self.call("fence", &[], Some(serde_json::json!(hold).to_string()))
+    /// Asks that no other caller gets the hold's connection for a while. Returns false if the hold has ended, or is
+    /// busy though `only_idle`.
+    pub(crate) fn fence(&self, hold: HoldId, only_idle: bool) -> Result<bool, Failure> {
+        self.call("fence", &[("only_idle", only_idle.to_string())], Some(serde_json::json!(hold).to_string()))
     }
 
     fn name_proxy(&self, holds: &mut [HoldRow]) {

@@ -17,7 +17,7 @@ use crate::rig::{Ran, Rig, Running, eventually, holdup};
 
 const TRACE_ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
-/// A proxy whose pool, in transaction mode, has one connection.
+/// A proxy whose pool, in transaction mode, has one connection unless it is given a size.
 struct Incident {
     rig: Rig,
     proxied: Database,
@@ -28,9 +28,13 @@ struct Incident {
 
 impl Incident {
     fn start(mode: &str, more: &str) -> Self {
+        Self::with_pool(mode, 1, more)
+    }
+
+    fn with_pool(mode: &str, size: usize, more: &str) -> Self {
         let (rig, home) = (Rig::empty(), tempfile::tempdir().unwrap());
         let (user, config) = (Mysql::USER, home.path().join("holdup.toml"));
-        let pool = format!("pool = {{ mode = '{mode}', size = 1, wait_timeout = '1m' }}");
+        let pool = format!("pool = {{ mode = '{mode}', size = {size}, wait_timeout = '1m' }}");
         fs::write(&config, format!("{more}\n{pool}\nuser = [{{ name = '{user}', password_env = 'PASSWORD' }}]"))
             .unwrap();
         let mut command = holdup();
@@ -102,6 +106,41 @@ fn kill_ends_a_hold_but_never_the_one_that_followed_it_on_the_connection() {
         );
         assert!(proxy.run(&mut client, "COMMIT").is_err());
     }
+}
+
+#[test]
+fn kill_goes_by_the_caller_that_has_the_connection_now() {
+    for (mode, first) in [("session", "BEGIN; DO 1"), ("transaction", "CREATE TEMPORARY TABLE scratch (id INT)")] {
+        let proxy = Incident::with_pool(mode, 8, "");
+        let (mut client, url) = (proxy.connect(), proxy.rig.database.url());
+        proxy.run(&mut client, &format!("{first} /* conn_tag:job */")).unwrap();
+        proxy.run(&mut client, "BEGIN /* conn_tag:checkout */").unwrap();
+        let outcome = |args: &[&str]| Ran::of(proxy.kill(&url, args).stdin(Stdio::null())).json()["outcome"].clone();
+        eventually(|| outcome(&["checkout"]) == "declined");
+        assert_eq!(outcome(&["job", "--yes"]), "not_found");
+        proxy.run(&mut client, "DO 1").unwrap();
+
+        // While the operator reads the list, the idle hold starts a statement.
+        let mut asking = proxy.kill(&url, &["checkout", "--idle"]);
+        let mut asking = asking.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        BufReader::new(asking.stderr.take().unwrap()).lines().find(|line| line.as_ref().unwrap().contains("[y/N]"));
+        let sleeping = proxy.runtime.spawn(async move { client.query_drop("DO SLEEP(55)").await });
+        eventually(|| outcome(&["checkout", "--idle"]) == "not_found");
+        asking.stdin.take().unwrap().write_all(b"y\n").unwrap();
+        let reply: Value = serde_json::from_slice(&asking.wait_with_output().unwrap().stdout).unwrap();
+        assert_eq!([&reply["outcome"], &reply["holds"][0]["fate"]], ["busy", "busy"]);
+
+        assert_eq!(outcome(&["checkout", "--yes"]), "ok");
+        assert!(proxy.runtime.block_on(sleeping).unwrap().is_err());
+    }
+}
+
+#[test]
+fn a_limit_on_locks_is_breached_while_they_cannot_be_seen() {
+    let proxy = Incident::start("session", "");
+    proxy.run(&mut proxy.connect(), "DO 1 /* conn_tag:job */").unwrap();
+    let limits = ["--max=blocks_others=9", "--max=lock_wait_seconds=9", "--max=errors=9"];
+    eventually(|| proxy.report(&limits)["breaches"].as_array().unwrap().len() == 2);
 }
 
 #[test]

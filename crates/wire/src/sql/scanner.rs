@@ -72,6 +72,10 @@ pub struct Summary {
     pub locks_or_calls: bool,
     /// Whether it rolls back, or sets a savepoint for that.
     pub may_undo: bool,
+    /// Whether it has a `COMMIT` or a whole `ROLLBACK`. Either may chain a new transaction, which no status flag shows.
+    pub ends_transaction: bool,
+    /// Whether it has a `BEGIN`, or a statement after the end of a transaction.
+    pub begins_transaction: bool,
     /// What tells it from other queries, unless it has no words or is only about a savepoint, whose name is often new.
     pub fingerprint: Option<Fingerprint>,
     /// The trace that its comments name.
@@ -93,7 +97,7 @@ impl Summary {
 
     /// For a command that belongs to the query without running it.
     pub fn only_tag(&self) -> Self {
-        Self { tag: self.tag, ..Self::default() }
+        Self { tag: self.tag, begins_transaction: self.begins_transaction, ..Self::default() }
     }
 }
 
@@ -185,8 +189,15 @@ impl Findings {
     /// Finds each statement's verb.
     #[inline(never)]
     fn follow_head(&mut self, kind: Kind, word: &[u8]) {
-        self.summary.locks_or_calls |= self.position == Position::BeforeVerb
-            && matches!(word, b"call" | b"execute" | b"do" | b"xa" | b"lock" | b"handler");
+        if self.position == Position::BeforeVerb {
+            self.summary.begins_transaction |= self.summary.ends_transaction;
+            match word {
+                b"call" | b"execute" | b"do" | b"xa" | b"lock" | b"handler" => self.summary.locks_or_calls = true,
+                b"begin" | b"start" => self.summary.begins_transaction = true,
+                b"commit" | b"rollback" => self.summary.ends_transaction = true,
+                _ => {}
+            }
+        }
         self.position = match (self.position, kind) {
             (Position::InProgram, _) => Position::InProgram,
             (_, Kind::Symbol(b';')) => Position::BeforeVerb,
@@ -201,7 +212,7 @@ impl Findings {
                 position => position,
             },
             (Position::AfterRollback, _) if word == b"to" => {
-                self.names_savepoint = true;
+                (self.names_savepoint, self.summary.ends_transaction) = (true, false);
                 Position::InStatement
             }
             (Position::Targets, _) if matches!(word, b"set" | b"where") => Position::InStatement,

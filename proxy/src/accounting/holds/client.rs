@@ -26,12 +26,13 @@ pub(super) struct Identity {
     pub(super) thread: Option<BackendThread>,
 }
 
-/// Who runs the statements in a hold's profile. A pinned hold outlasts the caller that began it.
+/// Who runs the statements in a hold's profile. A hold can outlast the caller that began it: by a pin, or if one
+/// transaction follows another with no gap.
 pub(super) enum Runner {
     HoldOwner,
-    /// A pinned client has begun new work, which has had no tag yet.
-    Unknown,
-    Later(Arc<str>),
+    /// New work began at this moment, and has had no tag yet.
+    Unknown(Instant),
+    Later(Arc<str>, Instant),
 }
 
 pub(super) struct ClientEntry {
@@ -73,7 +74,20 @@ impl ClientEntry {
 impl Runner {
     #[inline]
     pub(super) fn tag<'a>(&'a self, owner: &'a Arc<str>) -> &'a Arc<str> {
-        if let Self::Later(tag) = self { tag } else { owner }
+        if let Self::Later(tag, _) = self { tag } else { owner }
+    }
+
+    /// Whose work a `KILL` would end. Later work with no tag is not taken for the owner's.
+    pub(super) fn caller<'a>(&'a self, owner: &'a Arc<str>, untagged: &'a Arc<str>) -> &'a Arc<str> {
+        if let Self::Unknown(_) = self { untagged } else { self.tag(owner) }
+    }
+
+    /// When its work began.
+    pub(super) fn since(&self, hold: &Hold) -> Instant {
+        match self {
+            Self::HoldOwner => hold.started,
+            Self::Unknown(since) | Self::Later(_, since) => *since,
+        }
     }
 
     #[inline]

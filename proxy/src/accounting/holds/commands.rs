@@ -17,7 +17,7 @@ pub(crate) struct Command {
     pub(crate) since: Instant,
     /// The tag of its hold.
     pub(crate) tag: Arc<str>,
-    /// The tag under which its statement is counted. It differs only in a pinned hold.
+    /// The tag under which its statement is counted. It differs only in a hold that has passed to later work.
     pub(crate) runner: Arc<str>,
     pub(crate) shape: Option<Arc<Shape>>,
 }
@@ -73,7 +73,7 @@ impl HoldRegistry {
                     Some(LocalStatement { shape, source, may_lock_rows })
                 });
                 let hold = LocalHold {
-                    tag: Arc::clone(client.runner.tag(tag)),
+                    tag: Arc::clone(client.runner.caller(tag, shard.tags.name(None))),
                     origin: client.identity.origin.clone(),
                     trace_id: client.profile.trace_id,
                     statements: statements.collect(),

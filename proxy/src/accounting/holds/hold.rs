@@ -57,18 +57,21 @@ pub(super) struct Hold {
     pub(super) started: Instant,
     pub(super) counts: Counts,
     is_busy: bool,
+    /// Whether its last command ended a transaction, so that the next may be another caller's.
+    pub(super) has_ended_transaction: bool,
     /// When it last turned busy or idle. The time before this is in `counts`.
     pub(super) since: Instant,
 }
 
 impl Hold {
     pub(super) fn open(tag: Option<TagSlot>, now: Instant) -> Self {
-        Self { tag, started: now, counts: Counts::default(), is_busy: true, since: now }
+        Self { tag, started: now, counts: Counts::default(), is_busy: true, has_ended_transaction: false, since: now }
     }
 
     pub(super) fn count_statements(&mut self, summary: &Summary) {
         self.counts.reads += u64::from(summary.reads);
         self.counts.writes += u64::from(summary.writes);
+        self.has_ended_transaction |= summary.ends_transaction;
     }
 
     pub(super) fn count_outcome(&mut self, finished: Finished) {

@@ -21,7 +21,7 @@ pub(crate) struct Meter {
     shard: usize,
     client: ClientSlot,
     is_holding: bool,
-    /// Set if the last hold ended under a fence: its connection must serve no other hold until then.
+    /// Set if a fenced caller's work has ended: its connection must run no command until then.
     pub(crate) fenced_until: Option<Instant>,
 }
 
@@ -69,13 +69,19 @@ impl Meter {
     /// Opens a hold if none is open. The first tag that a hold sees owns it.
     pub(crate) fn start_command(&mut self, summary: &Summary, now: Instant) {
         self.is_holding = true;
-        let shard = &mut *self.shard();
+        let shard = &mut *self.registry.shard(self.shard).lock();
         let owner = shard.client(self.client).hold.as_ref().and_then(|hold| hold.tag);
         let owner = owner.or_else(|| summary.tag.as_ref().map(|tag| self.slot(shard, tag.as_str(), now)));
-        shard.start_command(self.client, owner, now);
-        if let (Runner::Unknown, Some(tag)) = (&shard.client(self.client).runner, &summary.tag) {
-            let slot = self.slot(shard, tag.as_str(), now);
-            shard.client(self.client).runner = Runner::Later(Arc::clone(&shard.tags[slot].name));
+        shard.start_command(self.client, owner, summary.begins_transaction, now);
+        if let Runner::Unknown(since) = shard.client(self.client).runner {
+            // A fence from before this work began is aimed at the caller before it.
+            if let Some(until) = shard.client(self.client).fenced_until.take_if(|_| since == now) {
+                self.fenced_until = Some(until);
+            }
+            if let Some(tag) = &summary.tag {
+                let slot = self.slot(shard, tag.as_str(), now);
+                shard.client(self.client).runner = Runner::Later(Arc::clone(&shard.tags[slot].name), since);
+            }
         }
         shard.count_statements(self.client, summary);
     }
@@ -122,7 +128,7 @@ impl Meter {
         let slot = self.slot(&mut shard, label, now);
         shard.tags[slot].count_wait(waited);
         shard.client(self.client).identity.thread = None;
-        shard.start_command(self.client, is_tagged.then_some(slot), now);
+        shard.start_command(self.client, is_tagged.then_some(slot), false, now);
     }
 
     /// Keeps the time of a backend login out of the hold's first statement, which would otherwise look slow.
@@ -130,6 +136,14 @@ impl Meter {
     pub(crate) fn end_setup(&self) {
         if let Some(hold) = &mut self.shard().client(self.client).hold {
             hold.switch(true, Instant::now());
+        }
+    }
+
+    /// Holds back new work on a connection that the client keeps, until no `KILL` can be on its way to it.
+    pub(crate) async fn outwait_fence(&mut self) {
+        if let Some(until) = self.fenced_until {
+            tokio::time::sleep_until(until.into()).await;
+            self.fenced_until = None;
         }
     }
 

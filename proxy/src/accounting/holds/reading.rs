@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::HoldRegistry;
+use super::client::ClientEntry;
+use super::hold::Hold;
 use super::shard::Shard;
 use super::snapshot::HoldSnapshot;
 use crate::accounting::findings::FindingTable;
@@ -54,10 +56,10 @@ impl HoldRegistry {
         }
     }
 
-    /// Every open hold of one tag, the longest first.
+    /// Every open hold that a tag began or has taken over, the longest first, with its present caller's tag and age.
     pub(crate) fn open_holds(&self, tag: &str, now: Instant) -> Vec<HoldRow> {
         let mut holds = Vec::new();
-        self.shards().for_each(|shard| holds.extend(shard.lock().open_snapshots(|name| name == tag, now)));
+        self.shards().for_each(|shard| holds.extend(shard.lock().present_work(tag, now)));
         holds.sort_by_key(|hold| Reverse(hold.held()));
         holds.iter().map(|hold| hold.to_row(self.clock, now)).collect()
     }
@@ -103,20 +105,26 @@ impl Shard {
             let mut to = client.runner.attribution(tag, &client.identity, &mut table, &self.digests);
             profile.report(hold.summary(hold.counts_at(now).held(), false, client.is_on_replica), &mut to);
         }
-        holds.extend(self.open_snapshots(|_| true, now));
+        holds.extend(self.open_holds().map(|(tag, client, hold)| self.snapshot(tag, client, hold, now)));
         holds.extend(self.tags.iter().flat_map(|totals| totals.longest.holds()).cloned());
         table
     }
 
-    fn open_snapshots(&self, is_wanted: impl Fn(&str) -> bool, now: Instant) -> impl Iterator<Item = HoldSnapshot> {
-        self.open_holds().filter(move |(tag, ..)| is_wanted(tag)).map(move |(tag, client, hold)| {
-            let state = match (hold.is_busy(), client.profile.is_kept_by_pin()) {
-                (true, _) => HoldState::Busy,
-                (false, true) => HoldState::Pinned,
-                (false, false) => HoldState::Idle,
-            };
-            HoldSnapshot::new(tag, client, hold, state, &self.digests, now)
+    fn present_work(&self, tag: &str, now: Instant) -> impl Iterator<Item = HoldSnapshot> {
+        self.open_holds().filter_map(move |(owner, client, hold)| {
+            let caller = client.runner.caller(owner, self.tags.name(None));
+            (**owner == *tag || **caller == *tag)
+                .then(|| self.snapshot(owner, client, hold, now).narrowed(caller, client.runner.since(hold)))
         })
+    }
+
+    fn snapshot(&self, tag: &Arc<str>, client: &ClientEntry, hold: &Hold, now: Instant) -> HoldSnapshot {
+        let state = match (hold.is_busy(), client.profile.is_kept_by_pin()) {
+            (true, _) => HoldState::Busy,
+            (false, true) => HoldState::Pinned,
+            (false, false) => HoldState::Idle,
+        };
+        HoldSnapshot::new(tag, client, hold, state, &self.digests, now)
     }
 
     fn add_held_times(&mut self, times: &mut HeldTimes, now: Instant) {

@@ -51,7 +51,8 @@ impl Shard {
         &mut self.clients[client.0]
     }
 
-    pub(super) fn start_command(&mut self, client: ClientSlot, owner: Option<TagSlot>, now: Instant) {
+    /// `begins` says that the command begins a transaction.
+    pub(super) fn start_command(&mut self, client: ClientSlot, owner: Option<TagSlot>, begins: bool, now: Instant) {
         let ClientEntry { hold, profile, identity, runner, .. } = &mut self.clients[client.0];
         let Some(hold) = hold else { return *hold = Some(Hold::open(owner, now)) };
         if let (None, Some(slot)) = (std::mem::replace(&mut hold.tag, owner), owner)
@@ -61,12 +62,12 @@ impl Shard {
             self.tags[slot].charted_as_untagged += charted_at - hold.started;
             self.tagged_late += charted_at - hold.started;
         }
-        let follows_pin = profile.is_kept_by_pin();
+        let is_new_work = profile.is_kept_by_pin() | hold.has_ended_transaction | begins;
         profile.spend(hold.switch(true, now));
-        if follows_pin {
+        if is_new_work {
             let tag = self.tags.name(owner);
             profile.hand_over(&mut runner.attribution(tag, identity, &mut self.findings, &self.digests));
-            *runner = Runner::Unknown;
+            (*runner, hold.has_ended_transaction) = (Runner::Unknown(now), false);
         }
     }
 

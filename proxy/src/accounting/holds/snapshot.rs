@@ -53,6 +53,14 @@ impl HoldSnapshot {
         }
     }
 
+    /// Narrows an open hold to its present caller's work.
+    pub(super) fn narrowed(self, caller: &Arc<str>, since: Instant) -> Self {
+        let held = self.held().saturating_sub(since.saturating_duration_since(self.started));
+        let idle = self.counts.idle.min(held);
+        let counts = Counts { idle, busy: held - idle, ..self.counts };
+        Self { tag: Arc::clone(caller), started: since, counts, ..self }
+    }
+
     pub(super) fn held(&self) -> Duration {
         self.counts.held()
     }

@@ -112,7 +112,7 @@ fn a_tag_that_only_waits_has_a_row_and_is_not_forgotten() {
 fn only_the_hold_that_was_named_is_fenced() {
     let fixture = Fixture::new(10);
     let mut meter = fixture.meter(0);
-    let fence = |hold, at| fixture.registry.fence(hold, fixture.at(at));
+    let fence = |hold, at| fixture.registry.fence(hold, false, fixture.at(at));
     fixture.run(&mut meter, "/* conn_tag:job */ BEGIN", 0, 1, IN_TRANSACTION);
     let first = fixture.registry.open_holds("job", fixture.at(10))[0].id();
     assert_eq!([fence(first, 10), fence(first, 1500)], [false, true]);

@@ -74,7 +74,8 @@ pub(super) fn roots(queues: &[Queue], causes: &Causes, directory: &Directory<'_>
         let waiters = counts.into_iter().map(|((_, conn_tag, behind), count)| LockWaiters { conn_tag, count, behind });
         let chain = LockChain {
             conn_tag: subject.conn_tag.clone(),
-            thread_id: thread.map(|thread| thread.0),
+            // A prepared XA transaction has no connection, and the server gives zero.
+            thread_id: thread.map(|thread| thread.0).filter(|id| *id != 0),
             table,
             statement: subject.statement.clone(),
             stalled: own.len() as u64,

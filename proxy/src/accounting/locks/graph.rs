@@ -49,7 +49,7 @@ pub(super) struct Cause {
     pub(super) depth: usize,
 }
 
-/// Has every waiter. One in a deadlock, or behind a holder that is not known, has no cause.
+/// Has every waiter. One in a deadlock that the server will end, or behind a holder that is not known, has no cause.
 pub(super) fn trace(queues: &[Queue]) -> HashMap<ThreadId, Option<Cause>> {
     let mut causes: HashMap<_, _> = queues.iter().flat_map(|queue| &queue.waiters).map(|id| (*id, None)).collect();
     let mut held_by = HashMap::<ThreadId, Vec<usize>>::new();
@@ -60,6 +60,7 @@ pub(super) fn trace(queues: &[Queue]) -> HashMap<ThreadId, Option<Cause>> {
             None => queue.holders.iter().for_each(|holder| held_by.entry(holder.thread).or_default().push(index)),
         }
     }
+    frontier.extend(undetected_deadlocks(queues));
     // Breadth first, so that each waiter gets the nearest root.
     let mut reached = HashSet::new();
     while let Some((index, cause)) = frontier.pop_front() {
@@ -72,6 +73,34 @@ pub(super) fn trace(queues: &[Queue]) -> HashMap<ThreadId, Option<Cause>> {
         }
     }
     causes
+}
+
+/// The server misses a cycle that has both row locks and metadata locks, so it lasts until a wait times out. The holder
+/// of a row in it stands as its root.
+fn undetected_deadlocks(queues: &[Queue]) -> Vec<(usize, Cause)> {
+    let places = queues.iter().enumerate().flat_map(|(index, queue)| queue.waiters.iter().map(move |id| (*id, index)));
+    let waits_in: HashMap<_, _> = places.collect();
+    // The first holder that is not itself in this queue, and the queue that it waits in.
+    let step = |index: usize| {
+        let holder = queues[index].holders.iter().find(|holder| waits_in.get(&holder.thread) != Some(&index))?;
+        Some((*holder, *waits_in.get(&holder.thread)?))
+    };
+    let (mut seen, mut roots) = (HashSet::new(), Vec::new());
+    for mut index in 0..queues.len() {
+        let mut path = Vec::new();
+        while seen.insert(index)
+            && let Some((holder, next)) = step(index)
+        {
+            path.push((index, holder));
+            index = next;
+        }
+        let cycle = path.iter().skip_while(|(member, _)| *member != index);
+        let of_kind = |kind| cycle.clone().find(|(member, _)| queues[*member].kind == kind);
+        if let (Some(&(root_queue, root)), Some(_)) = (of_kind(LockKind::Row), of_kind(LockKind::Metadata)) {
+            roots.push((root_queue, Cause { root, root_queue, behind: None, depth: 0 }));
+        }
+    }
+    roots
 }
 
 #[cfg(test)]
@@ -105,6 +134,12 @@ pub(super) mod tests {
     fn a_deadlock_and_an_unknown_holder_have_no_root() {
         let queues = [queue(&[1], &[2, 3]), queue(&[2], &[1]), queue(&[], &[4]), queue(&[4], &[5])];
         assert_eq!([1, 2, 3, 4, 5].map(|id| cause(&queues, id)), [None; 5]);
+    }
+
+    #[test]
+    fn a_cycle_through_both_kinds_of_lock_is_blamed_on_the_holder_of_the_row() {
+        let queues = [queue(&[3], &[1, 4]), queue(&[3, 2], &[3]), Queue { kind: LockKind::Row, ..queue(&[1], &[2]) }];
+        assert_eq!([2, 3, 1].map(|id| cause(&queues, id)), [Some((1, None)), Some((1, Some(2))), Some((1, Some(3)))]);
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! Works out who blocks whom from a list of metadata locks. The server says only which are granted and which wait.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
-use super::graph::{Holder, LockKind, Queue};
+use super::graph::{Holder, LockKind, Queue, ThreadId};
 
 /// One row of `performance_schema.metadata_locks`.
 pub(super) struct MetadataLock {
@@ -11,6 +13,13 @@ pub(super) struct MetadataLock {
     pub(super) mode: String,
     pub(super) is_granted: bool,
     pub(super) owner: Holder,
+}
+
+/// A statement that is at the server.
+pub(super) struct Running {
+    pub(super) thread: ThreadId,
+    pub(super) age: Duration,
+    pub(super) awaits_flush: bool,
 }
 
 /// Whether two connections cannot have these modes on one object at once.
@@ -58,21 +67,49 @@ pub(super) fn queues(locks: &[MetadataLock]) -> Vec<Queue> {
     queues
 }
 
+/// A `FLUSH` waits for the statements that had a table open when it began, and no lock shows that wait.
+pub(super) fn flush_queue(locks: &[MetadataLock], running: &[Running]) -> Option<Queue> {
+    let (waiting, others): (Vec<_>, Vec<_>) = running.iter().partition(|it| it.awaits_flush);
+    let flush_age = waiting.iter().map(|it| it.age).max()?;
+    let older: HashMap<_, _> = others.iter().filter(|it| it.age >= flush_age).map(|it| (it.thread, it.age)).collect();
+    // The monitor's own statement is among them while the flush is under a second old.
+    let is_on_table = |lock: &&MetadataLock| lock.object[0] == "TABLE" && lock.object[1] != "performance_schema";
+    let granted = locks.iter().filter(|lock| lock.is_granted).filter(is_on_table);
+    let (_, oldest) = granted
+        .filter_map(|lock| Some((Reverse(*older.get(&lock.owner.thread)?), lock)))
+        .min_by_key(|(age, _)| *age)?;
+    let waiters = waiting.iter().map(|it| it.thread).collect();
+    Some(Queue { kind: LockKind::Metadata, table: oldest.object[2].clone(), holders: vec![oldest.owner], waiters })
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::graph::ThreadId;
     use super::super::graph::tests::queue;
     use super::*;
 
     /// A negative thread waits.
-    fn queues_of(kind: &str, locks: &[(i32, &str)]) -> Vec<Queue> {
+    fn locks_of(kind: &str, locks: &[(i32, &str)]) -> Vec<MetadataLock> {
         let lock = |&(thread, mode): &(i32, &str)| MetadataLock {
             object: [kind, "shop", "prices"].map(String::from),
             mode: mode.into(),
             is_granted: thread > 0,
             owner: Holder { thread: ThreadId(thread.unsigned_abs()), event: None },
         };
-        queues(&locks.iter().map(lock).collect::<Vec<_>>())
+        locks.iter().map(lock).collect()
+    }
+
+    fn queues_of(kind: &str, locks: &[(i32, &str)]) -> Vec<Queue> {
+        queues(&locks_of(kind, locks))
+    }
+
+    #[test]
+    fn a_flush_waits_for_the_oldest_statement_that_has_a_table_open() {
+        let locks = locks_of("TABLE", &[1, 2, 3, 5].map(|thread| (thread, "SHARED_READ")));
+        let running = [(2, 6, false), (3, 9, false), (4, 5, true), (5, 2, true), (6, 60, false)].map(
+            |(id, age, awaits_flush)| Running { thread: ThreadId(id), age: Duration::from_secs(age), awaits_flush },
+        );
+        assert_eq!(flush_queue(&locks, &running), Some(queue(&[3], &[4, 5])));
+        assert_eq!(flush_queue(&locks, &running[2..]), None);
     }
 
     #[test]

@@ -20,6 +20,8 @@ struct Remembered {
     summary: Summary,
     shape: Shape,
     source: Option<String>,
+    /// Whether its end was left unread.
+    is_ambiguous: bool,
 }
 
 struct Remote {
@@ -46,7 +48,7 @@ struct Candidate<'a> {
 
 impl Remembered {
     fn candidate(&self) -> Candidate<'_> {
-        let may_lock_rows = self.summary.writes > 0 || self.summary.locks_or_calls;
+        let may_lock_rows = self.summary.writes > 0 || self.summary.locks_or_calls || self.is_ambiguous;
         Candidate { text: self.shape.text(), source: self.source.as_deref(), may_lock_rows }
     }
 
@@ -55,14 +57,24 @@ impl Remembered {
     }
 }
 
+impl Candidate<'_> {
+    fn names(&self, table: &str) -> bool {
+        let mut words = self.text.split(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '$'));
+        !table.is_empty() && words.any(|word| word.eq_ignore_ascii_case(table))
+    }
+}
+
+/// The start of `sql` that every dialect cuts into the same strings and comments. The server does not tell a session's
+/// `sql_mode`, and under the wrong one the inside of a string would be shown as SQL.
+fn unambiguous_start(sql: &str) -> &str {
+    let end = ["\\'", "\\\"", "/*M!"].into_iter().filter_map(|mark| sql.find(mark)).min();
+    &sql[..end.unwrap_or(sql.len())]
+}
+
 /// The first statement on a table takes its metadata lock. Of several that lock its rows, any may be the one.
 fn deduce<'a>(statements: impl Iterator<Item = Candidate<'a>>, queue: &Queue) -> Option<Candidate<'a>> {
-    let names_table = |statement: &&Candidate<'_>| {
-        let mut words = statement.text.split(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '$'));
-        !queue.table.is_empty() && words.any(|word| word.eq_ignore_ascii_case(&queue.table))
-    };
     let able: Vec<_> = statements.filter(|it| it.may_lock_rows || queue.kind == LockKind::Metadata).collect();
-    let named: Vec<_> = able.iter().filter(names_table).copied().collect();
+    let named: Vec<_> = able.iter().filter(|it| it.names(&queue.table)).copied().collect();
     match queue.kind {
         LockKind::Metadata => named.first().copied(),
         // A procedure, a trigger or a foreign key locks rows of a table that the statement does not name.
@@ -83,13 +95,15 @@ impl<'a> Directory<'a> {
         let (mut scanner, dialect) = (Scanner::new(Arc::clone(tag_keys)), Dialect::default());
         let remotes = processes.into_iter().map(|(thread, Process { user, host, statements })| {
             let statements = statements.iter().map(|statement| {
-                let sql = statement.sql.as_bytes();
-                let query = QueryText { sql, is_whole: sql.len() < SURELY_WHOLE_BYTES, is_prepared: false, dialect };
+                let sql = unambiguous_start(&statement.sql).as_bytes();
+                let is_ambiguous = sql.len() < statement.sql.len();
+                let is_whole = !is_ambiguous && sql.len() < SURELY_WHOLE_BYTES;
+                let query = QueryText { sql, is_whole, is_prepared: false, dialect };
                 scanner.start(dialect);
                 scanner.feed(sql);
                 let summary = scanner.finish();
                 let source = summary.source.and_then(|_| query.source_location());
-                Remembered { events: statement.events, summary, shape: Shape::of(&query), source }
+                Remembered { events: statement.events, summary, shape: Shape::of(&query), source, is_ambiguous }
             });
             let (user, host) = (without_controls(&user), without_controls(&host));
             (thread, Remote { user, host, statements: statements.collect() })
@@ -135,8 +149,17 @@ impl<'a> Directory<'a> {
     /// The shape of the statement that took the lock, which is empty if that cannot be known.
     pub(super) fn statement(&self, holder: Holder, queue: &Queue) -> (String, Example) {
         let (hold, (exact, since)) = (self.holds.get(&holder.thread), self.remembered(holder));
+        // The proxy has read its own clients' statements in their own dialect.
+        let exact = exact.filter(|exact| !exact.is_ambiguous || hold.is_none()).map(Remembered::candidate);
         let found = match (exact, hold, self.commands.get(&holder.thread)) {
-            (Some(exact), ..) => Some(exact.candidate()),
+            (Some(exact), ..) => {
+                // A row lock has the event of the first lock on its page, so a later statement may have taken it.
+                let may_be_the_one =
+                    |later: Candidate<'_>| later.may_lock_rows && later.text != exact.text && later.names(&queue.table);
+                let is_in_doubt =
+                    queue.kind == LockKind::Row && since.iter().map(Remembered::candidate).any(may_be_the_one);
+                (!is_in_doubt).then_some(exact)
+            }
             (None, Some(hold), _) => {
                 let statements = hold.statements.iter().map(|statement| Candidate {
                     text: statement.shape.text(),

@@ -28,6 +28,13 @@ struct Blocker {
     event: Option<Event>,
 }
 
+/// The lock that a transaction waits for.
+#[derive(Default)]
+struct Request {
+    table: String,
+    is_insert: bool,
+}
+
 impl Server<'_> {
     /// The one that began to wait last comes first.
     pub(super) async fn transactions(&self) -> Result<Vec<Transaction>, MonitorError> {
@@ -41,6 +48,7 @@ impl Server<'_> {
     }
 
     /// The blockers of a queue's last waiter are its holders and all its other waiters, so one question settles it.
+    /// An insert settles nobody else: it also waits for locks on the gap, which stop no other request.
     pub(super) async fn mysql_row_queues(&self, transactions: &[Transaction]) -> Result<Vec<Queue>, MonitorError> {
         let by_id: HashMap<_, _> = transactions.iter().enumerate().map(|(rank, one)| (one.id, (rank, one))).collect();
         let (mut queues, mut settled) = (Vec::new(), HashSet::new());
@@ -50,7 +58,7 @@ impl Server<'_> {
             if asked.is_empty() {
                 break;
             }
-            let (mut blockers, mut tables) = self.blockers_and_tables(list(asked.iter().map(|one| one.id))).await?;
+            let (mut blockers, mut requests) = self.blockers_and_requests(list(asked.iter().map(|one| one.id))).await?;
             for waiter in asked {
                 // A waiter with no blockers has got its lock meanwhile.
                 let (true, Some(blockers)) = (settled.insert(waiter.id), blockers.remove(&waiter.id)) else { continue };
@@ -64,10 +72,12 @@ impl Server<'_> {
                     holders.extend(ahead.pop());
                 }
                 holders.sort_by_key(|((_, holder), _)| &holder.started);
-                let ahead = ahead.iter().map(|((_, other), _)| *other).filter(|other| settled.insert(other.id));
+                let Request { table, is_insert } = requests.remove(&waiter.id).unwrap_or_default();
+                let ahead =
+                    ahead.iter().map(|((_, other), _)| *other).filter(|other| !is_insert && settled.insert(other.id));
                 queues.push(Queue {
                     kind: LockKind::Row,
-                    table: tables.remove(&waiter.id).unwrap_or_default(),
+                    table,
                     holders: holders
                         .iter()
                         .map(|((_, one), it)| Holder { thread: one.thread, event: it.event })
@@ -80,10 +90,10 @@ impl Server<'_> {
     }
 
     /// Both tables are searched by transaction, which skips the locks of all others. A holder may have millions.
-    async fn blockers_and_tables(
+    async fn blockers_and_requests(
         &self,
         waiters: String,
-    ) -> Result<(HashMap<u64, Vec<Blocker>>, HashMap<u64, String>), MonitorError> {
+    ) -> Result<(HashMap<u64, Vec<Blocker>>, HashMap<u64, Request>), MonitorError> {
         let sql = format!(
             "SELECT REQUESTING_ENGINE_TRANSACTION_ID, BLOCKING_ENGINE_TRANSACTION_ID, BLOCKING_ENGINE_LOCK_ID, \
              BLOCKING_THREAD_ID, BLOCKING_EVENT_ID FROM performance_schema.data_lock_waits \
@@ -100,36 +110,43 @@ impl Server<'_> {
             }
         }
         let sql = format!(
-            "SELECT ENGINE_TRANSACTION_ID, OBJECT_NAME FROM performance_schema.data_locks FORCE INDEX \
+            "SELECT ENGINE_TRANSACTION_ID, OBJECT_NAME, LOCK_MODE FROM performance_schema.data_locks FORCE INDEX \
              (ENGINE_TRANSACTION_ID) WHERE ENGINE_TRANSACTION_ID IN ({waiters}) AND LOCK_STATUS = 'WAITING'"
         );
-        let tables = self.query(&sql, PERFORMANCE_SCHEMA).await?;
-        Ok((blockers, tables.filter_map(|[waiter, table]| Some((waiter.parse().ok()?, table))).collect()))
+        let requests = self.query(&sql, PERFORMANCE_SCHEMA).await?.filter_map(|[waiter, table, mode]| {
+            Some((waiter.parse().ok()?, Request { table, is_insert: mode.contains("INSERT_INTENTION") }))
+        });
+        Ok((blockers, requests.collect()))
     }
 
     /// MariaDB lists each lock that waits or is waited for once, under the id `TRANSACTION:PLACE`.
     pub(super) async fn mariadb_row_queues(&self, transactions: &[Transaction]) -> Result<Vec<Queue>, MonitorError> {
+        if transactions.iter().all(|one| one.requested.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let sql = "SELECT lock_id, lock_table, lock_mode FROM information_schema.INNODB_LOCKS";
+        let locks: Vec<[String; 3]> = self.query(sql, PROCESS).await?.collect();
+        // A lock on a gap stops only inserts, and only an insert waits for a gap.
+        let on_gaps: HashSet<_> = locks.iter().filter(|[.., mode]| mode.contains("GAP")).map(|[id, ..]| id).collect();
         let mut queues = BTreeMap::new();
         for waiter in transactions {
             let Some((_, place)) = waiter.requested.split_once(':') else { continue };
             let new = || Queue { kind: LockKind::Row, table: String::new(), holders: Vec::new(), waiters: Vec::new() };
-            queues.entry(place).or_insert_with(new).waiters.push(waiter.thread);
-        }
-        if queues.is_empty() {
-            return Ok(Vec::new());
+            queues.entry((place, on_gaps.contains(&waiter.requested))).or_insert_with(new).waiters.push(waiter.thread);
         }
         // Transactions that have only read all have the id zero.
         let mut by_id = HashMap::<_, Vec<_>>::new();
         transactions.iter().filter(|one| one.has_locks).for_each(|one| by_id.entry(one.id).or_default().push(one));
-        for [lock, table] in
-            self.query("SELECT lock_id, lock_table FROM information_schema.INNODB_LOCKS", PROCESS).await?
-        {
+        let (gaps, rows): (Vec<_>, Vec<_>) = locks.iter().partition(|[id, ..]| on_gaps.contains(id));
+        // A row's lock may cover its gap too, so it comes second among the holders for an insert.
+        let for_inserts = gaps.iter().chain(&rows).map(|lock| (*lock, true));
+        for ([lock, table, _], is_insert) in for_inserts.chain(rows.iter().map(|lock| (*lock, false))) {
             let Some((owner, place)) = lock.split_once(':') else { continue };
-            let Some(queue) = queues.get_mut(place) else { continue };
+            let Some(queue) = queues.get_mut(&(place, is_insert)) else { continue };
             // It is written as `schema`.`table`, perhaps with a partition after it.
             queue.table = table.split('`').nth(3).unwrap_or_default().to_owned();
             let owners = owner.parse().ok().and_then(|id: u64| by_id.get(&id)).into_iter().flatten();
-            if let [holder] = owners.filter(|one| one.requested != lock).collect::<Vec<_>>()[..] {
+            if let [holder] = owners.filter(|one| one.requested != *lock).collect::<Vec<_>>()[..] {
                 queue.holders.push(Holder { thread: holder.thread, event: None });
             }
         }

@@ -84,7 +84,7 @@ async fn sample(shared: &Shared, settings: &Settings, commands: Commands) -> Res
 fn note_result(shared: &Shared, result: Result<(), SampleError>) {
     let (mut table, hidden) = (shared.locks.lock(), result.as_ref().err().map(SampleError::to_string));
     if let Err(error) = result {
-        table.observe(Commands::new(), Default::default());
+        table.forget_roots();
         if table.hidden != hidden && !matches!(error, SampleError::NoMonitor) {
             tracing::warn!("lock waits cannot be seen: {error}");
         }

@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
+use std::time::Duration;
 
 use super::graph::{Event, Holder, LockKind, Queue, ThreadId};
-use super::metadata::{self, MetadataLock};
+use super::metadata::{self, MetadataLock, Running};
 use super::rows::Transaction;
 use crate::backend::{Cluster, MonitorError};
 
@@ -97,7 +98,12 @@ impl<'a> Server<'a> {
             false => self.mysql_row_queues(&transactions).await?,
         };
         if !waiters.is_empty() && self.has_performance_schema {
-            queues.extend(metadata::queues(&self.metadata_locks(&transactions).await?));
+            let locks = self.metadata_locks(&transactions).await?;
+            queues.extend(metadata::queues(&locks));
+            let pending: HashSet<_> = locks.iter().filter(|it| !it.is_granted).map(|it| it.owner.thread).collect();
+            if !waiters.is_subset(&pending) {
+                queues.extend(metadata::flush_queue(&locks, &self.running_statements().await?));
+            }
         }
         queues.iter().flat_map(|queue| &queue.waiters).for_each(|explained| _ = waiters.remove(explained));
         let waiters = Vec::from_iter(waiters);
@@ -118,6 +124,16 @@ impl<'a> Server<'a> {
         }
         let sql = format!("SELECT ID FROM information_schema.PROCESSLIST WHERE STATE {WAITING_STATES}");
         Ok(self.query(&sql, PROCESS).await?.filter_map(|[id]| thread_id(&id)).collect())
+    }
+
+    async fn running_statements(&self) -> Result<Vec<Running>, MonitorError> {
+        let sql = "SELECT PROCESSLIST_ID, PROCESSLIST_TIME, PROCESSLIST_STATE = 'Waiting for table flush' \
+                   FROM performance_schema.threads WHERE PROCESSLIST_COMMAND IN ('Query', 'Execute')";
+        let running = self.query(sql, PERFORMANCE_SCHEMA).await?.filter_map(|[id, seconds, awaits_flush]| {
+            let age = Duration::from_secs(seconds.parse().ok()?);
+            Some(Running { thread: thread_id(&id)?, age, awaits_flush: awaits_flush == "1" })
+        });
+        Ok(running.collect())
     }
 
     /// Those of the oldest transaction first. A join with `threads` would scan that table once for each lock.

@@ -54,7 +54,7 @@ pub(crate) struct LockTable {
 
 impl LockTable {
     pub(super) fn is_watching(&self, thread: ThreadId, command: &Command) -> bool {
-        self.watched.get(&thread).is_some_and(|watched| watched.command.since == command.since)
+        self.hidden.is_none() && self.watched.get(&thread).is_some_and(|watched| watched.command.since == command.since)
     }
 
     /// Notes which of `commands` a sample found waiting. [`LockTable::charge`] then adds their time.
@@ -68,9 +68,17 @@ impl LockTable {
         }
     }
 
+    /// After a failed sample. What each command has been charged is kept, or the next sample would charge it again.
+    pub(super) fn forget_roots(&mut self) {
+        self.watched.values_mut().for_each(|watched| watched.root = None);
+    }
+
     /// Charges up to `now` the watched commands that are still among `running`, and forgets the others.
     pub(super) fn charge(&mut self, running: &Commands, now: Instant) {
         self.watched.retain(|thread, watched| running.get(thread).is_some_and(|it| it.since == watched.command.since));
+        if self.hidden.is_some() {
+            return;
+        }
         for Watched { command, root, charged_until, has_waited } in self.watched.values_mut() {
             let time = now.saturating_duration_since(std::mem::replace(charged_until, now));
             let statement = command.shape.as_deref().map(Shape::text).unwrap_or_default();

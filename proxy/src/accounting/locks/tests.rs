@@ -75,6 +75,49 @@ fn another_hosts_connection_is_named_by_this_transactions_tag_or_else_its_accoun
 }
 
 #[test]
+fn the_servers_text_is_read_only_as_far_as_all_dialects_agree() {
+    let (none, holder) = (Commands::new(), Holder { thread: ThreadId(2), event: Some(Event { thread: 9, id: 0 }) });
+    for sql in [
+        r"UPDATE t SET a = 'C:\', b = '/secret/x' /* it's */",
+        r#"UPDATE t SET a = "C:\", b = "/secret/x" /* " */"#,
+        r"UPDATE t SET a = 'C:\', b = '/* conn_tag:secret */' /* it's */",
+        r"UPDATE t SET a = /*M! '*/ secret /*' */",
+    ] {
+        let directory = directory(&none, &[], &[sql]);
+        assert_eq!(directory.statement(holder, &queue(&[], &[])).0, "UPDATE t SET a = ...", "{sql}");
+        assert_eq!(directory.caller(holder).conn_tag, "dba@10.0.0.9");
+    }
+}
+
+#[test]
+fn the_first_statement_on_a_page_is_not_named_if_a_later_one_locks_that_table() {
+    let (none, holder) = (Commands::new(), Holder { thread: ThreadId(2), event: Some(Event { thread: 9, id: 0 }) });
+    let rows = Queue { kind: LockKind::Row, ..queue(&[], &[]) };
+    for (later, expected) in [("UPDATE prices SET b = 2", ""), ("DELETE FROM carts", "DELETE FROM prices")] {
+        assert_eq!(directory(&none, &[], &["DELETE FROM prices", later]).statement(holder, &rows).0, expected);
+    }
+}
+
+#[test]
+fn a_wait_is_charged_once_across_a_failed_sample() {
+    let start = Instant::now();
+    let (running, queues) = (commands(start, &[(3, "checkout")]), [queue(&[1], &[3])]);
+    let (mut table, mut stats) = (LockTable::default(), Stats::default());
+    for (second, failure) in [(1, None), (2, Some("timed out".to_owned())), (3, None)] {
+        if failure.is_some() {
+            table.forget_roots();
+        } else {
+            table.observe(running.clone(), chains::roots(&queues, &trace(&queues), &directory(&running, &[], &[])));
+        }
+        table.hidden = failure;
+        table.charge(&running, start + Duration::from_secs(second));
+    }
+    table.add_totals(&mut stats);
+    table.add_details(&mut stats);
+    assert_eq!((stats.lock_waits[0].time.as_secs(), stats.findings[0].count), (3, 1));
+}
+
+#[test]
 fn waits_are_charged_to_the_root_from_their_start_until_they_end() {
     let start = Instant::now();
     let at = |milliseconds| start + Duration::from_millis(milliseconds);

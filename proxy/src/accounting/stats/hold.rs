@@ -72,7 +72,7 @@ pub struct HoldRow {
     pub proxy: Option<String>,
 }
 
-/// Tells one of a proxy's holds from all others, also from a later one on the same connection.
+/// Tells one of a proxy's holds from all others, also from later work on the same connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HoldId {

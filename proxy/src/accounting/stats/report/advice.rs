@@ -68,8 +68,9 @@ pub(super) fn fix(finding: &Finding, own_work: OwnWork) -> &'static str {
         FindingKind::Untagged => "Add /* conn_tag:NAME */ to this caller, to see which process it is.",
         FindingKind::IdleConnections => "Shrink this application's pool, or share connections in transaction mode.",
         FindingKind::BlocksOthers if finding.subject.conn_tag == UNKNOWN => {
-            "The server does not say who holds the lock. Look for an old transaction, a backup or a FLUSH. MariaDB \
-             needs its performance schema and the metadata lock instrument to tell."
+            "The server does not say who holds the lock. Look for an old transaction, a backup, a FLUSH, or a \
+             prepared transaction in XA RECOVER. MariaDB needs its performance schema and the metadata lock \
+             instrument to tell."
         }
         FindingKind::BlocksOthers => "Take the lock later, or commit sooner. Those who wait for it need no change.",
         FindingKind::SlowStatement => match own_work {

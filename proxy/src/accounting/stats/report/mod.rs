@@ -26,6 +26,9 @@ pub struct Report {
     pub warnings: Vec<Warning>,
     /// The locks that are waited for at the end of the window.
     pub lock_chains: Vec<LockChain>,
+    /// Whether lock waits cannot be seen, so that the figures about them mean nothing.
+    #[serde(skip)]
+    pub are_locks_hidden: bool,
     /// Each caller.
     pub tags: Vec<TagRow>,
     /// What to fix.
@@ -76,6 +79,7 @@ impl From<&Stats> for Report {
             until_seconds: stats.until.as_secs_f64(),
             warnings: warnings::of(stats, &findings),
             lock_chains: stats.lock_chains.clone(),
+            are_locks_hidden: stats.locks_hidden.is_some(),
             tags: tags::tag_rows(stats, all_held_seconds),
             findings,
             minor_findings,
