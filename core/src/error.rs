@@ -47,6 +47,11 @@ pub enum Error {
     /// One of the names of holdup's tables, its view or its procedures is taken.
     #[error("`{0}` exists and was not made by holdup; rename it, or give a new installation a table prefix")]
     ForeignTable(String),
+    /// A trigger reads `inventory_ledger.on_hand`, so the upgrade would make every write to its table fail.
+    #[error(
+        "the trigger `{0}` reads the ledger's `on_hand`, which the upgrade removes; drop it first, as the changelog says"
+    )]
+    OutdatedTrigger(String),
     /// The account lacks a privilege. This holds the statement that grants it.
     #[error("the account lacks a privilege; an administrator can run: {0}")]
     MissingGrant(String),

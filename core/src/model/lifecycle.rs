@@ -1,9 +1,9 @@
 //! What each request does to a reservation in each state. `Err` is the answer of a request that changes nothing.
 
 use super::cart::{Cart, Quantities};
-use super::outcome::{ClaimOutcome, ExtendOutcome, ReleaseOutcome, ReserveOutcome};
-use super::placement::Stock;
-use super::reservation::{AsLine, RecordOf, State, Totals, lines_of, to_lines, totals};
+use super::outcome::{ClaimOutcome, ExtendOutcome, ReleaseOutcome, ReserveOutcome, Shortage};
+use super::placement::{Stock, place_cart, place_claim};
+use super::reservation::{AsLine, Line, RecordOf, State, Totals, lines_of, to_lines, totals};
 use super::time::{Timestamp, Ttl};
 
 /// The lines that the id gives up when the cart is placed.
@@ -22,6 +22,23 @@ pub fn reserve<'a, L: AsLine>(
         State::Held if !replaces && !is_repeat() => Err(ReserveOutcome::Conflict),
         State::Held | State::Released | State::Expired => Ok(record.live_lines(now)),
     }
+}
+
+/// Where the cart of a reserve that [`reserve`] lets through goes. A live hold that moves gets what its claim would.
+pub fn place<L: AsLine>(
+    existing: Option<&RecordOf<L>>,
+    cart: &Cart,
+    now: Timestamp,
+    stock: &impl Stock,
+) -> Result<Vec<Line>, Vec<Shortage>> {
+    match existing {
+        Some(record) if is_live_repeat(record, cart, now) => place_claim(record, &totals(&record.lines), stock),
+        _ => place_cart(cart, existing.map_or(&[], |record| record.live_lines(now)), stock),
+    }
+}
+
+pub(crate) fn is_live_repeat<L: AsLine>(record: &RecordOf<L>, cart: &Cart, now: Timestamp) -> bool {
+    record.state_at(now) == State::Held && record.is_for(cart)
 }
 
 /// Whether a line's units are gone and its item may ship from elsewhere. `claim_reservation` cannot place a line, so it

@@ -9,7 +9,7 @@ use super::lifecycle;
 use super::location::Shipping;
 use super::names::{Item, Location, ShopId};
 use super::outcome::ReserveOutcome;
-use super::placement::{Level, Stock, place_cart};
+use super::placement::{Level, Stock};
 use super::reservation::{Placed, Record, quantity_in};
 use super::time::{Timestamp, Ttl};
 
@@ -84,6 +84,11 @@ impl Snapshot {
         View { items: self.stock.get(&shop), ranked: self.ranked.get(&shop), taken }
     }
 
+    /// Whether the request repeats a live hold. If it is placed, the lines that stay need no free stock.
+    pub(crate) fn is_move(&self, ReserveRequest { key, cart, .. }: &ReserveRequest) -> bool {
+        self.records.get(key).is_some_and(|record| lifecycle::is_live_repeat(record, cart, self.now))
+    }
+
     fn has_changed(&self, ReserveRequest { key, cart, .. }: &ReserveRequest) -> bool {
         let is_changed = |(item, _)| self.changed_items.contains(&ItemKey::new(key.shop, item));
         self.changed_ids.contains(key) || (!self.changed_items.is_empty() && cart.quantities.iter().any(is_changed))
@@ -144,14 +149,15 @@ impl Plan {
 
     fn decide(&mut self, snapshot: &Snapshot, request: &ReserveRequest) -> Step {
         let ReserveRequest { key, cart, ttl, replaces } = request;
-        let alone = snapshot.view(key.shop, None);
-        let replaced = match lifecycle::reserve(snapshot.records.get(key), cart, *replaces, snapshot.now, &alone) {
+        let (existing, alone) = (snapshot.records.get(key), snapshot.view(key.shop, None));
+        let replaced = match lifecycle::reserve(existing, cart, *replaces, snapshot.now, &alone) {
             Err(outcome) => return Step::Answer(outcome),
             Ok(_) if snapshot.has_changed(request) => return Step::Defer,
             Ok(replaced) => replaced,
         };
-        let Ok(lines) = place_cart(cart, replaced, &snapshot.view(key.shop, Some(&self.taken))) else {
-            return match place_cart(cart, replaced, &alone) {
+        let place = |taken| lifecycle::place(existing, cart, snapshot.now, &snapshot.view(key.shop, taken));
+        let Ok(lines) = place(Some(&self.taken)) else {
+            return match place(None) {
                 Err(short) => Step::Answer(ReserveOutcome::SoldOut { short }),
                 Ok(_) => Step::Defer,
             };
@@ -168,7 +174,7 @@ impl Plan {
                 return Step::Defer;
             };
             let taken = self.taken.entry(id.group_id).or_default();
-            if more + *taken > *free {
+            if more + *taken > *free && !(more <= 0 && snapshot.is_move(request)) {
                 self.to_expire.insert(*id, more + *taken - free);
                 lapsed.push(*id);
             }

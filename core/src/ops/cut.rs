@@ -3,14 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use tokio::time::sleep;
+
 use crate::model::keys::StockKey;
 use crate::model::ledger::Change;
-use crate::store::{LockWait, Session, UnitOfWork};
+use crate::store::{LockWait, Session, UnitOfWork, stock};
 use crate::{Cause, ChangeId, Error, Result};
 
-/// Claims queue behind a cut that waits for open orders. So it waits briefly and lets them pass, and then longer.
+/// Claims queue behind a cut that waits for open orders. So it waits briefly, lets them pass for as long, and doubles that.
 const FIRST_GUARD_WAIT: Duration = Duration::from_millis(100);
 const LAST_GUARD_WAIT: Duration = Duration::from_millis(2_750);
+
+/// Claims of flagged stock queue on its ledger row anyway, so this wait costs them little.
+const UNFLAG_WAIT: LockWait = LockWait::up_to(Duration::from_secs(1));
 
 /// A change's first try shares its connections with reads, so it gives up soon on a row that is held.
 pub(super) const FIRST_WAIT: LockWait = LockWait::up_to(Duration::from_millis(50));
@@ -41,6 +46,7 @@ impl Cuts {
         if self.keys.is_empty() {
             return Ok(());
         }
+        sleep(self.wait).await;
         self.wait = (2 * self.wait).clamp(FIRST_GUARD_WAIT, LAST_GUARD_WAIT);
         work.lock_guards(session, &self.keys, Some(self.wait)).await
     }
@@ -105,4 +111,20 @@ pub(super) async fn set_counts(
         }
     }
     Ok(())
+}
+
+/// Clears the flag of those keys whose stock covers its holds again. Other transactions do so only if the guard is free,
+/// which it never is while orders overlap.
+pub(super) async fn unflag_covered(session: &mut Session<'_>, keys: &[StockKey]) -> Result<()> {
+    let rows = stock::exact_rows(session, keys.to_vec()).await?;
+    let covered = rows.into_iter().filter(|(_, row)| row.is_cut && !row.is_overdrawn());
+    let covered: BTreeSet<_> = covered.map(|(key, _)| key).collect();
+    session.begin();
+    let mut work = UnitOfWork::new(&UNFLAG_WAIT);
+    match work.lock_guards(session, &covered, UNFLAG_WAIT.limit).await {
+        Err(Error::Busy) => return session.rollback().await,
+        locked => locked?,
+    }
+    work.lock_ledger(session, &covered).await?;
+    work.commit(session).await
 }

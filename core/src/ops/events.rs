@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use super::cut::unflag_covered;
 use super::sweep::{LOCK_WAIT, STOCK_PER_TRANSACTION, Swept};
 use crate::model::keys::{ItemKey, StockKey};
 use crate::store::events::{self as store, Rescan};
@@ -19,6 +20,8 @@ pub(super) async fn find_events(session: &mut Session<'_>, swept: &mut Swept) ->
     let mut last = None;
     loop {
         let mut watched = store::watched(session, last.as_ref(), STOCK_PER_TRANSACTION).await?;
+        // Each claim of cut stock leaves its row watched.
+        unflag_covered(session, &watched).await?;
         report(session, watched.iter().map(StockKey::item_key).collect(), &watched, swept).await?;
         if watched.len() < STOCK_PER_TRANSACTION {
             break;

@@ -191,7 +191,9 @@ fn hold(
         return Ok(Verdict::Blocked(blocker));
     }
     let own = |key: &StockKey| i64::from(quantity_in(replaced, &key.item, &key.location));
-    let short = record.lines.iter().filter(|line| work.takeable(&line.key) + own(&line.key) < line.quantity.into());
+    let least = if snapshot.is_move(&reserve.request) { 0 } else { i64::MIN };
+    let usable = |key| work.takeable(key).max(least) + own(key);
+    let short = record.lines.iter().filter(|line| usable(&line.key) < line.quantity.into());
     let short: Vec<_> = short.map(|line| line.key.clone()).collect();
     if !short.is_empty() {
         if work.is_new(key) {

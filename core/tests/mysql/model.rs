@@ -327,7 +327,13 @@ impl Model {
                 return *outcome == ReserveOutcome::Conflict;
             }
         }
-        let free = |place: &Place| self.free(place, Some(id), Most);
+        // A live hold that moves keeps what its claim would get.
+        let moving = self.holds.get(id).filter(|hold| hold.state == State::Held && hold.request == *request);
+        let reach = |place: &Place, bound| {
+            let kept = moving.filter(|hold| bound == Most || !hold.was_saved).and_then(|hold| hold.lines.get(place));
+            self.free(place, Some(id), bound).max(kept.map_or(0, |units| self.claimable(place, bound).min(*units)))
+        };
+        let free = |place: &Place| reach(place, Most);
         match outcome {
             ReserveOutcome::Reserved { lines, .. }
                 if Self::may_take(free, request, &request.totals, &to_lines(lines)) =>
@@ -337,9 +343,7 @@ impl Model {
                 self.holds.insert(id.clone(), hold);
                 true
             }
-            ReserveOutcome::SoldOut { .. } => {
-                !self.has(|place| self.free(place, Some(id), Least), request, &request.totals)
-            }
+            ReserveOutcome::SoldOut { .. } => !self.has(|place| reach(place, Least), request, &request.totals),
             _ => false,
         }
     }

@@ -181,6 +181,37 @@ async fn a_cart_that_lists_no_location_may_move_too_and_waits_for_no_open_order(
 }
 
 #[tokio::test]
+async fn a_hold_that_moves_keeps_the_cut_stock_that_its_claim_would_get() {
+    let rig = Rig::new().await;
+    for (place, count) in [("cap", 2), ("hat@east", 4), ("hat@west", 1)] {
+        rig.set(place, count).await;
+    }
+    for name in ["moves", "other"] {
+        assert_eq!(rig.reserve(name, "cap=1 hat=2").await, "reserved");
+    }
+    rig.set("cap", 1).await;
+    rig.set("hat@east", 1).await;
+    assert_eq!([&*rig.order("moves").await, rig.reserve("moves", "cap=1 hat=2").await], ["expired", "reserved"]);
+    assert_eq!([rig.order("moves").await, rig.order("other").await], ["ok", "sold_out"]);
+    assert_eq!([rig.counts("cap").await, rig.counts("hat").await], ["0/1/0", "0/2/0 0/0/0"]);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_locking_read_of_the_view_counts_no_claim_twice() {
+    let rig = Rig::new().await;
+    rig.set("hat", 10).await;
+    assert_eq!([rig.reserve("a", "hat=3").await, &*rig.order("a").await], ["reserved", "ok"]);
+    let mut connection = rig.connection().await;
+    let mut reader = begin(&mut connection, RepeatableRead).await;
+    for lock in ["", "FOR UPDATE"] {
+        let counts = reader.query_first(format!("SELECT on_hand, available FROM stock_levels {lock}")).await.unwrap();
+        assert_eq!(counts, Some((7, 7)));
+        rig.sweep().await;
+    }
+}
+
+#[tokio::test]
 async fn a_call_that_is_killed_while_it_waits_has_written_nothing() {
     let rig = Rig::new().await;
     rig.set("hat@east", 2).await;

@@ -182,6 +182,25 @@ async fn claims_pass_the_ledger_row_again_once_cut_stock_is_covered() {
 }
 
 #[tokio::test]
+async fn a_sweep_waits_for_overlapping_orders_to_let_claims_pass_again() {
+    let rig = Rig::new().await;
+    rig.set("hat", 4).await;
+    rig.reserve("a", "hat=4").await;
+    rig.set("hat", 3).await;
+    let mut order = holding(&rig, "SELECT * FROM inventory_guards LOCK IN SHARE MODE").await;
+    rig.set("hat", 100).await;
+    assert_eq!(rig.number("SELECT is_cut FROM inventory_guards").await, 1);
+    let commit = async {
+        let waiting = "SELECT COUNT(*) FROM information_schema.processlist \
+                       WHERE db = DATABASE() AND id <> CONNECTION_ID() AND info LIKE '%inventory_guards%FOR UPDATE'";
+        until(async || rig.number(waiting).await > 0).await;
+        order.query_drop("COMMIT").await.unwrap();
+    };
+    tokio::join!(rig.sweep(), commit);
+    assert_eq!(rig.number("SELECT is_cut FROM inventory_guards").await, 0);
+}
+
+#[tokio::test]
 async fn a_claim_does_not_commit_beside_a_missing_line() {
     let rig = unsettled().await;
     rig.sql::<Row>("DELETE FROM reserved_quantities").await;

@@ -48,6 +48,14 @@ async fn assert_whole(rig: &Rig) {
     rig.assert_consistent().await;
 }
 
+async fn account(database: &Database, privileges: &str) -> Config {
+    let (name, password) = (database.name(), ChangeId::random());
+    let sql =
+        format!("CREATE USER {name}@'%' IDENTIFIED BY '{password}'; GRANT {privileges} ON {name}.* TO {name}@'%'");
+    run(database, &sql).await.unwrap();
+    Config::from_url(&format!("mysql://{name}:{password}@127.0.0.1:{}/{name}", database.port())).unwrap()
+}
+
 /// The statements of a script for the mysql shell.
 fn statements(mut script: &str) -> Vec<&str> {
     let mut found = Vec::new();
@@ -157,12 +165,7 @@ async fn an_open_transaction_delays_the_upgrade_and_nobody_behind_it() {
 #[tokio::test]
 async fn each_missing_privilege_is_named_while_version_1_still_works() {
     let database = version_1().await;
-    let (name, password) = (database.name(), ChangeId::random());
-    let sql = format!(
-        "CREATE USER {name}@'%' IDENTIFIED BY '{password}'; GRANT SELECT, INSERT, UPDATE, DELETE ON {name}.* TO {name}@'%'"
-    );
-    run(&database, &sql).await.unwrap();
-    let config = Config::from_url(&format!("mysql://{name}:{password}@127.0.0.1:{}/{name}", database.port())).unwrap();
+    let config = account(&database, "SELECT, INSERT, UPDATE, DELETE").await;
     let mut granted = Vec::new();
     while let Err(error) = migrate(&config).await {
         let Error::MissingGrant(grant) = error else { panic!("{error} after {granted:?}") };
@@ -210,4 +213,38 @@ async fn an_applications_own_view_or_procedure_stops_the_upgrade_before_any_chan
         assert_eq!(migrate(&config(&database)).await.unwrap_err(), Error::ForeignTable(name.into()));
         assert_eq!(run(&database, "SHOW TABLES").await.unwrap(), tables);
     }
+}
+
+#[tokio::test]
+async fn the_trigger_of_the_old_recipe_stops_the_upgrade() {
+    let database = version_1().await;
+    let sql = "CREATE TABLE products (quantity INT); CREATE TRIGGER copy BEFORE UPDATE ON products FOR EACH ROW \
+               SET NEW.quantity = (SELECT on_hand FROM inventory_ledger LIMIT 1)";
+    run(&database, sql).await.unwrap();
+    assert_eq!(migrate(&config(&database)).await.unwrap_err(), Error::OutdatedTrigger("copy".into()));
+    run(&database, "DROP TRIGGER copy").await.unwrap();
+    assert_whole(&Rig::on(database).await).await;
+}
+
+#[tokio::test]
+async fn the_view_that_a_failed_restore_leaves_and_an_emptied_table_are_mended() {
+    let rig = Rig::new().await;
+    rig.set("hat", 7).await;
+    let damage =
+        "CREATE OR REPLACE VIEW stock_levels AS SELECT 1 AS item, 1 AS available; DELETE FROM inventory_rollout";
+    run(&rig.database, damage).await.unwrap();
+    assert_eq!(rig.restock("refund", "hat", 1).await, "inconsistent");
+    migrate(&config(&rig.database)).await.unwrap();
+    assert_eq!(rig.restock("refund", "hat", 1).await, "ok");
+    assert_eq!(rig.number("SELECT available FROM stock_levels").await, 8);
+}
+
+#[tokio::test]
+async fn a_procedure_is_not_dropped_by_an_account_that_could_not_replace_it() {
+    let rig = Rig::new().await;
+    run(&rig.database, "ALTER PROCEDURE claim_reservation COMMENT 'made by holdup 0'").await.unwrap();
+    let config = account(&rig.database, "SELECT, INSERT, UPDATE, DELETE, ALTER ROUTINE").await;
+    let error = migrate(&config).await.unwrap_err();
+    assert!(error.to_string().contains("GRANT CREATE ROUTINE"), "{error}");
+    assert_eq!(rig.order("none").await, "not_found");
 }

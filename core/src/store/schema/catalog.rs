@@ -68,6 +68,24 @@ pub(super) async fn is_view(session: &mut Session<'_>, table: &Table) -> Result<
     Ok(names(session, sql).await?.pop().map(|kind| kind == "VIEW"))
 }
 
+/// Whether the view is the row of constants that `mysqldump` puts in its place, which a restore that fails leaves behind.
+pub(super) async fn is_placeholder(session: &mut Session<'_>, view: &Table) -> Result<bool> {
+    let sql =
+        format!("SELECT data_type FROM information_schema.columns WHERE {} AND column_name = 'item'", is_named(view));
+    Ok(names(session, sql).await?.pop().is_some_and(|kind| kind != "varbinary"))
+}
+
+/// A trigger that reads the column which version 2 takes away, if the account may see one.
+pub(super) async fn trigger_on_old_count(session: &mut Session<'_>) -> Result<Option<String>> {
+    let sql = format!(
+        "SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() \
+         AND action_statement REGEXP '[^[:alnum:]_]{}[^[:alnum:]_]' \
+         AND action_statement REGEXP '[^[:alnum:]_]on_hand[^[:alnum:]_]'",
+        session.tables().ledger.bare
+    );
+    Ok(names(session, sql).await?.pop())
+}
+
 /// The comment of each of holdup's procedure names that is taken, as far as the account may see.
 pub(super) async fn procedure_comments(session: &mut Session<'_>) -> Result<HashMap<String, String>> {
     let sql = format!(

@@ -94,7 +94,11 @@ async fn apply(session: &mut Session<'_>, config: &Config) -> Result<Migrated> {
     let Steps { from, statements, creates_view } = Steps::find(session, &config.table_prefix).await?;
     session.query(format!("SET SESSION lock_wait_timeout = {TABLE_WAIT_SECONDS}")).await?;
     if from == 1 && creates_view {
-        check_may_create_view(session).await?;
+        // The view can be made only after the step that stops processes of version 1. No buyer locks this table.
+        check_privilege(session, &format!("CREATE VIEW {} AS SELECT 1", session.tables().migrations)).await?;
+    }
+    for [_, create] in statements.array_windows().filter(|[first, _]| first.starts_with("DROP PROCEDURE")) {
+        check_privilege(session, create).await?;
     }
     for statement in &statements {
         let deadline = Instant::now() + config.timeout;
@@ -108,10 +112,10 @@ async fn apply(session: &mut Session<'_>, config: &Config) -> Result<Migrated> {
     Ok(Migrated { from, to: LATEST })
 }
 
-/// The view can be made only after the step that stops processes of version 1, which is too late to lack a privilege.
-/// The server checks that before it finds that this name is taken, by a table that no buyer locks.
-async fn check_may_create_view(session: &mut Session<'_>) -> Result<()> {
-    match run(session, &format!("CREATE VIEW {} AS SELECT 1", session.tables().migrations)).await {
+/// Finds a missing privilege before it is too late, by creating something whose name is taken. The server checks the
+/// privilege first.
+async fn check_privilege(session: &mut Session<'_>, create: &str) -> Result<()> {
+    match run(session, create).await {
         Ok(()) | Err(Error::Database { .. }) => Ok(()),
         Err(error) => Err(error),
     }

@@ -31,8 +31,10 @@ const LOCK_GUARD: &str = "SELECT inventory_group_id, is_cut, {rollout_under_way}
         FROM {prefix}inventory_rollout STRAIGHT_JOIN {prefix}inventory_guards
         WHERE id = 1 AND shop_id = shop AND item = v_item AND location = v_location LOCK IN SHARE MODE;";
 
-const REFUSE_IN_ROLLOUT: &str = "SELECT {rollout_under_way} INTO v_in_rollout FROM {prefix}inventory_rollout WHERE id = 1 LOCK IN SHARE MODE;
-        IF v_in_rollout THEN
+const REFUSE_IN_ROLLOUT: &str = "SELECT MAX({rollout_under_way}) INTO v_in_rollout FROM {prefix}inventory_rollout WHERE id = 1 LOCK IN SHARE MODE;
+        IF v_in_rollout IS NULL THEN
+            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: inventory_rollout has lost its row, which holdup migrate restores';
+        ELSEIF v_in_rollout THEN
             SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'rollout: holds may be in Redis, so use the HTTP API until the stage is mysql-only';
         END IF;";
 
@@ -136,18 +138,27 @@ pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: F
     })
 }
 
-/// Without `MERGE`, MySQL would compute every row before it applied the reader's condition. During a rollout the holds
+/// What follows `CREATE`. Without `MERGE`, MySQL would compute every row before it applied the reader's condition. During a rollout the holds
 /// may be in Redis, so what depends on them is NULL.
 pub(super) fn stock_levels(tables: &Tables) -> String {
     let LevelColumns { on_hand, held, sells } = LevelColumns::new(tables, |table| table.bare.clone());
     let held = format!("IF((SELECT {ROLLOUT_UNDER_WAY} FROM {} WHERE id = 1), NULL, {held})", tables.rollout.bare);
+    let available = format!("GREATEST({on_hand} - {held} - floor, 0) * {sells}");
+    // A reader's `FOR UPDATE` reaches only the outer table. Each figure is a subquery, so its terms are of one snapshot.
+    let ledger = &tables.ledger.bare;
+    let [on_hand, held, available] = [on_hand, held, available].map(|figure| {
+        format!(
+            "(SELECT CAST({figure} AS SIGNED) FROM {ledger} AS ledger \
+             WHERE ledger.shop_id = stock.shop_id AND ledger.item = stock.item AND ledger.location = stock.location)"
+        )
+    });
     format!(
-        "CREATE ALGORITHM = MERGE SQL SECURITY INVOKER VIEW {} AS
+        "ALGORITHM = MERGE SQL SECURITY INVOKER VIEW {} AS
 SELECT shop_id, item, location,
-    CAST({on_hand} AS SIGNED) AS on_hand,
-    CAST({held} AS SIGNED) AS held,
-    CAST(GREATEST({on_hand} - {held} - floor, 0) * {sells} AS SIGNED) AS available
-FROM {} AS ledger WHERE NOT is_removed",
-        tables.stock_levels.bare, tables.ledger.bare
+    {on_hand} AS on_hand,
+    {held} AS held,
+    {available} AS available
+FROM {ledger} AS stock WHERE NOT is_removed",
+        tables.stock_levels.bare
     )
 }

@@ -45,14 +45,22 @@ impl Steps {
             steps.record(tables, 1);
         }
         if from < 2 {
+            if let Some(trigger) = catalog::trigger_on_old_count(session).await? {
+                return Err(Error::OutdatedTrigger(trigger));
+            }
             steps.add_script(include_str!("v2.sql"), prefix);
             steps.extend_version_1(session).await?;
         }
+        steps.restore_rollout_row(session).await?;
         steps.install_procedures(session, prefix).await?;
         if from < 2 {
             steps.replace_version_1(session, existing.has(&tables.ledger)).await?;
         }
-        steps.statements.extend(steps.creates_view.then(|| programs::stock_levels(tables)));
+        if steps.creates_view {
+            steps.statements.push(format!("CREATE {}", programs::stock_levels(tables)));
+        } else if catalog::is_placeholder(session, &tables.stock_levels).await? {
+            steps.statements.push(format!("CREATE OR REPLACE {}", programs::stock_levels(tables)));
+        }
         if from < LATEST {
             steps.record(tables, LATEST);
         }
@@ -96,6 +104,16 @@ impl Steps {
             if !catalog::index_names(session, table).await?.iter().any(|name| name == index) {
                 self.statements.push(format!("ALTER TABLE {} ADD KEY {index} ({column}), LOCK=NONE", table.bare));
             }
+        }
+        Ok(())
+    }
+
+    /// Claims lock this row in share mode, so that a rollout cannot begin under them. As inserted, it stands for no
+    /// rollout. A test suite that empties every table takes it too.
+    async fn restore_rollout_row(&mut self, session: &mut Session<'_>) -> Result<()> {
+        let rollout = &session.tables().rollout;
+        if self.from < 1 || session.query(format!("SELECT 1 FROM {rollout} LIMIT 1")).await?.is_empty() {
+            self.statements.push(format!("INSERT IGNORE INTO {} VALUES (1, 0, FALSE, '')", rollout.bare));
         }
         Ok(())
     }

@@ -87,6 +87,3 @@ CREATE TABLE IF NOT EXISTS {prefix}inventory_rescans (
     id      BIGINT UNSIGNED NOT NULL,
     PRIMARY KEY (shop_id, id)
 ) {options};
-
--- Claims lock this row in share mode, so that a rollout cannot begin under them. It stands for no rollout.
-INSERT INTO {prefix}inventory_rollout VALUES (1, 0, FALSE, '') ON DUPLICATE KEY UPDATE id = id;

@@ -7,7 +7,6 @@ mod claim;
 
 use std::time::SystemTime;
 
-use holdup_core::external::placement::place_cart;
 use holdup_core::external::{Decision, ExternalRecord, Version, lifecycle};
 use holdup_core::{Cart, ExtendOutcome, Item, ReleaseOutcome, ReservationId, ReserveOutcome, State, Ttl};
 
@@ -29,8 +28,9 @@ impl Stores {
         let items = distinct(cart.quantities().iter().map(|(item, _)| item));
         loop {
             let view = self.settled(id, &items).await?;
-            let placed = lifecycle::reserve(view.hold(id), cart, replaces, view.now, &view).and_then(|replaced| {
-                place_cart(cart, replaced, &view).map_err(|short| ReserveOutcome::SoldOut { short })
+            let placed = lifecycle::reserve(view.hold(id), cart, replaces, view.now, &view).and_then(|_| {
+                lifecycle::place(view.hold(id), cart, view.now, &view)
+                    .map_err(|short| ReserveOutcome::SoldOut { short })
             });
             let hold = match placed {
                 Ok(lines) => ExternalRecord::held(cart, lines, ttl.deadline(view.now)),
