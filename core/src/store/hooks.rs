@@ -2,8 +2,8 @@
 
 use std::fmt::Debug;
 
-use super::schema::Tables;
 use super::sql::Script;
+use super::tables::Tables;
 use crate::Result;
 use crate::model::keys::ReservationKey;
 use crate::model::reservation::Record;

@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 mod db;
+mod delete;
 pub(crate) mod events;
 pub(crate) mod external;
 pub(crate) mod history;
@@ -17,6 +18,7 @@ pub(crate) mod snapshot;
 mod sql;
 pub(crate) mod stock;
 pub(crate) mod sweep;
+mod tables;
 mod unit_of_work;
 
 pub(crate) use db::{Class, Database, Retries, Session, Tag};

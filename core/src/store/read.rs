@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::db::{Check, Session};
 use super::rows::{RECORD_COLUMNS, read_record};
-use super::schema::{Table, Tables};
 use super::sql::{NOW, Script, columns, long_predicate, name};
 use super::stock::{after_stock, sum_pending};
+use super::tables::{Table, Tables};
 use crate::model::keys::{ItemKey, ReservationKey};
 use crate::{Item, Location, Reservation, Result, ShopId, StockLevel};
 

@@ -6,8 +6,7 @@ use std::str::FromStr;
 use mysql_async::Row;
 use mysql_async::prelude::{FromRow, FromValue};
 
-use super::db::{Flavor, Session};
-use super::schema::Table;
+use super::tables::Table;
 use crate::{Error, Invalid, Result};
 
 /// The database's clock in microseconds, whatever the session's time zone.
@@ -135,17 +134,11 @@ impl Script {
         Self::listing(&format!("INSERT INTO {table} ({columns}) VALUES "), rows, ",", tail, ROWS_PER_INSERT)
     }
 
-    /// Deletes one row for each primary key, and fails if one is missing.
-    pub(super) fn delete<K: Key>(session: &Session<'_>, table: &Table, keys: impl IntoIterator<Item = K>) -> Self {
-        Self::in_chunks(keys, true, |keys| delete_statement(session, table, keys))
-    }
-
-    /// Deletes those of the rows that exist.
-    pub(super) fn delete_any<K: Key>(session: &Session<'_>, table: &Table, keys: impl IntoIterator<Item = K>) -> Self {
-        Self::in_chunks(keys, false, |keys| delete_statement(session, table, keys))
-    }
-
-    fn in_chunks<K>(keys: impl IntoIterator<Item = K>, one_row_each: bool, sql: impl Fn(&[K]) -> String) -> Self {
+    pub(super) fn in_chunks<K>(
+        keys: impl IntoIterator<Item = K>,
+        one_row_each: bool,
+        sql: impl Fn(&[K]) -> String,
+    ) -> Self {
         let statement =
             |keys: &[K]| Statement { sql: sql(keys), must_affect: one_row_each.then_some(keys.len() as u64) };
         Self(Vec::from_iter(keys).chunks(KEYS_PER_STATEMENT).map(statement).collect())
@@ -172,27 +165,6 @@ impl Script {
         }
         script
     }
-}
-
-/// On a small table the optimizer would sooner scan, and a scan waits for other transactions' rows. A hint holds MySQL
-/// to the keys. MariaDB has no such hint, and is held to them by a join.
-fn delete_statement<K: Key>(session: &Session<'_>, table: &Table, keys: &[K]) -> String {
-    if session.flavor() == Flavor::Mysql {
-        return format!("DELETE /*+ INDEX(`{}` PRIMARY) */ FROM {table} WHERE {}", table.bare, predicate(keys));
-    }
-    // A caller's safe-update mode would take the list of keys for a scanned table.
-    let setting = if session.is_callers() { "SET STATEMENT sql_safe_updates = 0 FOR " } else { "" };
-    let columns = format!("{}, {}", K::PREFIX.join(", "), K::REST);
-    let row = |key: &K| {
-        let prefix: String = key.prefix().as_ref().iter().map(|value| format!("{value},")).collect();
-        format!("({prefix}{})", key.rest())
-    };
-    format!(
-        "{setting}DELETE {table} FROM (SELECT NULL AS {} UNION ALL VALUES {}) AS doomed \
-         STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) USING ({columns})",
-        columns.replace(", ", ", NULL AS "),
-        keys.iter().map(row).collect::<Vec<_>>().join(",")
-    )
 }
 
 pub(super) fn columns<T: FromRow>(row: Row) -> Result<T> {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::db::Session;
 use super::rows::{LEDGER_COLUMNS, SALE_COLUMNS, in_group, in_pool, key, read_ledger, values};
-use super::schema::Table;
 use super::sql::{Key, NOW, Script, Text, after, columns, name, predicate};
+use super::tables::Table;
 use crate::model::keys::{GroupId, ItemKey, ReservationKey, StockId, StockKey};
 use crate::model::ledger::{Ledger, UnitPool};
 use crate::model::reservation::Record;

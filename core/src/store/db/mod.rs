@@ -3,6 +3,7 @@
 mod checkout;
 mod connection;
 mod idle;
+mod installed;
 mod pool;
 mod probe;
 mod retry;
@@ -12,6 +13,7 @@ mod shop_limit;
 mod tag;
 mod wire;
 
+pub(super) use installed::{Installed, is_named};
 pub(crate) use pool::{Class, Database};
 pub(crate) use retry::Retries;
 pub(super) use server::Flavor;

@@ -12,12 +12,13 @@ use tokio::time::timeout;
 use super::checkout::Checkout;
 use super::connection::{Connection, LOCK_WAIT_SECONDS, LONG_SILENCE, SILENCE, Timeouts};
 use super::idle::Idle;
+use super::installed::require_current;
 use super::probe::Probe;
 use super::shop_limit::{ShopLimit, ShopPermit};
 use super::{Session, Tag, server};
 use crate::stats::Recorder;
 use crate::store::hooks::Hooks;
-use crate::store::schema::{self, Tables};
+use crate::store::tables::Tables;
 use crate::{Config, Error, Result, ShopId};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -187,7 +188,7 @@ impl Database {
 async fn connect(lease: Lease) -> Result<Checkout> {
     let database = Arc::clone(&lease.database);
     let mut session = database.open(Some(lease), Tag::Connect).await?;
-    let checked = timeout(database.config.timeout, schema::require_current(&mut session)).await;
+    let checked = timeout(database.config.timeout, require_current(&mut session)).await;
     checked.map_err(|_| database.silent())??;
     let mut checkout = session.into_checkout().ok_or_else(|| database.silent())?;
     checkout.connection().ok_or_else(|| database.silent())?.is_checked = true;

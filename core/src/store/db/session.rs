@@ -10,8 +10,8 @@ use super::wire::{Reply, Wire};
 use super::{Database, Tag};
 use crate::stats::Recorder;
 use crate::store::hooks::{Hooks, Standalone};
-use crate::store::schema::Tables;
 use crate::store::sql::{NOW, Script, Statement, columns, unreadable};
+use crate::store::tables::Tables;
 use crate::{Error, Result, Timestamp};
 
 const BYTES_PER_PACKET: usize = 1024 * 1024;

@@ -8,8 +8,8 @@ use crate::model::reservation::Record;
 use crate::store::db::Session;
 use crate::store::hooks::Hooks;
 use crate::store::rows::{detail_json, read_record, values};
-use crate::store::schema::Tables;
 use crate::store::sql::{Script, Text, columns, name};
+use crate::store::tables::Tables;
 use crate::{ReservationId, Result, ShopId, Timestamp};
 
 /// A row of the table, in the shape of a row of `reservations`.

@@ -2,8 +2,8 @@
 
 use crate::store::db::Session;
 use crate::store::hooks::ROLLOUT_UNDER_WAY;
-use crate::store::schema::Tables;
 use crate::store::sql::{NOW, Script, Text, columns};
+use crate::store::tables::Tables;
 use crate::{Error, Result, ShopId, Timestamp};
 
 /// The row of `inventory_rollout`. The default stands for none.

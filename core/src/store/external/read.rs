@@ -11,9 +11,9 @@ use crate::model::keys::{ItemKey, ReservationKey};
 use crate::store::db::Session;
 use crate::store::read::select_reservations;
 use crate::store::rows::{RECORD_COLUMNS, read_ledger, read_record};
-use crate::store::schema::Table;
 use crate::store::sql::{NOW, Script, Text, columns, name};
 use crate::store::stock::{after_stock, from_exact_ledger};
+use crate::store::tables::Table;
 use crate::{Item, Location, ReservationId, Result, ShopId, Timestamp};
 
 const PAGE: usize = 500;

@@ -1,58 +1,11 @@
-//! What the database already has of holdup's schema.
+//! What the database already has of holdup's columns, indexes, procedures and view.
 
 use std::collections::HashMap;
 
-use super::{LATEST, MARK, Table};
-use crate::store::db::Session;
+use crate::Result;
+use crate::store::db::{Session, is_named};
 use crate::store::sql::columns;
-use crate::{Error, Result};
-
-pub(in crate::store) async fn require_current(session: &mut Session<'_>) -> Result<()> {
-    if Tables::read(session).await?.version(session).await? == LATEST { Ok(()) } else { Err(Error::NotMigrated) }
-}
-
-/// Which of holdup's table names are taken, and whether by holdup.
-pub(super) struct Tables<'a>(pub(super) Vec<(&'a Table, bool)>);
-
-impl<'a> Tables<'a> {
-    pub(super) async fn read(session: &mut Session<'a>) -> Result<Self> {
-        let all = session.tables().base_tables();
-        let probes = all.iter().enumerate().map(|(index, table)| {
-            format!("SELECT {index}, table_comment = '{MARK}' FROM information_schema.tables WHERE {}", is_named(table))
-        });
-        let mut existing = Vec::new();
-        for row in session.query(probes.collect::<Vec<_>>().join(" UNION ALL ")).await? {
-            let (index, is_ours): (usize, Option<bool>) = columns(row)?;
-            existing.extend(all.get(index).map(|table| (*table, is_ours == Some(true))));
-        }
-        Ok(Self(existing))
-    }
-
-    pub(super) fn has(&self, table: &Table) -> bool {
-        self.0.iter().any(|(existing, is_ours)| *is_ours && existing.bare == table.bare)
-    }
-
-    /// An empty database is at 0.
-    pub(super) async fn version(&self, session: &mut Session<'_>) -> Result<u32> {
-        let migrations = &session.tables().migrations;
-        if let Some((foreign, _)) = self.0.iter().find(|(_, is_ours)| !is_ours) {
-            return Err(Error::ForeignTable(foreign.bare.clone()));
-        }
-        if !self.has(migrations) {
-            return Ok(0);
-        }
-        let row = session.query(format!("SELECT COALESCE(MAX(version), 0) FROM {migrations}")).await?.pop();
-        match row.map(columns).transpose()?.unwrap_or(0) {
-            found if found > LATEST => Err(Error::SchemaTooNew { found, supported: LATEST }),
-            found => Ok(found),
-        }
-    }
-}
-
-/// An equality lets the server match the name as it matches table names, with or without regard to case.
-fn is_named(table: &Table) -> String {
-    format!("table_schema = DATABASE() AND table_name = '{}'", table.bare)
-}
+use crate::store::tables::Table;
 
 pub(super) async fn column_names(session: &mut Session<'_>, table: &Table) -> Result<Vec<String>> {
     names(session, format!("SELECT column_name FROM information_schema.columns WHERE {}", is_named(table))).await

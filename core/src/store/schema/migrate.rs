@@ -4,12 +4,12 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
-use super::catalog::{self, Tables as Existing};
+use super::catalog;
 use super::steps::Steps;
-use super::{LATEST, MARK};
-use crate::store::db::{Database, Session, Tag};
+use crate::store::db::{Database, Installed, Session, Tag};
 use crate::store::hooks::Standalone;
 use crate::store::sql::columns;
+use crate::store::tables::{LATEST, MARK};
 use crate::{Config, Error, Invalid, Result};
 
 /// Everyone who wants a table queues behind DDL that waits for it, so that waits briefly and then lets them pass.
@@ -150,7 +150,7 @@ pub(in crate::store) async fn missing_grant(session: &mut Session<'_>, privilege
 
 async fn drop_own(session: &mut Session<'_>, config: &Config) -> Result<()> {
     lock_schema(session, config).await?;
-    let (tables, existing) = (session.tables(), Existing::read(session).await?);
+    let (tables, existing) = (session.tables(), Installed::read(session).await?);
     if existing.has(&tables.pending) && catalog::is_view(session, &tables.stock_levels).await? == Some(true) {
         run(session, &format!("DROP VIEW {}", tables.stock_levels)).await?;
     }

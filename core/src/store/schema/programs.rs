@@ -4,11 +4,11 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{MARK, Table, Tables};
 use crate::store::db::Flavor;
 use crate::store::hooks::ROLLOUT_UNDER_WAY;
 use crate::store::read::LevelColumns;
 use crate::store::sql::NOW;
+use crate::store::tables::{MARK, Table, Tables};
 use crate::{Cause, TablePrefix, limits};
 
 /// Outside a transaction there are no savepoints, so the rollback fails. A procedure's own writes are not undone by an

@@ -1,9 +1,9 @@
 //! The statements that a database still needs. DDL cannot roll back, so each is safe to stop after and to run again.
 
-use super::catalog::{self, Tables as Existing};
-use super::{LATEST, MARK, Tables, programs};
-use crate::store::db::Session;
+use super::{catalog, programs};
+use crate::store::db::{Installed, Session};
 use crate::store::sql::{NOW, columns};
+use crate::store::tables::{LATEST, MARK, Tables};
 use crate::{Cause, Error, Result, TablePrefix};
 
 /// Ledger ids for each statement of a backfill, so that no transaction is long.
@@ -26,7 +26,7 @@ pub(super) struct Steps {
 
 impl Steps {
     pub(super) async fn find(session: &mut Session<'_>, prefix: &TablePrefix) -> Result<Self> {
-        let (tables, existing) = (session.tables(), Existing::read(session).await?);
+        let (tables, existing) = (session.tables(), Installed::read(session).await?);
         let from = existing.version(session).await?;
         // A view has no comment. Its name is holdup's once the tables that come before it exist.
         let view = catalog::is_view(session, &tables.stock_levels).await?;
