@@ -155,7 +155,9 @@ impl LockedLedger {
     /// Spare units are available whatever becomes of the pool, and only a write to the row can take them. So stock runs
     /// out or comes back only around a write that finds or leaves none.
     pub(crate) fn update_watch(&mut self) {
-        let is_at_edge = self.row != self.stored && self.stored.spare().min(self.row.spare()) <= 0;
+        // Units that were freed and then taken in one transaction leave the row as it was.
+        let is_written = self.row != self.stored || !self.settled.is_empty();
+        let is_at_edge = is_written && self.stored.spare().min(self.row.spare()) <= 0;
         self.row.sale.is_watched = !self.is_reported && (self.row.sale.is_watched || is_at_edge);
     }
 

@@ -24,7 +24,7 @@ pub fn reserve<'a, L: AsLine>(
     }
 }
 
-/// Where the cart of a reserve that [`reserve`] lets through goes. A live hold that moves gets what its claim would.
+/// Where the cart of a reserve that [`reserve`] lets through goes. A live hold that moves keeps the lines that it can.
 pub fn place<L: AsLine>(
     existing: Option<&RecordOf<L>>,
     cart: &Cart,
@@ -32,13 +32,11 @@ pub fn place<L: AsLine>(
     stock: &impl Stock,
 ) -> Result<Vec<Line>, Vec<Shortage>> {
     match existing {
-        Some(record) if is_live_repeat(record, cart, now) => place_claim(record, &totals(&record.lines), stock),
+        Some(record) if record.state_at(now) == State::Held && record.is_for(cart) => {
+            place_claim(record, &totals(&record.lines), stock)
+        }
         _ => place_cart(cart, existing.map_or(&[], |record| record.live_lines(now)), stock),
     }
-}
-
-pub(crate) fn is_live_repeat<L: AsLine>(record: &RecordOf<L>, cart: &Cart, now: Timestamp) -> bool {
-    record.state_at(now) == State::Held && record.is_for(cart)
 }
 
 /// Whether a line's units are gone and its item may ship from elsewhere. `claim_reservation` cannot place a line, so it

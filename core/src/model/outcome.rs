@@ -281,6 +281,11 @@ outcome! {
             /// The units in live holds.
             held: u64,
         } = "held",
+        /// On-hand stock is below zero, so none was removed.
+        Owed {
+            /// The units that were sold ahead of their delivery.
+            owed: u64,
+        } = "owed",
         /// The id was used for another change.
         Conflict = "conflict",
     }

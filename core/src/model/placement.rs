@@ -24,6 +24,11 @@ impl Level {
     pub fn new(on_hand: i64, free: i64) -> Self {
         Self { claimable: on_hand, free, sells: true }
     }
+
+    /// The units that a buyer who holds `own` here can have: those while they last, and what is for sale.
+    fn reach(self, own: u32) -> i64 {
+        self.claimable.clamp(0, own.into()) + if self.sells { self.free.max(0) } else { 0 }
+    }
 }
 
 /// One shop's stock.
@@ -47,11 +52,9 @@ impl Stock for Levels {
     }
 }
 
-/// Places a whole cart. The units in `replaced`, which the buyer gives up, count as free.
+/// Places a whole cart. The buyer can keep the units of the live hold in `replaced`.
 pub fn place_cart(cart: &Cart, replaced: &[impl AsLine], stock: &impl Stock) -> Result<Vec<Line>, Vec<Shortage>> {
-    let usable = |item: &Item, location: &Location, level: Level| {
-        if level.sells { level.free + i64::from(quantity_in(replaced, item, location)) } else { 0 }
-    };
+    let usable = |item: &Item, location: &Location, level: Level| level.reach(quantity_in(replaced, item, location));
     if cart.routing.one_location {
         return cart.routing.place_together(&Vec::from_iter(cart.quantities.iter()), stock, usable);
     }
@@ -67,10 +70,7 @@ pub fn place_claim<L: AsLine>(
     wanted: &Totals,
     stock: &impl Stock,
 ) -> Result<Vec<Line>, Vec<Shortage>> {
-    let reach = |item: &Item, location: &Location, level: Level| {
-        let own = level.claimable.clamp(0, quantity_in(record.allotted_lines(), item, location).into());
-        own + if level.sells { level.free.max(0) } else { 0 }
-    };
+    let reach = |item: &Item, at: &Location, level: Level| level.reach(quantity_in(record.allotted_lines(), item, at));
     let limit = |line: &L| {
         stock.level(line.item(), line.location()).map_or(0, |level| reach(line.item(), line.location(), level))
     };

@@ -84,11 +84,6 @@ impl Snapshot {
         View { items: self.stock.get(&shop), ranked: self.ranked.get(&shop), taken }
     }
 
-    /// Whether the request repeats a live hold. If it is placed, the lines that stay need no free stock.
-    pub(crate) fn is_move(&self, ReserveRequest { key, cart, .. }: &ReserveRequest) -> bool {
-        self.records.get(key).is_some_and(|record| lifecycle::is_live_repeat(record, cart, self.now))
-    }
-
     fn has_changed(&self, ReserveRequest { key, cart, .. }: &ReserveRequest) -> bool {
         let is_changed = |(item, _)| self.changed_items.contains(&ItemKey::new(key.shop, item));
         self.changed_ids.contains(key) || (!self.changed_items.is_empty() && cart.quantities.iter().any(is_changed))
@@ -174,7 +169,7 @@ impl Plan {
                 return Step::Defer;
             };
             let taken = self.taken.entry(id.group_id).or_default();
-            if more + *taken > *free && !(more <= 0 && snapshot.is_move(request)) {
+            if more > 0 && more + *taken > *free {
                 self.to_expire.insert(*id, more + *taken - free);
                 lapsed.push(*id);
             }

@@ -10,7 +10,9 @@ use crate::model::stockroom::checked_floor;
 use crate::store::external::control::{self, Requirement};
 use crate::store::receipt::{Earlier, Receipt};
 use crate::store::{LockWait, Session, UnitOfWork, unreadable};
-use crate::{Amount, Cause, ChangeOptions, Error, FloorChange, Note, Result, ShopId, StockChange, StockOutcome};
+use crate::{
+    Amount, Cause, ChangeOptions, Error, FloorChange, Invalid, Note, Result, ShopId, StockChange, StockOutcome,
+};
 
 /// A stock change, with what its earlier tries have found.
 pub(crate) struct Change<'a> {
@@ -62,6 +64,11 @@ impl<'a> Change<'a> {
         // Tries of one change queue on the ledger row, so the receipt shows whether an earlier one committed. It is
         // inserted rather than looked up: under REPEATABLE READ two lookups in one gap would deadlock on their inserts.
         let applied = async {
+            if was_removed && cause != Cause::Set {
+                // A late refund must not put a recalled item on sale again.
+                let cause = format!("{item:?} was removed from {location:?}; set a count to stock it again");
+                return Err(Invalid(cause).into());
+            }
             let locations =
                 LocationCheck::of_change(session, self.shop, new_row, self.options.similar_locations).await?;
             if let (false, Ok(count)) = (is_stale(&work), after(&work)) {

@@ -75,6 +75,17 @@ impl<'a> LocationCheck<'a> {
         self.new.iter().map(|entry| entry.location.clone()).collect()
     }
 
+    /// A new location sells. Goods that were meant for one that does not, and misspelt, would go on sale.
+    pub(super) async fn refuse_new_beside_closed(&self, session: &mut Session<'_>) -> Result<()> {
+        let Some(NewLocation { location, index }) = self.new.first() else { return Ok(()) };
+        if locations::of_shop(session, self.shop).await?.iter().all(|known| known.shipping.sells) {
+            return Ok(());
+        }
+        let cause =
+            format!("the shop has no location {location:?}, and a new one would sell; make it with `location set`");
+        Err(self.refusal(*index, &cause))
+    }
+
     /// A location that is added meanwhile needs no lock: it could as well have been added just afterwards.
     async fn check_omitted(&self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<()> {
         const ITEMS_PER_READ: usize = 1_500;

@@ -53,6 +53,13 @@ impl<'a> Remover<'a> {
             return Err(Error::Busy);
         }
 
+        // Writing these off would let the next delivery sell them again.
+        let owed = work.ledgers().map(|(_, row)| row.on_hand.min(0).unsigned_abs()).sum();
+        if owed > 0 {
+            control::require(session, Requirement::CoreDecides).await?;
+            return session.rollback().await.map(|()| RemoveOutcome::Owed { owed });
+        }
+
         let counts: Vec<_> = keys.into_iter().map(|key| NewCount { key, on_hand: 0, floor: Some(0) }).collect();
         set_counts(session, &mut work, &counts, Cause::Remove, id).await?;
         let locations = counts.len() as u64;

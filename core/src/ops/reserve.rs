@@ -191,7 +191,9 @@ fn hold(
         return Ok(Verdict::Blocked(blocker));
     }
     let own = |key: &StockKey| i64::from(quantity_in(replaced, &key.item, &key.location));
-    let least = if snapshot.is_move(&reserve.request) { 0 } else { i64::MIN };
+    // A live hold keeps its own units even where the stock is overdrawn.
+    let is_live = snapshot.records.get(key).is_some_and(|old| !old.live_lines(snapshot.now).is_empty());
+    let least = if is_live { 0 } else { i64::MIN };
     let usable = |key| work.takeable(key).max(least) + own(key);
     let short = record.lines.iter().filter(|line| usable(&line.key) < line.quantity.into());
     let short: Vec<_> = short.map(|line| line.key.clone()).collect();

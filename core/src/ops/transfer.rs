@@ -10,7 +10,9 @@ use crate::model::stock::checked_on_hand;
 use crate::store::external::control::{self, Requirement};
 use crate::store::receipt::{Earlier, Receipt};
 use crate::store::{LockWait, Session, Tag, UnitOfWork, read};
-use crate::{Cause, ChangeOptions, Error, Note, Result, ShopId, StockLevel, Transfer, TransferOutcome};
+use crate::{
+    Cause, ChangeOptions, Error, Note, Result, ShopId, SimilarLocations, StockLevel, Transfer, TransferOutcome,
+};
 
 /// A transfer, with what its earlier tries have found.
 pub(crate) struct Mover<'a> {
@@ -49,6 +51,9 @@ impl<'a> Mover<'a> {
         }
         let new_row = levels.iter().all(|level| level.location != *to).then_some(&target);
         let locations = LocationCheck::of_change(session, self.shop, new_row, self.options.similar_locations).await?;
+        if self.options.similar_locations == SimilarLocations::Refuse {
+            locations.refuse_new_beside_closed(session).await?;
+        }
 
         let lock_wait = if std::mem::take(&mut self.is_first_try) { FIRST_WAIT } else { LockWait::default() };
         free_up(session, &std::mem::take(&mut self.to_free), &lock_wait).await?;

@@ -191,3 +191,23 @@ async fn a_reader_that_follows_the_cursor_under_load_ends_with_every_items_true_
     }
     rig.assert_consistent().await;
 }
+
+#[tokio::test]
+async fn a_unit_that_is_freed_and_taken_in_one_settlement_still_sells_out() {
+    let rig = Rig::new().await;
+    for (place, count) in [("hat@east", 1), ("hat@west", 0), ("cap@east", 9)] {
+        rig.set(place, count).await;
+    }
+    rig.reserve("first", "cap=1 hat=1").await;
+    rig.sweep().await;
+    assert!(!rig.shop.claim_part(&id("first"), cart("cap=1").quantities()).await.unwrap().is_refusal());
+    rig.floor("hat@west", 1).await;
+    let east = "SELECT 1 FROM inventory_ledger WHERE (shop_id, item, location) = (1, 'hat', 'east') FOR UPDATE";
+    let mut import = holding(&rig, east).await;
+    rig.sweep().await;
+    mysql_async::prelude::Queryable::query_drop(&mut import, "COMMIT").await.unwrap();
+    assert_eq!(rig.reserve("second", "hat=1").await, "reserved");
+    rig.sweep().await;
+    let events = rig.events().await;
+    assert!(events.len() == 3 && events[2].contains("sold_out"), "{events:?}");
+}

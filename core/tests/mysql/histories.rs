@@ -74,8 +74,14 @@ impl Player {
             }
             7..14 => {
                 let floor = self.random.random_range(-3 * self.scale..=2 * self.scale);
-                rig.floor(&place, floor).await;
-                Event::Floor(floor_change(&place, floor))
+                let change = floor_change(&place, floor);
+                match rig.shop.set_floor(&change, &ChangeOptions::default()).await {
+                    Err(Error::Invalid(_)) => Event::Invalid((change.item, change.location)),
+                    result => {
+                        assert!(!result.unwrap().is_refusal());
+                        Event::Floor(change)
+                    }
+                }
             }
             14..17 => {
                 let place = if self.random.random_bool(0.7) { &place } else { name };
@@ -128,7 +134,10 @@ impl Player {
                 let units = self.random.random_range(-1..=7 * self.scale);
                 let amount = if self.random.random() { Amount::Set(units) } else { Amount::Add(units / 2) };
                 let change = StockChange { expect: self.expectation(), ..change(&self.place(), amount) };
-                Event::Change { outcome: self.change(&change).await, change }
+                match self.change(&change).await {
+                    Err(Error::Invalid(_)) => Event::Invalid((change.item, change.location)),
+                    result => Event::Change { outcome: result.unwrap(), change },
+                }
             }
             94..97 => {
                 let places = BTreeSet::from([self.place(), self.place()]);
@@ -177,9 +186,9 @@ impl Player {
         unreachable!()
     }
 
-    async fn change(&mut self, change: &StockChange) -> StockOutcome {
+    async fn change(&mut self, change: &StockChange) -> Result<StockOutcome> {
         if self.random.random_bool(0.6) {
-            return self.rig.shop.change_stock(change).await.unwrap();
+            return self.rig.shop.change_stock(change).await;
         }
         let mut connection = self.rig.connection().await;
         for () in tries() {
@@ -187,7 +196,7 @@ impl Player {
             let result = self.rig.shop.change_stock_in(&mut transaction, change).await;
             transaction.commit().await.unwrap();
             if !matches!(result, Err(Error::Busy | Error::TransactionRolledBack)) {
-                return result.unwrap();
+                return result;
             }
         }
         unreachable!()

@@ -42,6 +42,8 @@ pub(crate) enum Event {
         answer: String,
     },
     Floor(FloorChange),
+    /// An addition or a floor that was refused, as it is for removed stock.
+    Invalid(Place),
     Transfer {
         transfer: Transfer,
         outcome: TransferOutcome,
@@ -218,7 +220,11 @@ impl Model {
                 *self.on_hand.get_mut(place).unwrap() += units;
                 answer == "ok"
             }
-            Event::Floor(change) => self.unapplied.insert((change.item.clone(), change.location.clone()), 0).is_none(),
+            Event::Invalid(place) => self.removed.contains(place),
+            Event::Floor(change) => {
+                let place = (change.item.clone(), change.location.clone());
+                !self.removed.contains(&place) && self.unapplied.insert(place, 0).is_none()
+            }
             Event::Transfer { transfer, outcome } => self.transfer(transfer, outcome),
             Event::Remove { removal, outcome } => self.remove(removal, outcome),
             Event::Sells(location, sells) => {
@@ -260,6 +266,7 @@ impl Model {
                 }
                 let after = match change.amount {
                     Amount::Set(count) => count,
+                    Amount::Add(_) if self.removed.contains(&place) => return false,
                     Amount::Add(delta) => before + delta,
                 };
                 self.unapplied.insert(place, after - before).is_none()
@@ -297,6 +304,9 @@ impl Model {
         if places.iter().any(|place| self.held(place, None) > 0) {
             return outcome.word() == "held";
         }
+        if places.iter().any(|place| self.on_hand[place] < 0) {
+            return outcome.word() == "owed";
+        }
         for place in &places {
             self.floors.remove(place);
             self.on_hand.insert(place.clone(), 0);
@@ -327,10 +337,10 @@ impl Model {
                 return *outcome == ReserveOutcome::Conflict;
             }
         }
-        // A live hold that moves keeps what its claim would get.
-        let moving = self.holds.get(id).filter(|hold| hold.state == State::Held && hold.request == *request);
+        // A live hold that is replaced keeps what its claim would get.
+        let live = self.holds.get(id).filter(|hold| hold.state == State::Held);
         let reach = |place: &Place, bound| {
-            let kept = moving.filter(|hold| bound == Most || !hold.was_saved).and_then(|hold| hold.lines.get(place));
+            let kept = live.filter(|hold| bound == Most || !hold.was_saved).and_then(|hold| hold.lines.get(place));
             self.free(place, Some(id), bound).max(kept.map_or(0, |units| self.claimable(place, bound).min(*units)))
         };
         let free = |place: &Place| reach(place, Most);

@@ -23,6 +23,7 @@ async fn a_transfer_moves_only_units_that_nobody_holds() {
     // Safety stock, and stock that is not for sale, can be moved too.
     rig.floor("hat@east", 6).await;
     rig.ship("east", None, false).await;
+    rig.ship("west", None, true).await;
     assert_eq!(
         rig.transfer("hat@east", 7, "west").await,
         TransferOutcome::Transferred { from_on_hand: 2, to_on_hand: 7 }
@@ -152,4 +153,43 @@ async fn an_audit_finds_what_was_changed_by_hand_and_repairs_what_it_can() {
         assert!(problems.contains(&format!("\"kind\":\"{kind}\"")), "{damage}: {problems}");
         assert_eq!(rig.shop.repair().await.unwrap().is_consistent(), !remains, "{damage}");
     }
+}
+
+#[tokio::test]
+async fn a_removal_forgets_no_pre_order_and_a_late_refund_does_not_undo_it() {
+    let rig = Rig::new().await;
+    rig.floor("hat", -5).await;
+    assert_eq!([rig.reserve("early", "hat=4").await, &*rig.order("early").await], ["reserved", "ok"]);
+    assert_eq!((rig.remove("hat").await, &*rig.counts("hat").await), (RemoveOutcome::Owed { owed: 4 }, "-4/0/1"));
+    rig.set("hat", 0).await;
+    assert_eq!(rig.remove("hat").await, RemoveOutcome::Removed { locations: 1 });
+    let refund = rig.shop.change_stock(&change("hat", Amount::Add(1))).await.unwrap_err();
+    assert!(refund.to_string().contains("was removed"), "{refund}");
+    assert_eq!(rig.counts("hat").await, "");
+}
+
+#[tokio::test]
+async fn a_buyer_who_changes_the_cart_keeps_its_units_past_a_floor_or_a_closing() {
+    let rig = Rig::new().await;
+    rig.set("hat@east", 5).await;
+    rig.set("cap@west", 5).await;
+    rig.reserve("a", "cap=2 hat=2").await;
+    rig.floor("hat@east", 5).await;
+    rig.ship("west", None, false).await;
+    for (lines, outcome) in [("cap=2 hat=1", "reserved"), ("cap=1 hat=2", "sold_out"), ("cap=3", "sold_out")] {
+        assert_eq!(rig.replace("a", lines).await, outcome, "{lines}");
+    }
+    assert_eq!([rig.order("a").await, rig.counts("hat").await, rig.counts("cap").await], ["ok", "4/0/0", "3/0/0"]);
+    rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn goods_for_a_misspelt_closed_location_do_not_go_on_sale() {
+    let rig = Rig::new().await;
+    rig.set("hat@east", 5).await;
+    rig.ship("Damaged", None, false).await;
+    let error = rig.shop.transfer(&transfer("hat@east", 2, "Damagd"), &ChangeOptions::default()).await.unwrap_err();
+    assert!(error.to_string().contains("no location \"Damagd\""), "{error}");
+    assert!(!rig.transfer("hat@east", 2, "Damaged").await.is_refusal());
+    assert_eq!(rig.counts("hat").await, "2/0/0 3/0/3");
 }

@@ -17,7 +17,7 @@ pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Problem {
     /// What happened: `sold_out`, `conflict`, `already_claimed`, `already_released`, `expired`, `stale`,
-    /// `insufficient`, `held` or `not_found`; or `invalid`, `cursor_too_old`, `wrong_stage`, `unknown_shop`, `no_route`,
+    /// `insufficient`, `held`, `owed` or `not_found`; or `invalid`, `cursor_too_old`, `wrong_stage`, `unknown_shop`, `no_route`,
     /// `unauthorized`, `forbidden`, `overloaded`, `timeout`, `unavailable` or `error`.
     outcome: &'static str,
     /// The HTTP status.
@@ -48,6 +48,9 @@ pub(crate) struct Facts {
     /// With `held`: the units in live holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) held: Option<u64>,
+    /// With `owed`: how far on-hand stock is below zero.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owed: Option<u64>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -106,6 +109,7 @@ impl Problem {
             "expired" => "the reservation's deadline has passed",
             "stale" => "on-hand stock is not what was expected, so nothing was changed",
             "insufficient" => "too few units are on hand and not held, so none was moved",
+            "owed" => "units were sold ahead of their delivery, so none was removed",
             "held" => "buyers hold some of the stock, so none was removed",
             _ => "this id was used for another request",
         };

@@ -22,6 +22,7 @@ pub(super) struct HistoryQuery {
     /// Only changes with a lower number. It needs `location` if the item has several.
     before: Option<u64>,
     /// Rows in a page: 1,000 by default, and at most 10,000.
+    #[param(minimum = 1)]
     limit: Option<usize>,
 }
 
@@ -104,6 +105,7 @@ pub(super) struct EventQuery {
     /// The previous page's `next`, or an event's `cursor`. By default the list starts at the oldest event that is kept.
     after: Option<String>,
     /// Events in a page: 1,000 by default, and at most 10,000.
+    #[param(minimum = 1)]
     limit: Option<usize>,
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Counts {
     /// Apply the other rows when some are stale, and list those.
     #[serde(default)]
     skip_stale: bool,
-    /// Accept a new location that differs from another only in case, spacing or punctuation. Otherwise it is `invalid`.
+    /// Accept a new location that looks like a misspelling or a new name of another. Otherwise it is `invalid`.
     #[serde(default)]
     similar_locations: bool,
 }

@@ -47,7 +47,7 @@ pub(super) struct SettingsChange {
     priority: Option<Option<i32>>,
     /// Whether its stock is for sale. By default that stays as it is.
     sells: Option<bool>,
-    /// Accept a new location that differs from another only in case, spacing or punctuation. Otherwise it is `invalid`.
+    /// Accept a new location that looks like a misspelling or a new name of another. Otherwise it is `invalid`.
     #[serde(default)]
     similar_locations: bool,
 }

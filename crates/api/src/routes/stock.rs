@@ -116,7 +116,7 @@ pub(super) struct Change {
     /// Why, for the history: 1 to 255 bytes.
     #[schema(value_type = Option<String>)]
     reason: Option<Reason>,
-    /// Accept a new location that differs from another only in case, spacing or punctuation. Otherwise it is `invalid`.
+    /// Accept a new location that looks like a misspelling or a new name of another. Otherwise it is `invalid`.
     #[serde(default)]
     similar_locations: bool,
 }

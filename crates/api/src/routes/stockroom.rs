@@ -26,7 +26,7 @@ pub(super) struct Transfer {
     /// Why, for the history: 1 to 255 bytes.
     #[schema(value_type = Option<String>)]
     reason: Option<Reason>,
-    /// Accept a new location that differs from another only in case, spacing or punctuation. Otherwise it is `invalid`.
+    /// Accept a new location that looks like a misspelling or a new name of another. Otherwise it is `invalid`.
     #[serde(default)]
     similar_locations: bool,
 }
@@ -78,7 +78,7 @@ pub(super) struct Floor {
     /// Why, for the history: 1 to 255 bytes.
     #[schema(value_type = Option<String>)]
     reason: Option<Reason>,
-    /// Accept a new location that differs from another only in case, spacing or punctuation. Otherwise it is `invalid`.
+    /// Accept a new location that looks like a misspelling or a new name of another. Otherwise it is `invalid`.
     #[serde(default)]
     similar_locations: bool,
 }
@@ -119,7 +119,7 @@ pub(super) struct Removed {
 
 /// Take an item off sale and out of listings
 ///
-/// Its stock is written off, and its history stays. Refused with `held` or `conflict`.
+/// Its stock is written off, and its history stays. Refused with `held`, `owed` or `conflict`.
 #[utoipa::path(post, path = "/v1/shops/{shop}/stock/removals", tag = "stock", params(ShopPath), request_body = Removal,
     responses((status = 200, description = "ok", body = Removed)))]
 pub(super) async fn remove_stock(at: Admitted, Body(body): Body<Removal>) -> Result<Json<Removed>, Problem> {
@@ -129,6 +129,9 @@ pub(super) async fn remove_stock(at: Admitted, Body(body): Body<Removal>) -> Res
         RemoveOutcome::Removed { locations } => Ok(Json(Removed { outcome: outcome.word(), locations })),
         RemoveOutcome::Held { held } => {
             Err(Problem::refusal(outcome.word()).with(Facts { held: Some(held), ..Facts::default() }))
+        }
+        RemoveOutcome::Owed { owed } => {
+            Err(Problem::refusal(outcome.word()).with(Facts { owed: Some(owed), ..Facts::default() }))
         }
         RemoveOutcome::Conflict => Err(Problem::refusal(outcome.word())),
     }

@@ -33,7 +33,7 @@ pub(super) struct ReasonArg {
 
 #[derive(clap::Args)]
 pub(super) struct SimilarArg {
-    /// Accept a new location that differs from another only in case, spacing or punctuation
+    /// Accept a new location that looks like a misspelling or a new name of another
     #[arg(long)]
     similar_locations: bool,
 }

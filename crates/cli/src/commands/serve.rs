@@ -26,6 +26,8 @@ pub(crate) struct Args {
     /// The most open connections; more get a 503
     #[arg(long, value_name = "N", default_value_t = Config::default().max_connections, value_parser = value_parser!(u16).range(1..))]
     max_connections: u16,
+    #[command(flatten)]
+    retention: super::sweep::Retention,
     /// Leave sweeping and repairs to another process
     #[arg(long)]
     no_sweep: bool,
@@ -72,7 +74,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         return output::print(format_args!("{:#}", holdup_api::openapi())).map(|()| Status::Done);
     }
     let Args { listen, max_requests, max_connections, .. } = args;
-    let sweep = Config::default().sweep.filter(|_| !args.no_sweep);
+    let sweep = (!args.no_sweep).then(|| args.retention.options());
     let (token, metrics_token) = args.tokens.read()?;
     let config = Config { listen, token, metrics_token, max_requests, max_connections, sweep };
     let pods = pods::open(context)?;

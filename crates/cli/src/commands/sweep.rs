@@ -18,12 +18,24 @@ pub(crate) struct Args {
     /// The pause between the daemon's passes
     #[arg(long, value_name = "DURATION", default_value = "1s", requires = "daemon", value_parser = interval)]
     interval: Duration,
+    #[command(flatten)]
+    retention: Retention,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Retention {
     /// How long released and expired reservations are kept, and so how late a claim may come
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
     keep: Duration,
     /// How long stock events are kept, and so how long their readers may stay away
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
     keep_events: Duration,
+}
+
+impl Retention {
+    pub(super) fn options(&self) -> SweepOptions {
+        SweepOptions { keep_ended: self.keep, keep_events: self.keep_events, ..SweepOptions::default() }
+    }
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
@@ -41,7 +53,7 @@ fn describe(swept: &PodSwept) -> String {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
-    let options = SweepOptions { interval: args.interval, keep_ended: args.keep, keep_events: args.keep_events };
+    let options = SweepOptions { interval: args.interval, ..args.retention.options() };
     let totals = context.with_pods(async |pods| {
         if args.daemon {
             return daemon(pods, &options).await;

@@ -31,6 +31,9 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         RemoveOutcome::Held { held } => {
             format!("held: buyers hold {held}, so nothing was removed; `list --item` shows who")
         }
+        RemoveOutcome::Owed { owed } => {
+            format!("owed: {owed} were sold ahead of delivery, so nothing was removed; a count of 0 writes them off")
+        }
         RemoveOutcome::Conflict => ID_CONFLICT.to_owned(),
     };
     reply(context, &removal.id, outcome.is_refusal(), outcome, text)
