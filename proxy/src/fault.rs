@@ -16,6 +16,7 @@ use crate::stats::{PinReason, ReadRoute};
 pub(crate) const ACCESS_DENIED: u16 = 1045;
 pub(crate) const INTERRUPTED: u16 = 1317;
 pub(crate) const TOO_MANY_STATEMENTS: u16 = 1461;
+pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const OPTION_PREVENTS_STATEMENT: u16 = 1290;
 
 /// `KILL QUERY`, `max_execution_time` and MariaDB's `max_statement_time`.
@@ -23,6 +24,14 @@ pub(crate) const CUT_SHORT: [u16; 3] = [INTERRUPTED, 3024, 1969];
 
 pub(crate) fn interrupted() -> ServerError {
     ServerError::new(INTERRUPTED, b"70100", "Query execution was interrupted")
+}
+
+pub(crate) fn read_only() -> ServerError {
+    ServerError::new(
+        OPTION_PREVENTS_STATEMENT,
+        b"HY000",
+        "holdup: the statement was not run, as the server is read-only",
+    )
 }
 
 pub(crate) fn says_read_only(error: &ServerError) -> bool {
@@ -83,6 +92,8 @@ pub(crate) enum Fault {
     PrimaryReplaced,
     #[error("the replica does not answer the monitor")]
     ReplicaDown,
+    #[error("the replica has no free connection")]
+    ReplicaBusy,
     #[error(
         "the statement was not run: it needs the primary ({0}), and its READ ONLY transaction reads from a replica. This \
          tag's transactions stay on the primary from now on, so run the transaction again"
@@ -177,9 +188,11 @@ impl Fault {
             Self::BadHandshake(_) => (1043, b"08S01"),
             Self::LoginTimeout(_) | Self::PacketTimeout(_) => (1159, b"08S01"),
             Self::WrongPasswordKey => (ACCESS_DENIED, b"28000"),
-            Self::WaitTimeout(..) | Self::QueueFull(..) | Self::WaitingBytes(_) | Self::PinRefused(_) => {
-                (1040, b"HY000")
-            }
+            Self::WaitTimeout(..)
+            | Self::QueueFull(..)
+            | Self::ReplicaBusy
+            | Self::WaitingBytes(_)
+            | Self::PinRefused(_) => (1040, b"HY000"),
             Self::PreparedBytes(_) => (TOO_MANY_STATEMENTS, b"42000"),
             Self::Stalled(_) => (1159, b"08S01"),
             Self::StateLost(..)

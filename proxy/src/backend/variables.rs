@@ -70,6 +70,8 @@ pub(crate) struct Variables {
     /// The values of [`FIXED_AT_PREPARE`] as one string, for quick comparison.
     pub(crate) parsing: Arc<str>,
     full_assignment: OnceLock<String>,
+    /// `None` inside if these values will do.
+    for_moved_read: OnceLock<Option<Arc<Self>>>,
 }
 
 impl PartialEq for Variables {
@@ -133,6 +135,7 @@ impl Variables {
             tracks_statement_id: lists(get("session_track_system_variables"), b"statement_id"),
             parsing: FIXED_AT_PREPARE.map(get).join(" ").into(),
             full_assignment: OnceLock::new(),
+            for_moved_read: OnceLock::new(),
             values,
         })
     }
@@ -180,6 +183,14 @@ impl Variables {
         }
         let changed = values.filter(|values| *values != self.values);
         changed.map_or_else(|| Arc::clone(self), |values| Self::from_values(values, self.dialect.is_mariadb()))
+    }
+
+    /// A copy that waits at most a second for a table's lock, which is the least that MySQL takes. A lock on a replica
+    /// need not exist on the primary, which can answer instead.
+    pub(crate) fn for_moved_read(self: &Arc<Self>) -> &Arc<Self> {
+        const NAME: &str = "lock_wait_timeout";
+        let shortened = || (!matches!(self.get(NAME), "" | "0" | "1")).then(|| self.with([(NAME, "1")]));
+        self.for_moved_read.get_or_init(shortened).as_ref().unwrap_or(self)
     }
 
     /// A copy that reads SQL as `other` does.

@@ -46,6 +46,9 @@ pub struct Reads {
     /// How old an answer may be. A client always sees its own writes.
     #[serde(default, with = "humantime_serde")]
     pub max_staleness: Duration,
+    /// Whether `READ ONLY` transactions move too. A later statement of one is refused if a replica cannot serve it.
+    #[serde(default)]
+    pub transactions: bool,
 }
 
 impl Config {
@@ -70,7 +73,7 @@ impl Config {
         if let Some(tag) = first_repeat(self.reads.iter().map(|reads| &reads.tag)) {
             return Err(ConfigError::new("reads", format_args!("{tag:?} is listed twice")));
         }
-        for Reads { tag, max_staleness } in &self.reads {
+        for Reads { tag, max_staleness, .. } in &self.reads {
             if self.pool.mode == Mode::Session {
                 return Err(ConfigError::new(
                     "reads",

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use holdup_wire::sql::TagKeys;
 use rustls::ServerConfig;
 
 use crate::auth::certificates::{self, BackendTrust};
-use crate::{BackendTls, Budget, Config, ConfigError, Mode};
+use crate::{BackendTls, Budget, Config, ConfigError, Mode, Reads};
 
 pub(crate) struct Settings {
     pub(crate) config: Config,
@@ -21,7 +20,7 @@ pub(crate) struct Settings {
     pub(crate) passwords: HashMap<Arc<str>, Arc<str>>,
     monitor_password: Option<String>,
     budgets: ByTag<Budget>,
-    max_staleness: ByTag<Duration>,
+    reads: ByTag<Reads>,
 }
 
 /// Values beside their `tag` keys, in the order in which those are tried: whole tags, then the longest prefix.
@@ -82,7 +81,7 @@ impl Settings {
             passwords,
             monitor_password: monitor.transpose()?,
             budgets: ByTag::new(config.budgets.iter().map(|budget| (&*budget.tag, budget.clone()))),
-            max_staleness: ByTag::new(config.reads.iter().map(|reads| (&*reads.tag, reads.max_staleness))),
+            reads: ByTag::new(config.reads.iter().map(|reads| (&*reads.tag, reads.clone()))),
             config,
         })
     }
@@ -93,8 +92,8 @@ impl Settings {
     }
 
     /// `None` for a tag whose reads stay on the primary.
-    pub(crate) fn max_staleness(&self, tag: &str) -> Option<Duration> {
-        self.max_staleness.get(tag).map(|(_, limit)| *limit)
+    pub(crate) fn reads(&self, tag: &str) -> Option<&Reads> {
+        self.reads.get(tag).map(|(_, reads)| reads)
     }
 
     /// The monitor's name and password.

@@ -105,11 +105,12 @@ impl Session<'_> {
         let (identity, state, cluster) = (&self.identity, &self.state, &self.client.shared.cluster);
         let is_plain_read = summary.is_lone_dml() && summary.writes == 0 && summary.notable == 0;
         let ends_hold = state.deferred.is_empty() && state.autocommits();
+        let variables = self.attempt.variables(state);
         let criteria = ConnectionCriteria {
             needs_clean: needs.pins || needs.no_leftovers || !(is_plain_read && ends_hold),
             kind: &identity.kind,
             old_password: &identity.password,
-            variables: &state.variables,
+            variables,
             insert_id: if summary.writes > 0 { state.diagnostics.insert_id } else { 0 },
             schema: state.schema.as_deref(),
             client: self.client.id,
@@ -143,7 +144,7 @@ impl Session<'_> {
         if lease.moved_read.is_none() && identity.account.catalogue.is_due(now) {
             cold_path(|| identity.account.catalogue.check(&mut lease.connection, cluster)).await?;
         }
-        lease.connection.adopt(&state.variables, if needs.leaves_schema { &None } else { &state.schema });
+        lease.connection.adopt(variables, if needs.leaves_schema { &None } else { &state.schema });
         if lease.is_out_of_step() {
             cold_path(|| lease.connection.channel.settle()).await?;
         }

@@ -8,7 +8,7 @@ use holdup_wire::{Capabilities, Completion, OkPacket, Status};
 use super::session::TRANSACTION_FLAGS;
 use super::{Exchange, Lease, Pipeline, Session};
 use crate::cold_path::cold_path;
-use crate::fault::{Fault, interrupted};
+use crate::fault::{Fault, interrupted, says_read_only};
 
 /// A transaction that the client believes in, and the server has yet to hear of. Its first statement will say whose
 /// it is, so that the wait for a connection is already tagged.
@@ -30,12 +30,17 @@ impl Deferred {
         self.isolation.is_none() && self.read_only.is_none() && self.begin.is_none()
     }
 
-    /// A replica takes its snapshot at once, while it is known to be current.
-    fn statements(&self, is_on_replica: bool) -> impl Iterator<Item = Cow<'static, str>> + use<> {
+    /// A replica takes its snapshot at once, while it is known to be current. A read-only server refuses `READ WRITE`.
+    fn statements(
+        &self,
+        is_on_replica: bool,
+        must_be_writable: bool,
+    ) -> impl Iterator<Item = Cow<'static, str>> + use<> {
         let access = |read_only| if read_only { "SET TRANSACTION READ ONLY" } else { "SET TRANSACTION READ WRITE" };
         let begin = |read_only| match (is_on_replica, read_only) {
             (true, _) => "START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT",
             (false, true) => "START TRANSACTION READ ONLY",
+            (false, false) if must_be_writable => "START TRANSACTION READ WRITE",
             (false, false) => "START TRANSACTION",
         };
         let isolation = self.isolation.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}").into());
@@ -140,13 +145,17 @@ impl Exchange<'_> {
     }
 
     async fn settle_with_deferred(&mut self) -> Result<(), Fault> {
+        let must_be_writable = self.could_await_next_primary();
         let Lease { connection, hold, moved_read, .. } = &mut *self.lease;
         let (channel, is_on_replica) = (&mut connection.channel, moved_read.is_some());
         if self.state.deferred.is_empty() || (is_on_replica && channel.progress.in_transaction()) {
             return channel.settle().await;
         }
-        self.state.deferred.statements(is_on_replica).for_each(|sql| channel.enqueue_query(&*sql));
-        channel.settle().await.inspect_err(|_| hold.is_spoiled = true)?;
+        self.state.deferred.statements(is_on_replica, must_be_writable).for_each(|sql| channel.enqueue_query(&*sql));
+        channel.settle().await.inspect_err(|_| hold.is_spoiled = true).map_err(|fault| match fault {
+            Fault::Server(error) if must_be_writable && says_read_only(&error) => Fault::Withheld(error),
+            fault => fault,
+        })?;
         hold.has_state = true;
         self.state.last_status = channel.progress.status;
         // The primary has yet to hear of a transaction that began on a replica.

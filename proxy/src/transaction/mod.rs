@@ -10,6 +10,7 @@
 //! | `classify` | tells what it needs of a connection |
 //! | `route` | chooses the primary or a replica |
 //! | `checkout`, `waiting` | borrow a connection there, and give it the client's variables and schema |
+//! | `demotion` | checks that the primary is still writable, if it could not be sent again |
 //! | `statement`, `prepared`, `preparing` | restore what else it needs, and send it |
 //! | `relay` | passes the reply on, in the form that the client agreed on |
 //! | `state_tracking`, `hold_state` | learn what it changed, and pin what cannot be carried |
@@ -20,6 +21,7 @@ mod checkout;
 mod classify;
 mod client_conn;
 mod counts;
+mod demotion;
 mod diagnostics;
 mod hold_state;
 mod kill;

@@ -54,7 +54,8 @@ impl Exchange<'_> {
 
     /// Prepares with the schema and the settings that the client had when it did.
     pub(super) async fn prepare_again(&mut self, source: &Source) -> Result<Prepared, Fault> {
-        self.lease.connection.adopt(&self.state.variables.parsing_like(&source.variables), &source.schema);
+        let variables = Arc::clone(self.attempt.variables(self.state));
+        self.lease.connection.adopt(&variables.parsing_like(&source.variables), &source.schema);
         let preparing = async {
             self.lease.connection.channel.settle().await?;
             self.send_prepare(&[&[code::PREPARE], &source.sql[..]].concat()).await?;
@@ -67,7 +68,7 @@ impl Exchange<'_> {
         let answer = preparing.await;
         let connection = &mut self.lease.connection;
         if matches!(answer, Ok(_) | Err(Fault::Server(_))) {
-            connection.adopt(&self.state.variables, &self.state.schema);
+            connection.adopt(&variables, &self.state.schema);
             connection.channel.settle().await.map_err(|_| ProtocolError::Expected("the client's schema to exist"))?;
         }
         match answer?.first {

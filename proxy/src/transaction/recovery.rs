@@ -11,9 +11,9 @@ use super::request::Request;
 use super::route::Routing;
 use super::unseen::Unseen;
 use super::waiting::unless_given_up;
-use super::{Lease, Pipeline};
-use crate::backend::{Backend, BackendId};
-use crate::fault::{CUT_SHORT, Fault, says_read_only};
+use super::{Lease, Pipeline, State};
+use crate::backend::{Backend, BackendId, Variables};
+use crate::fault::{CUT_SHORT, Fault, LOCK_WAIT_TIMEOUT, says_read_only};
 use crate::stats::Role;
 
 /// Where a command that opened its hold may go next, while its client has had none of the answer.
@@ -46,6 +46,12 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
+    /// The variables that the command runs with.
+    #[inline]
+    pub(super) fn variables<'s>(&self, state: &'s State) -> &'s Arc<Variables> {
+        if matches!(self.rerun, Rerun::OnPrimary(_)) { state.variables.for_moved_read() } else { &state.variables }
+    }
+
     /// Whether the client is spared this error, as another server will answer instead.
     pub(super) fn withholds(&self, error: &ServerError, is_atomic: bool) -> bool {
         match self.rerun {
@@ -110,9 +116,18 @@ impl Pipeline<'_> {
             return Ok(false);
         }
         match rerun {
-            Rerun::OnPrimary(replica) if is_withheld || fault.is_of_backend() => {
-                // Without a lease, it was the login or the connection that failed.
-                if !matches!(fault, Fault::Withheld(_) | Fault::Server(_)) || self.replica.is_none() {
+            Rerun::OnPrimary(replica)
+                if is_withheld || fault.is_of_backend() || matches!(fault, Fault::ReplicaBusy) =>
+            {
+                let is_unwell = match fault {
+                    Fault::ReplicaBusy => false,
+                    // Without a lease, it was the login or the connection that failed.
+                    Fault::Withheld(error) | Fault::Server(error) => {
+                        error.code == LOCK_WAIT_TIMEOUT || self.replica.is_none()
+                    }
+                    _ => true,
+                };
+                if is_unwell {
                     replica.note_failure();
                     client.shared.log(
                         self.session.address,
@@ -155,7 +170,7 @@ impl Pipeline<'_> {
             if is_reusable {
                 session.clean_up(lease, is_targeted).await;
             }
-        } else if other.is_none() {
+        } else if other.is_none() && session.client.meter.is_holding() {
             session.client.meter.finish_command(Finished::default(), Instant::now());
         }
         session.attempt.deferred_before.take().into_iter().for_each(|deferred| session.state.deferred = deferred);

@@ -1,13 +1,14 @@
 //! Chooses between the primary and a replica. In doubt, the primary.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use holdup_wire::sql::{Effect, NotPlain, Reading};
 
 use super::classify::Work;
 use super::request::BUFFERED_BYTES;
 use super::{Pipeline, Session, State};
+use crate::Reads;
 use crate::backend::{ReplicaRead, Risk};
 use crate::fault::Fault;
 use crate::stats::{ReadRoute, UNTAGGED};
@@ -40,14 +41,15 @@ impl Pipeline<'_> {
         let held = self.replica.as_ref().or(self.primary.as_ref()).filter(|lease| lease.is_tagged);
         let label = held
             .map_or_else(|| session.client.meter.label(tag, arrived), |lease| Arc::clone(&lease.slot.request().tag));
-        let max_staleness = session.client.settings.max_staleness(if held.is_some() { &label } else { tag });
-        let chosen = match (&self.primary, max_staleness) {
+        let settings = Arc::clone(&session.client.settings);
+        let listing = settings.reads(if held.is_some() { &label } else { tag });
+        let chosen = match (&self.primary, listing) {
             _ if self.replica.is_some() && !runs => Err(ReadRoute::Transaction),
             _ if self.replica.is_some() => session.route_in_snapshot(work, &label).await?,
             (_, None) => Err(ReadRoute::NotListed),
             (Some(lease), _) => Err(if lease.may_pin() { ReadRoute::Pinned } else { ReadRoute::Transaction }),
             (None, _) if session.attempt.has_left_replica => Err(ReadRoute::ReplicaFailed),
-            (None, Some(max_staleness)) => session.route_new_hold(work, &label, arrived, max_staleness, runs).await,
+            (None, Some(listing)) => session.route_new_hold(work, &label, arrived, listing, runs).await,
         };
         let (route, reads) =
             (*chosen.as_ref().err().unwrap_or(&ReadRoute::Replica), if runs { work.summary.reads } else { 0 });
@@ -62,21 +64,24 @@ impl Session<'_> {
         work: &Work<'_>,
         label: &str,
         arrived: Instant,
-        max_staleness: Duration,
+        listing: &Reads,
         runs: bool,
     ) -> Result<Route, ReadRoute> {
         let (reading, cluster) = (work.reading(), &self.client.shared.cluster);
         let opens_transaction = runs && !(self.state.deferred.is_empty() && self.state.autocommits());
         if opens_transaction
-            && !(self.state.opens_snapshot() && reading.uses_snapshot && cluster.may_move_transactions_of(label))
+            && !(listing.transactions
+                && self.state.opens_snapshot()
+                && reading.uses_snapshot
+                && cluster.may_move_transactions_of(label))
         {
             return Err(ReadRoute::Transaction);
         }
         if self.state.isolation().eq_ignore_ascii_case("read uncommitted") {
             return Err(ReadRoute::Locking);
         }
-        self.check_plain(work, &reading).await?;
-        let read = cluster.current_replica(arrived.checked_sub(max_staleness).max(self.last_write)).await?;
+        self.check_plain(work, &reading, false).await?;
+        let read = cluster.current_replica(arrived.checked_sub(listing.max_staleness).max(self.last_write)).await?;
         if opens_transaction {
             // Without autocommit, this statement begins it.
             let deferred = &mut self.state.deferred;
@@ -88,7 +93,7 @@ impl Session<'_> {
     /// The primary has another snapshot, so it can take only the statements that read none.
     async fn route_in_snapshot(&self, work: &Work<'_>, label: &Arc<str>) -> Result<Result<Route, ReadRoute>, Fault> {
         let reading = work.reading();
-        let Err(why) = self.check_plain(work, &reading).await else { return Ok(Ok(Route::Snapshot)) };
+        let Err(why) = self.check_plain(work, &reading, true).await else { return Ok(Ok(Route::Snapshot)) };
         let catalogue = self.identity.account.catalogue.current();
         let calls_program = reading.not_plain != Some(NotPlain::OtherStatement)
             && reading.functions.iter().any(|name| catalogue.has_routine(name));
@@ -100,7 +105,7 @@ impl Session<'_> {
     }
 
     /// Whether a replica with the primary's data would give the primary's answer, and be left with no state.
-    async fn check_plain(&self, work: &Work<'_>, reading: &Reading) -> Result<(), ReadRoute> {
+    async fn check_plain(&self, work: &Work<'_>, reading: &Reading, in_snapshot: bool) -> Result<(), ReadRoute> {
         let in_system_schema = work
             .schema
             .unwrap_or(&self.state.schema)
@@ -126,7 +131,8 @@ impl Session<'_> {
         let (catalogue, version) = cache.versioned(Instant::now());
         let only_reads = work.risk(&catalogue) == Risk::default()
             && reading.functions.iter().all(|name| catalogue.has_routine(name));
-        if version.is_some() && only_reads { Ok(()) } else { Err(ReadRoute::Function) }
+        // A snapshot has nowhere else to go when the catalogue is stale, and its transaction stops any write.
+        if (version.is_some() || in_snapshot) && only_reads { Ok(()) } else { Err(ReadRoute::Function) }
     }
 }
 

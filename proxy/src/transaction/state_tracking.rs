@@ -207,8 +207,13 @@ impl Exchange<'_> {
             if seen.variables.iter().any(|(name, value)| !Variables::can_carry(name, value)) {
                 lease.hold.pins.add(PinReason::Variable);
             }
-            state.variables = state.variables.with(seen.variables.iter().map(|(name, value)| (&**name, &**value)));
-            lease.connection.variables = Arc::clone(&state.variables);
+            let (own, is_moved) = (Arc::clone(&lease.connection.variables), lease.moved_read.is_some());
+            // A replica's connection has a `lock_wait_timeout` that is not the client's, and a hint has it reported.
+            let reported = seen.variables.iter().map(|(name, value)| (&**name, &**value));
+            let changes =
+                reported.filter(|(name, value)| !(is_moved && (*name, *value) == ("lock_wait_timeout", own.get(name))));
+            state.variables = state.variables.with(changes.clone());
+            lease.connection.variables = if is_moved { own.with(changes) } else { Arc::clone(&state.variables) };
         }
     }
 

@@ -80,6 +80,9 @@ impl Pipeline<'_> {
             }
             exchange.lease.connection.adopt(&exchange.state.variables, &exchange.state.schema);
         }
+        if exchange.could_await_next_primary() && exchange.must_check_for_demotion(work, class) {
+            cold_path(|| exchange.check_for_demotion()).await?;
+        }
         if class.risk != Risk::default()
             || !work.effects.list.is_empty()
             || work.is_cut

@@ -12,9 +12,12 @@ use tokio::time::timeout_at;
 use super::Session;
 use super::checkout::Needs;
 use super::client_conn::ClientConn;
-use crate::backend::{ReplicaRead, Slot, SlotRequest};
-use crate::fault::{Fault, interrupted};
+use crate::backend::{Backend, Obstacle, ReplicaRead, Slot, SlotRequest};
+use crate::fault::{Congestion, Fault, interrupted};
 use crate::server::Client;
+
+/// How long a read waits for a replica's pool before it goes to the primary. A burst is over by then.
+const REPLICA_WAIT: Duration = Duration::from_millis(250);
 
 impl Session<'_> {
     /// Returns the slot, and how long the client waited for it.
@@ -26,7 +29,13 @@ impl Session<'_> {
         asked: Instant,
     ) -> Result<(Slot, Duration), Fault> {
         let since = *self.attempt.waiting_since.get_or_insert_with(Instant::now);
-        let mut taking = pin!(take_slot(self.client, read, &wanted, needs, since));
+        let client = &*self.client;
+        let mut taking = pin!(async {
+            match read {
+                Some(read) => take_replica_slot(client, &read.backend, &wanted, since).await,
+                None => take_slot(client, &wanted, needs, since).await,
+            }
+        });
         let (slot, waited) = match taking.as_mut().now_or_never() {
             Some(slot) => (slot, Duration::ZERO),
             None => {
@@ -34,7 +43,10 @@ impl Session<'_> {
                 (unless_given_up(self.client, &mut self.conn, taking).await.flatten(), asked.elapsed())
             }
         };
-        let slot = slot.inspect_err(|_| self.client.meter.count_refusal(&wanted.tag, waited))?;
+        if slot.as_ref().is_err_and(|fault| !matches!(fault, Fault::ReplicaBusy)) {
+            self.client.meter.count_refusal(&wanted.tag, waited);
+        }
+        let slot = slot?;
         if read.is_none() {
             self.known_primary = Some(Arc::clone(slot.backend()));
         }
@@ -43,26 +55,19 @@ impl Session<'_> {
 }
 
 /// One `pool.wait_timeout` covers all of it, however often the primary changes.
-async fn take_slot(
-    client: &Client,
-    read: Option<&ReplicaRead>,
-    wanted: &SlotRequest,
-    needs: Needs,
-    since: Instant,
-) -> Result<Slot, Fault> {
+async fn take_slot(client: &Client, wanted: &SlotRequest, needs: Needs, since: Instant) -> Result<Slot, Fault> {
     let (cluster, settings, config) = (&client.shared.cluster, &*client.settings, &client.settings.config.pool);
     loop {
-        let backend = match read {
-            Some(read) => Arc::clone(&read.backend),
-            None if needs.needs_no_data => cluster.any_server(settings).await?,
-            None => cluster.await_primary(since, settings).await?,
+        let backend = match needs.needs_no_data {
+            true => cluster.any_server(settings).await?,
+            false => cluster.await_primary(since, settings).await?,
         };
         let mut waiting = match Slot::take_or_queue(&backend, wanted.clone(), config.max_waiting, Instant::now())? {
             Ok(slot) => return Ok(slot),
             Err(waiting) => waiting,
         };
         // It needs no waker: a change of the primary wakes every client.
-        let is_in_wrong_queue = || read.is_none() && !needs.needs_no_data && !backend.is_primary();
+        let is_in_wrong_queue = || !needs.needs_no_data && !backend.is_primary();
         let demoted = poll_fn(|_| if is_in_wrong_queue() { Poll::Ready(()) } else { Poll::Pending });
         tokio::select! {
             biased;
@@ -70,6 +75,37 @@ async fn take_slot(
             granted = timeout_at((since + config.wait_timeout).into(), waiting.slot()) => {
                 return granted.ok().flatten().ok_or_else(|| Fault::WaitTimeout(config.wait_timeout, waiting.congestion()));
             }
+        }
+    }
+}
+
+/// Only its tag's budget can keep a read waiting or refuse it, and only while the replica is in order.
+async fn take_replica_slot(
+    client: &Client,
+    replica: &Arc<Backend>,
+    wanted: &SlotRequest,
+    since: Instant,
+) -> Result<Slot, Fault> {
+    let config = &client.settings.config.pool;
+    let must_stay =
+        |congestion: &Congestion| matches!(congestion.obstacle, Obstacle::Max(..)) && replica.serves_reads();
+    let mut waiting = match Slot::take_or_queue(replica, wanted.clone(), config.max_waiting, Instant::now()) {
+        Ok(Ok(slot)) => return Ok(slot),
+        Ok(Err(waiting)) => waiting,
+        Err(Fault::QueueFull(_, congestion)) if !must_stay(&congestion) => return Err(Fault::ReplicaBusy),
+        Err(fault) => return Err(fault),
+    };
+    let deadline = since + config.wait_timeout;
+    loop {
+        if let Ok(granted) = timeout_at(deadline.min(Instant::now() + REPLICA_WAIT).into(), waiting.slot()).await {
+            return granted.ok_or(Fault::ReplicaBusy);
+        }
+        let congestion = waiting.congestion();
+        if !must_stay(&congestion) {
+            return Err(Fault::ReplicaBusy);
+        }
+        if Instant::now() >= deadline {
+            return Err(Fault::WaitTimeout(config.wait_timeout, congestion));
         }
     }
 }

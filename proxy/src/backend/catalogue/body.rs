@@ -1,8 +1,11 @@
 //! What one stored program may do, by its own body. Bodies are in lower case.
 
-use holdup_wire::sql::Reading;
+use holdup_wire::sql::{Reading, called_routines};
 
 use super::Risk;
+
+const SET_ROW_COUNT: &[&str] = &["insert", "replace", "update", "delete", "select", "call"];
+const SET_FOUND_ROWS: &[&str] = &["select", "call"];
 
 pub(super) fn is_word_character(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '_' | '$')
@@ -40,12 +43,8 @@ pub(super) fn own_risk(body: &str, words: &[&str]) -> Risk {
         hides_state,
         uses_insert_id,
         reads_counts,
-        needs_row_count: is_called_first(
-            body,
-            "row_count",
-            &["insert", "replace", "update", "delete", "select", "call"],
-        ),
-        needs_found_rows: is_called_first(body, "found_rows", &["select", "call"]),
+        needs_row_count: is_called_first(body, "row_count", SET_ROW_COUNT),
+        needs_found_rows: is_called_first(body, "found_rows", SET_FOUND_ROWS),
         reads_connection_id: words.contains(&"connection_id") && first_call(body, "connection_id").is_some(),
         writes,
         ..Risk::default()
@@ -94,25 +93,37 @@ fn first_call(body: &str, function: &str) -> Option<usize> {
 
 /// Whether no statement with one of the `verbs` is sure to run before the first that calls `function`.
 fn is_called_first(body: &str, function: &str, verbs: &[&str]) -> bool {
-    first_call(body, function).is_some_and(|at| {
-        let earlier = body[..at].rsplit_once(';').map_or("", |(earlier, _)| earlier);
-        // Backwards, counting the branches that have ended by the time of the call.
-        let mut ended_branches = 0usize;
-        !earlier.rsplit(';').any(|statement| {
-            let words: Vec<_> = statement.split(|c| !is_word_character(c)).filter(|word| !word.is_empty()).collect();
-            if matches!(words[..], ["end", "if" | "case" | "while", ..]) {
-                ended_branches += 1;
-                return false;
-            }
-            let has_run =
-                ended_branches == 0 && !words.contains(&"handler") && words.iter().any(|word| verbs.contains(word));
-            let starts_statement =
-                |index: usize| index == 0 || matches!(words[index - 1], "begin" | "then" | "else" | "do" | "loop");
-            let opened = (0..words.len())
-                .filter(|index| matches!(words[*index], "if" | "case" | "while") && starts_statement(*index));
-            ended_branches = ended_branches.saturating_sub(opened.count());
-            has_run
-        })
+    first_call(body, function).is_some_and(|at| comes_first(body, at, verbs))
+}
+
+/// The procedures that it may call while `ROW_COUNT()` is still its own caller's or `FOUND_ROWS()` is, and which of the two.
+pub(super) fn first_callees(body: &str) -> impl Iterator<Item = (String, [bool; 2])> {
+    body.match_indices("call").filter(|(at, _)| !body[..*at].ends_with(is_word_character)).filter_map(|(at, _)| {
+        let name = called_routines(body[at..].split(['(', ';']).next()?).pop()?;
+        let counts = [SET_ROW_COUNT, SET_FOUND_ROWS].map(|verbs| comes_first(body, at, verbs));
+        counts.contains(&true).then_some((name, counts))
+    })
+}
+
+/// Whether no statement with one of the `verbs` is sure to run before the one at this offset.
+fn comes_first(body: &str, at: usize, verbs: &[&str]) -> bool {
+    let earlier = body[..at].rsplit_once(';').map_or("", |(earlier, _)| earlier);
+    // Backwards, counting the branches that have ended by the time of the call.
+    let mut ended_branches = 0usize;
+    !earlier.rsplit(';').any(|statement| {
+        let words: Vec<_> = statement.split(|c| !is_word_character(c)).filter(|word| !word.is_empty()).collect();
+        if matches!(words[..], ["end", "if" | "case" | "while", ..]) {
+            ended_branches += 1;
+            return false;
+        }
+        let only_declares = words.iter().any(|word| matches!(*word, "handler" | "cursor"));
+        let has_run = ended_branches == 0 && !only_declares && words.iter().any(|word| verbs.contains(word));
+        let starts_statement =
+            |index: usize| index == 0 || matches!(words[index - 1], "begin" | "then" | "else" | "do" | "loop");
+        let opened = (0..words.len())
+            .filter(|index| matches!(words[*index], "if" | "case" | "while") && starts_statement(*index));
+        ended_branches = ended_branches.saturating_sub(opened.count());
+        has_run
     })
 }
 

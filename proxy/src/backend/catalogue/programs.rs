@@ -6,7 +6,7 @@ use std::sync::Arc;
 use holdup_wire::sql::ProgramKind::{self, ColumnDefault, Routine, Trigger, View};
 use holdup_wire::sql::called_routines;
 
-use super::body::{is_word_character, needs_primary, own_risk};
+use super::body::{first_callees, is_word_character, needs_primary, own_risk};
 use super::reader::Reader;
 use super::scope::{KINDS, MAX_NAMES, Scope};
 use super::{Catalogue, Risk, UNKNOWN};
@@ -26,6 +26,8 @@ struct Program {
     mentions: HashMap<String, bool>,
     /// The stored routines that it calls.
     calls: Vec<String>,
+    /// The procedures that it may call first, and whether each may get its caller's `ROW_COUNT()` and `FOUND_ROWS()`.
+    first_callees: Vec<(String, [bool; 2])>,
     /// The schemas of the tables that a view reads.
     schemas: Vec<String>,
 }
@@ -49,6 +51,7 @@ impl Program {
                 .extend(schemas.filter(|(_, rest)| rest.starts_with(".`")).map(|(schema, _)| schema.to_owned()));
         } else if kind != ColumnDefault {
             self.calls.extend(called_routines(body));
+            self.first_callees.extend(first_callees(body));
         }
         self.risk.writes |= kind == Routine && body.is_empty();
         self.risk |= if body.is_empty() { UNKNOWN } else { own_risk(body, &words) };
@@ -169,9 +172,14 @@ impl Programs {
             let known = &mut risks.entry(name.clone()).or_default()[kind as usize];
             let before = *known;
             *known |= risk;
-            let risk = risk.for_caller();
+            let (callee, own) = (name, risk);
             for (user, writes) in self.users_of.get(name).filter(|_| *known != before).into_iter().flatten() {
-                let Some(Program { name, .. }) = self.by_key.get(user) else { continue };
+                let Some(Program { name, first_callees, .. }) = self.by_key.get(user) else { continue };
+                let mut risk = own.for_caller();
+                for (_, [has_row_count, has_found_rows]) in first_callees.iter().filter(|(first, _)| first == callee) {
+                    risk.needs_row_count |= own.needs_row_count && *has_row_count;
+                    risk.needs_found_rows |= own.needs_found_rows && *has_found_rows;
+                }
                 match (kind, user.0) {
                     // Writing through a view fires its tables' triggers.
                     (Trigger, View) => news.push((Trigger, name, risk)),

@@ -120,6 +120,11 @@ impl Backend {
         self.observed.lock().state == ServerState::Down
     }
 
+    /// Whether a new read could be moved to it.
+    pub(crate) fn serves_reads(&self) -> bool {
+        self.observed.lock().serves_reads(Instant::now())
+    }
+
     /// Has reads avoid this replica for a moment, and the monitor look at it.
     pub(crate) fn note_failure(&self) {
         self.observed.lock().failed = Some(Instant::now());

@@ -17,7 +17,7 @@ use crate::pool::plain_account;
 use crate::rig::{Rig, comes_true, eventually, loopback, new_account, new_schema, pool_config};
 
 const LISTED: &str = "/* conn_tag:listed */";
-const READS: &str = "reads = [{ tag = 'listed' }, { tag = 'report_*', max_staleness = '1h' }]";
+const READS: &str = "reads = [{ tag = 'listed', transactions = true }, { tag = 'report_*', max_staleness = '1h' }]";
 const TABLE: &str = "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 0), (2, 0)";
 
 fn block_on<T>(future: impl Future<Output = Result<T, holdup_servers::Error>>) -> T {

@@ -8,6 +8,7 @@ use holdup_proxy::stats::ReadRoute::{
 };
 use holdup_proxy::stats::ServerState;
 
+use super::transactions::begin_on_replica;
 use super::{LISTED, READS, Servers, block_on, start, value};
 use crate::client::{Client, Execution};
 use crate::rig::{eventually, unique};
@@ -134,7 +135,7 @@ fn a_budget_applies_on_a_replica() {
     let toml = format!("{READS}\nbudget = [{{ tag = 'listed', max = 1 }}]\npool.wait_timeout = '100ms'");
     let rig = start(servers.config(2, &account, 4, &toml), &account);
     let mut holder = rig.connect();
-    super::transactions::begin_on_replica(&rig, &mut holder, &["START TRANSACTION READ ONLY"]);
+    begin_on_replica(&rig, &mut holder, &["START TRANSACTION READ ONLY"]);
     let mut client = rig.connect();
     eventually("a second read is refused", || {
         client
@@ -142,6 +143,56 @@ fn a_budget_applies_on_a_replica() {
             .error()
             .is_some_and(|error| error.to_string().contains("`budget.max`"))
     });
+}
+
+#[test]
+fn a_read_that_a_replica_blocks_goes_to_the_primary() {
+    let servers = Servers::shared();
+    let account = servers.account("DO 0");
+    let rig = start(servers.config(2, &account, 2, READS), &account);
+    let (mut client, mut blocker) = (rig.connect(), servers.admin(1, &account));
+    let (report, timeout) = ("/* conn_tag:report_daily */ SELECT v FROM t WHERE id = 1", "SELECT @@lock_wait_timeout");
+    let (statement, _) = client.prepare(report);
+    rig.await_route(&mut client, Replica, |client| drop(value(client)));
+    // The applier waits for this transaction, and reads of the table wait behind it.
+    blocker.run("BEGIN; SELECT v FROM t");
+    servers.admin(0, &account).run("ALTER TABLE t ADD more INT");
+    rig.await_route(&mut client, ReplicaFailed, |client| assert_eq!(client.value(report), "0"));
+    rig.await_route(&mut client, ReplicaFailed, |client| {
+        assert_eq!(client.command(&statement.execute(Execution::Plain, &[])).error(), None);
+    });
+    blocker.run("COMMIT");
+    let hinted = format!("{LISTED} SELECT /*+ SET_VAR(lock_wait_timeout = 5) */ v FROM t");
+    rig.await_route(&mut client, Replica, |client| drop(client.run(&hinted)));
+    assert_eq!(client.value(timeout), account.connect().value(timeout));
+
+    let mut holders = [rig.connect(), rig.connect()];
+    holders.iter_mut().for_each(|holder| drop(begin_on_replica(&rig, holder, &["START TRANSACTION READ ONLY"])));
+    rig.await_route(&mut client, ReplicaFailed, |client| assert_eq!(value(client), "0"));
+}
+
+#[test]
+fn a_replica_of_a_replica_gets_reads_and_none_is_stale() {
+    let servers = Servers::shared();
+    let account = servers.account("DO 0");
+    let config = servers.config(3, &account, 4, READS);
+    block_on(servers.0[2].follow(&servers.0[1]));
+    let rig = start(config, &account);
+    let (mut writer, mut reader, mut number) = (account.connect(), rig.connect(), 0);
+    let mut read_own = || {
+        number += 1;
+        writer.run(format!("UPDATE t SET v = {number}"));
+        assert_eq!(value(&mut reader), number.to_string());
+    };
+    eventually("the last in the chain has had a read", || {
+        read_own();
+        rig.server(2).pool.unwrap().opened > 0
+    });
+    let mut blocker = servers.admin(1, &account);
+    blocker.run("LOCK TABLES t READ");
+    (0..5).for_each(|_| read_own());
+    drop(blocker);
+    block_on(servers.0[2].follow(&servers.0[0]));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The primary changes: nothing fails that need not, and no acknowledged write is lost or made twice.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, RwLock};
 use std::thread;
 
 use holdup_proxy::stats::ServerState;
@@ -14,11 +14,17 @@ use crate::rig::{Rig, eventually, loopback};
 
 const SERVER: &str = "SELECT @@server_id";
 
+/// The ways to buy that are one statement. The later ones are transactions, a `CALL` and a batch.
+const SINGLE_STYLES: usize = 3;
+const ALL_STYLES: usize = 7;
+
 /// Buyers who insert numbered rows into a table with no key, so that a statement that ran twice would show.
 #[derive(Default)]
 struct Sales {
     is_over: AtomicBool,
     next: AtomicU64,
+    /// Shared by the sales that cannot be sent again. One that is under way at a demotion may fail, so a demotion locks it.
+    under_way: RwLock<()>,
     acknowledged: Mutex<BTreeSet<u64>>,
     errors: Mutex<Vec<String>>,
 }
@@ -29,10 +35,20 @@ impl Sales {
         let (statement, _) = client.prepare("INSERT INTO sales VALUES (?)");
         while !self.is_over.load(Relaxed) {
             let number = self.next.fetch_add(1, Relaxed);
+            let (insert, read) = (format!("INSERT INTO sales VALUES ({number})"), "SELECT v FROM t");
+            let mut run_all = |statements: &[&str]| {
+                let _under_way = self.under_way.read().unwrap();
+                let answers: Vec<_> = statements.iter().map(|sql| client.query(sql)).collect();
+                answers.into_iter().max_by_key(|answer| answer.error().is_some()).unwrap()
+            };
             let answer = match style {
-                0 => client.query(format!("INSERT INTO sales VALUES ({number})")),
+                0 => client.query(insert),
                 1 => client.command(&statement.execute(Execution::Plain, &[Some(number.to_string().as_bytes())])),
-                _ => target.connect().query(format!("INSERT INTO sales VALUES ({number})")),
+                2 => target.connect().query(insert),
+                3 => run_all(&["BEGIN", read, &insert, "COMMIT"]),
+                4 => run_all(&["SET autocommit = 0", read, &insert, "COMMIT", "SET autocommit = 1"]),
+                5 => run_all(&[&format!("CALL sell({number})")]),
+                _ => run_all(&[&format!("{read}; {insert}")]),
             };
             match answer.error() {
                 Some(error) => self.errors.lock().unwrap().push(error.to_string()),
@@ -46,7 +62,7 @@ impl Sales {
     }
 
     /// Runs `switch` under load, and checks the sales on the server that is the primary afterwards.
-    fn during(rig: &Rig, switch: impl FnOnce() -> Client) {
+    fn during(rig: &Rig, styles: usize, switch: impl FnOnce(&Self) -> Client) {
         struct Ending<'a>(&'a AtomicBool);
         impl Drop for Ending<'_> {
             fn drop(&mut self) {
@@ -61,9 +77,9 @@ impl Sales {
         };
         let mut primary = thread::scope(|scope| {
             let _ending = Ending(&sales.is_over);
-            (0..6).for_each(|index| drop(scope.spawn(move || sales.buy(&rig.proxied(), index % 3))));
+            (0..styles.max(6)).for_each(|index| drop(scope.spawn(move || sales.buy(&rig.proxied(), index % styles))));
             await_more();
-            let primary = switch();
+            let primary = switch(sales);
             await_more();
             primary
         });
@@ -76,7 +92,8 @@ impl Sales {
 #[test]
 fn the_proxy_follows_each_kind_of_switch() {
     let servers = Servers::start(2);
-    let account = servers.account("CREATE TABLE sales (n INT)");
+    let account =
+        servers.account("CREATE TABLE sales (n INT); CREATE PROCEDURE sell(n INT) INSERT INTO sales VALUES (n)");
     let config = servers.config(2, &account, 4, &format!("{READS}\npool.wait_timeout = '50s'\nlogin_timeout = '50s'"));
     let mut in_sessions = Config { reads: Vec::new(), ..config.clone() };
     in_sessions.pool.mode = Mode::Session;
@@ -88,8 +105,10 @@ fn the_proxy_follows_each_kind_of_switch() {
     begun.run("BEGIN");
     pinned.run("SET @mine = 1");
     busy.run("START TRANSACTION READ ONLY");
-    Sales::during(&rig, || {
+    Sales::during(&rig, ALL_STYLES, |sales| {
+        let none_under_way = sales.under_way.write().unwrap();
         block_on(a.demote());
+        drop(none_under_way);
         begun.send_query("INSERT INTO t VALUES (3, 3)");
         eventually("writes wait", || rig.pool().waiting >= 2);
         assert!(block_on(b.catch_up_with(a)));
@@ -114,7 +133,7 @@ fn the_proxy_follows_each_kind_of_switch() {
         ..config.clone()
     };
     let reloaded = start(alone(1), &account);
-    Sales::during(&reloaded, || {
+    Sales::during(&reloaded, SINGLE_STYLES, |_| {
         block_on(b.demote());
         assert!(block_on(a.catch_up_with(b)));
         block_on(a.promote());

@@ -1,9 +1,11 @@
 //! Read-only transactions on a replica.
 
+use holdup_proxy::Password;
 use holdup_proxy::stats::ReadRoute::{self, Replica};
+use holdup_proxy::stats::ServerState;
 use holdup_wire::Status;
 
-use super::{LISTED, Servers, value};
+use super::{LISTED, READS, Servers, start, value};
 use crate::client::Client;
 use crate::rig::{Rig, eventually, unique};
 
@@ -78,4 +80,34 @@ fn a_transaction_that_one_snapshot_on_a_replica_cannot_serve_stays_on_the_primar
     client.run("START TRANSACTION READ ONLY");
     assert_eq!(rig.route_of(&mut client, |client| drop(value(client))), [ReadRoute::Transaction]);
     assert_eq!(client.value(&assigning), "2");
+}
+
+#[test]
+fn by_default_a_read_only_transaction_stays_on_the_primary_and_may_run_anything() {
+    let servers = Servers::shared();
+    let rig = servers.rig("DO 0");
+    let mut client = rig.connect();
+    let report = |client: &mut Client| drop(client.run("/* conn_tag:report_daily */ SELECT v FROM t"));
+    rig.await_route(&mut client, Replica, report);
+    client.run("START TRANSACTION READ ONLY");
+    assert_eq!(rig.route_of(&mut client, report), [ReadRoute::Transaction]);
+    client.run("SELECT v, CURRENT_USER() FROM t");
+    client.run("WITH a(x) AS (SELECT 1), b(y) AS (SELECT v FROM t) SELECT y FROM b");
+    client.run("SET @n = (SELECT COUNT(*) FROM t)");
+    assert_eq!(client.value("SELECT @n"), "2");
+}
+
+#[test]
+fn a_snapshot_goes_on_when_the_monitor_is_refused() {
+    let servers = Servers::shared();
+    let account = servers.account("DO 0");
+    let mut config = servers.config(2, &account, 4, READS);
+    let rig = start(config.clone(), &account);
+    let mut client = rig.connect();
+    let first = begin_on_replica(&rig, &mut client, &["START TRANSACTION READ ONLY"]);
+    config.monitor.as_mut().unwrap().password = Password::Given("wrong".into());
+    rig.proxy.reload(config).unwrap();
+    rig.await_state(0, ServerState::MonitorFailed);
+    account.connect().run("UPDATE t SET v = v + 1");
+    assert_eq!(value(&mut client), first);
 }

@@ -75,21 +75,32 @@ fn a_count_that_the_proxy_cannot_know_is_refused() {
     let rig = Rig::pooled(1, "");
     rig.direct.connect().run(
         "CREATE TABLE t (a INT); CREATE PROCEDURE changed() SELECT ROW_COUNT();
+         CREATE PROCEDURE branches(k INT) BEGIN IF k = 0 THEN DELETE FROM t; END IF; SELECT ROW_COUNT(); END;
+         CREATE PROCEDURE declares() BEGIN DECLARE c CURSOR FOR SELECT 1; SELECT ROW_COUNT(); END;
+         CREATE PROCEDURE wraps() CALL changed; CREATE PROCEDURE wraps_found() CALL found();
+         CREATE PROCEDURE writes_first() BEGIN UPDATE t SET a = a + 1; CALL changed(); END;
          CREATE PROCEDURE found() SELECT FOUND_ROWS(); CREATE PROCEDURE pages() SELECT SQL_CALC_FOUND_ROWS a FROM t LIMIT 1",
     );
     let (mut writer, mut caller) = (rig.connect(), rig.connect());
     caller.run("SET time_zone = '+01:00'");
     writer.run("INSERT INTO t VALUES (1), (2), (3)");
     assert_eq!(caller.value("CALL changed()"), "0");
-    assert!(writer.error("CALL changed()").to_string().contains("starts by reading ROW_COUNT()"));
-    writer.run("BEGIN");
+    for call in ["CALL changed()", "CALL branches(1)", "CALL declares()", "CALL wraps()"] {
+        writer.run("UPDATE t SET a = a + 1");
+        assert!(writer.error(call).to_string().contains("starts by reading ROW_COUNT()"), "{call}");
+        writer.run("BEGIN");
+        writer.run("UPDATE t SET a = a - 1");
+        assert_eq!(writer.value(call), "3", "{call}");
+        writer.run("COMMIT");
+    }
     writer.run("UPDATE t SET a = a + 1");
-    assert_eq!(writer.value("CALL changed()"), "3");
-    writer.run("COMMIT");
+    assert_eq!(writer.value("CALL writes_first()"), "3");
 
     caller.run("CALL pages()");
     writer.run("SELECT 1");
     assert_eq!(caller.value("CALL found()"), "3");
+    caller.run("CALL pages()");
+    assert_eq!(caller.value("CALL wraps_found()"), "3");
     caller.run("DELETE FROM t WHERE a IN (SELECT 2)");
     assert_eq!(caller.error("SELECT FOUND_ROWS()").code, 1235);
     assert_eq!(caller.error("CREATE TABLE named SELECT ROW_COUNT()").code, 1235);

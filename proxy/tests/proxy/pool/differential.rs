@@ -227,18 +227,6 @@ fn random_interleaved_clients_see_no_difference() {
     });
 }
 
-/// A transaction that reads from a replica is refused a query that both reads a table and needs the primary.
-fn without_mixed_queries_when_read_only(mut script: Vec<(usize, String)>) -> Vec<(usize, String)> {
-    let mut is_read_only = [false; CLIENTS];
-    for (client, step) in &mut script {
-        is_read_only[*client] = step.contains("READ ONLY") || (is_read_only[*client] && step != "ROLLBACK");
-        if is_read_only[*client] && step.contains("ORDER BY id; UPDATE") {
-            *step = "DO 0".into();
-        }
-    }
-    script
-}
-
 #[test]
 fn random_clients_see_no_difference_with_every_read_listed_and_a_replica_that_lags_at_random() {
     let servers = Servers::shared();
@@ -252,7 +240,7 @@ fn random_clients_see_no_difference_with_every_read_listed_and_a_replica_that_la
     let (mut on_primary, mut on_replica) = (admin.connect(), servers.admin(1, &admin));
     for (seed, capabilities) in (100..).zip([CLASSIC, MODERN].into_iter().cycle()).take(2 * seeds()) {
         let direct = Target { capabilities, ..account.clone() };
-        let script = without_mixed_queries_when_read_only(script(seed, schema, &lock));
+        let script = script(seed, schema, &lock);
         let (expected, is_over) = (play(&admin, &direct, &script, &[]), AtomicBool::new(false));
         let found = thread::scope(|scope| {
             // The replica's applier waits for the lock, and all later transactions wait behind it.
