@@ -62,7 +62,11 @@ pub enum ServerState {
     NoGtids,
     /// A replica leaves out some of the primary's tables.
     Filtered,
-    /// A replica has transactions of its own, which the primary lacks.
+    /// A replica's channels cannot be seen, or one comes from neither the primary nor a fit replica.
+    UnknownSource,
+    /// A replica's system time zone is not the primary's.
+    OtherTimeZone,
+    /// A replica has transactions that the primary lacks.
     Diverged,
     /// A replica's threads are not both running, or it has no source.
     Stopped,

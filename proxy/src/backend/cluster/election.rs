@@ -1,6 +1,7 @@
 //! Tells which server someone has made the primary. It has no sockets and no clock, and promotes nothing.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::observed::{History, Observation};
 use crate::backend::monitor::{Source, Status};
@@ -14,6 +15,13 @@ pub(crate) enum NoPrimary {
     NoneWritable,
     #[error("{0} are each writable and independent. Make all but one read-only, or take them out of the settings")]
     Several(String),
+    #[error(
+        "{writable} is writable, but may lack writes that {last} acknowledged. If {last} is gone for good, take it \
+         out of the settings and send SIGHUP"
+    )]
+    NotPromoted { writable: String, last: String },
+    #[error("no server is known to be writable and independent, and the monitor is refused on {0}")]
+    MonitorRefused(String),
 }
 
 pub(super) struct Member {
@@ -38,12 +46,14 @@ impl Election<'_> {
         if self.is_backend_new && candidates.contains(&0) {
             return Ok(0);
         }
+        let (mut rivals, outdated): (Vec<_>, Vec<_>) =
+            candidates.into_iter().partition(|index| self.may_succeed(*index));
         if let Some(current) = self.current {
             match self.latest(current) {
-                Observation::Up(status, _) if !status.is_writable => {}
+                _ if self.is_read_only(current) => {}
                 Observation::Down(_) => {}
                 // It may only be overloaded.
-                Observation::Silent if candidates.len() == 1 => {}
+                Observation::Silent if rivals.len() == 1 => {}
                 _ => return Ok(current),
             }
         }
@@ -51,24 +61,44 @@ impl Election<'_> {
             return Err(NoPrimary::Starting);
         }
         let expected = self.expected();
-        let is_unknown = matches!(self.latest(expected), Observation::Refused(_));
-        let mut rivals = candidates;
+        let is_unknown = |index| matches!(self.latest(index), Observation::Refused(_, None));
         match rivals[..] {
             // Traffic goes on without the monitor.
-            [] if is_unknown => return Ok(expected),
-            [] => return Err(NoPrimary::NoneWritable),
+            [] if is_unknown(expected) => return Ok(expected),
+            [] => {
+                let source = all().find(|index| is_unknown(*index) && self.is_source_of_the_rest(*index));
+                return source.ok_or_else(|| self.why_none(&outdated));
+            }
             [only] if self.last.is_none() => {
-                rivals.extend(
-                    all().filter(|other| (is_unknown && *other == expected) || self.may_be_ahead(*other, only)),
-                );
+                rivals.extend(all().filter(|other| {
+                    (*other == expected && is_unknown(expected)) || (*other != only && self.may_be_ahead(*other, only))
+                }));
             }
             _ => {}
         }
         if let [only] = rivals[..] {
             return Ok(only);
         }
-        let names: Vec<_> = rivals.iter().map(|index| &*self.members[*index].address).collect();
-        Err(NoPrimary::Several(names.join(" and ")))
+        Err(NoPrimary::Several(self.names(rivals)))
+    }
+
+    fn why_none(&self, outdated: &[usize]) -> NoPrimary {
+        let refused =
+            self.names((0..self.members.len()).filter(|index| matches!(self.latest(*index), Observation::Refused(..))));
+        match outdated.first() {
+            Some(first) => NoPrimary::NotPromoted { writable: self.names([*first]), last: self.names(self.last) },
+            None if refused.is_empty() => NoPrimary::NoneWritable,
+            None => NoPrimary::MonitorRefused(refused),
+        }
+    }
+
+    fn names(&self, indexes: impl IntoIterator<Item = usize>) -> String {
+        indexes.into_iter().map(|index| &*self.members[index].address).collect::<Vec<_>>().join(" and ")
+    }
+
+    /// The latest primary, unless it was only assumed to be one and never seen writable.
+    fn predecessor(&self) -> Option<usize> {
+        self.last.filter(|last| self.members[*last].history.last_writable.is_some())
     }
 
     fn expected(&self) -> usize {
@@ -80,13 +110,31 @@ impl Election<'_> {
     }
 
     fn writable(&self, index: usize) -> Option<(&Arc<Status>, Option<&[Source]>)> {
-        let Observation::Up(status, sources) = self.latest(index) else { return None };
-        status.is_writable.then_some((status, sources.as_deref()))
+        let latest = self.latest(index);
+        latest.status().filter(|status| status.is_writable).map(|status| (status, latest.sources()))
     }
 
+    fn is_read_only(&self, index: usize) -> bool {
+        self.latest(index).status().is_some_and(|status| !status.is_writable)
+    }
+
+    fn are_others_read_only(&self, index: usize) -> bool {
+        (0..self.members.len()).all(|other| other == index || self.is_read_only(other))
+    }
+
+    /// Whether all others are read-only, and one of them may be replicating from it.
+    fn is_source_of_the_rest(&self, index: usize) -> bool {
+        let mut sources = self.members.iter().flat_map(|member| member.history.latest.sources()).flatten();
+        self.are_others_read_only(index)
+            && sources.any(|source| source.running_threads == 2 && self.may_be(source, index))
+    }
+
+    /// Whether it is writable, and replicates from none of the others.
     fn is_candidate(&self, index: usize) -> bool {
         let Some((status, sources)) = self.writable(index) else { return false };
-        let Some(sources) = sources else { return index == self.expected() || self.was_promoted(index) };
+        let Some(sources) = sources else {
+            return index == self.expected() || self.was_promoted(index) || self.are_others_read_only(index);
+        };
         sources.iter().all(|source| {
             let mut from = (0..self.members.len()).filter(|other| *other != index && self.may_be(source, *other));
             from.all(|other| {
@@ -103,20 +151,43 @@ impl Election<'_> {
         })
     }
 
-    /// Whether it turned writable after the latest primary was last seen so.
-    fn was_promoted(&self, index: usize) -> bool {
-        let turned = self.members[index].history.turned_writable;
-        turned.is_some() && turned > self.last.and_then(|last| self.members[last].history.last_writable)
+    /// Whether a candidate may take over from the latest primary. Being writable is not enough: so is an old primary
+    /// that came back, and moving there would lose every write since.
+    fn may_succeed(&self, index: usize) -> bool {
+        let Some(last) = self.predecessor().filter(|last| *last != index) else { return true };
+        let history = &self.members[index].history;
+        // Only a read-only server's position is final.
+        let has_handed_over = self.is_read_only(last)
+            && (self.has_all_of_last(index)
+                || history.status().is_some_and(|status| self.replicates_from(last, status)));
+        has_handed_over || self.is_after_last_primary(history.detached) || self.was_promoted(index)
     }
 
-    /// Whether `other` may have been promoted without a reset of its channel, and written to since.
+    /// Whether it turned writable after the latest primary was last seen so, as a replica or with that one's writes.
+    fn was_promoted(&self, index: usize) -> bool {
+        let history = &self.members[index].history;
+        self.is_after_last_primary(history.turned_writable)
+            && (history.turned_as_replica || self.has_all_of_last(index))
+    }
+
+    fn is_after_last_primary(&self, moment: Option<Instant>) -> bool {
+        moment > self.last.and_then(|last| self.members[last].history.last_writable)
+    }
+
+    /// Whether it has all that the latest primary was last seen to have.
+    fn has_all_of_last(&self, index: usize) -> bool {
+        let Some(last) = self.predecessor() else { return true };
+        let statuses = self.latest(index).status().zip(self.members[last].history.last_status.as_ref());
+        // On MariaDB, positions alone do not tell two servers' writes apart.
+        statuses.is_some_and(|(own, last)| own.has_all_of(last) && own.by_origin.contains(&last.own))
+    }
+
+    /// Whether `other` may have been promoted and written to since, though its channel is not known to be reset.
     fn may_be_ahead(&self, other: usize, candidate: usize) -> bool {
-        let (Some((other, Some(sources))), Some((candidate, _))) = (self.writable(other), self.writable(candidate))
-        else {
+        let (Some((other, sources)), Some((candidate, _))) = (self.writable(other), self.writable(candidate)) else {
             return false;
         };
-        !sources.is_empty()
-            && sources.iter().all(|source| source.running_threads == 0)
+        sources.is_none_or(|sources| !sources.is_empty() && sources.iter().all(|source| source.running_threads == 0))
             && !candidate.by_origin.contains(&other.own)
     }
 
@@ -134,85 +205,4 @@ impl Election<'_> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::time::{Duration, Instant};
-
-    use super::*;
-    use crate::backend::monitor::Position;
-
-    /// `rw` or `ro`, then `<N` for a running channel from server N, `xN` for a stopped one, `?` for channels that cannot
-    /// be seen, and `+` for a transaction of its own.
-    fn observation(text: &str, server_id: u32, asked: Instant) -> Observation {
-        let mut words = text.split(' ');
-        let is_writable = match words.next().unwrap() {
-            "pending" => return Observation::Pending,
-            "down" => return Observation::Down(String::new()),
-            "silent" => return Observation::Silent,
-            "refused" => return Observation::Refused(String::new()),
-            word => word == "rw",
-        };
-        let sources = words.filter(|word| word.starts_with(['<', 'x'])).map(|word| Source {
-            server_id: word[1..].parse().unwrap(),
-            running_threads: if word.starts_with('<') { 2 } else { 0 },
-            ..Source::default()
-        });
-        let position =
-            Position::parse(&if text.contains('+') { format!("s{server_id}:1") } else { String::new() }, false)
-                .unwrap();
-        let (own, by_origin, peer) = (position.set.clone(), position.set.clone(), ([127, 0, 0, 1], 1).into());
-        let position = Some(Arc::new(position));
-        let status = Status { asked, peer, server_id, is_mariadb: false, is_writable, position, by_origin, own };
-        Observation::Up(Arc::new(status), (!text.contains('?')).then(|| sources.collect()))
-    }
-
-    /// Each step has what servers 1 and 2 show. The result has the primary after each, `-` for none or `!` for several.
-    fn follow(steps: &[[&str; 2]]) -> String {
-        let mut members = ["a", "b"].map(|name| Member { address: name.into(), history: History::default() });
-        let (mut current, mut last, start) = (None, None, Instant::now());
-        let outcomes = steps.iter().zip(0..).map(|(step, second)| {
-            for (index, text) in step.iter().enumerate() {
-                members[index].history.note(observation(text, index as u32 + 1, start + Duration::from_secs(second)));
-            }
-            let winner = Election { members: &members, current, last, is_backend_new: false }.winner();
-            (current, last) = (winner.clone().ok(), winner.clone().ok().or(last));
-            winner.map_or_else(
-                |why| if matches!(why, NoPrimary::Several(_)) { '!' } else { '-' },
-                |index| ['1', '2'][index],
-            )
-        });
-        outcomes.collect()
-    }
-
-    #[test]
-    fn a_promotion_is_followed_once_the_server_no_longer_replicates() {
-        assert_eq!(
-            follow(&[["rw", "ro <1"], ["ro", "ro <1"], ["ro", "rw <1"], ["ro", "rw"], ["ro <2", "rw"]]),
-            "1--22"
-        );
-        assert_eq!(follow(&[["rw", "ro <1"], ["down", "ro <1"], ["down", "rw x1"], ["rw", "rw x1"]]), "1-22");
-        assert_eq!(follow(&[["rw", "ro <1"], ["silent", "ro <1"], ["silent", "rw"]]), "112");
-        assert_eq!(follow(&[["rw ?", "ro ?"], ["ro ?", "rw ?"]]), "12");
-        assert_eq!(follow(&[["rw + <2", "ro <1"], ["ro + <2", "rw <1"]]), "1-");
-    }
-
-    #[test]
-    fn a_replica_that_was_left_writable_is_not_taken_for_a_promotion() {
-        assert_eq!(follow(&[["rw", "rw <1"], ["down", "rw <1"], ["rw", "rw <1"]]), "1-1");
-        assert_eq!(follow(&[["rw", "ro x1"], ["rw", "rw x1"], ["down", "rw x1"]]), "11-");
-        assert_eq!(follow(&[["down", "rw <1"], ["down", "rw x1"], ["rw", "rw x1"]]), "--1");
-    }
-
-    #[test]
-    fn at_the_start_only_one_server_may_be_writable_and_independent() {
-        assert_eq!(follow(&[["rw", "pending"], ["rw", "rw"], ["ro", "rw"], ["rw", "rw"]]), "-!22");
-        assert_eq!(follow(&[["rw", "rw x1 +"], ["ro <2", "rw x1 +"]]), "!2");
-        assert_eq!(follow(&[["rw <9", "ro <1"]]), "1");
-    }
-
-    #[test]
-    fn traffic_goes_on_without_the_monitor() {
-        assert_eq!(follow(&[["refused", "refused"], ["down", "refused"], ["refused", "refused"]]), "1-1");
-        assert_eq!(follow(&[["ro <2", "rw"], ["refused", "refused"]]), "22");
-        assert_eq!(follow(&[["refused", "rw"]]), "!");
-    }
-}
+mod tests;

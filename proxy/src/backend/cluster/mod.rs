@@ -2,6 +2,9 @@
 
 mod election;
 mod figures;
+mod fitness;
+#[cfg(test)]
+mod fixtures;
 mod freshness;
 mod observed;
 mod primary;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::fitness::Divergence;
 use super::freshness::Freshness;
 use crate::backend::Backend;
 use crate::backend::monitor::{Source, Status};
@@ -19,11 +20,22 @@ pub(in crate::backend) enum Observation {
     Pending,
     /// With its replication channels, if the account may see them.
     Up(Arc<Status>, Option<Vec<Source>>),
-    /// It answers, but refuses the monitor.
-    Refused(String),
+    /// It answers, but refuses the monitor. With its status, if an application's account could read that.
+    Refused(String, Option<Arc<Status>>),
     /// Its answer is overdue.
     Silent,
     Down(String),
+}
+
+impl Observation {
+    pub(super) fn status(&self) -> Option<&Arc<Status>> {
+        if let Self::Up(status, _) | Self::Refused(_, Some(status)) = self { Some(status) } else { None }
+    }
+
+    /// `None` if they are unknown.
+    pub(super) fn sources(&self) -> Option<&[Source]> {
+        if let Self::Up(_, sources) = self { sources.as_deref() } else { None }
+    }
 }
 
 /// What the choice of a primary goes by.
@@ -35,47 +47,42 @@ pub(super) struct History {
     pub(super) last_writable: Option<Instant>,
     /// When it was first seen writable after being read-only.
     pub(super) turned_writable: Option<Instant>,
+    /// Whether it was a replica until then, and not a former primary that has replicated from nobody since.
+    pub(super) turned_as_replica: bool,
+    /// When it was first seen with no channel, having been a writable replica.
+    pub(super) detached: Option<Instant>,
+    /// It has been writable with no running channel, and no channel has been seen running since.
+    was_independent: bool,
+    /// A channel has been seen running, and has not been reset.
+    has_channel: bool,
 }
 
 impl History {
     pub(super) fn note(&mut self, observation: Observation) {
-        if let Observation::Up(status, _) = &observation {
-            let was_read_only = self.last_status.replace(Arc::clone(status)).is_some_and(|last| !last.is_writable);
+        if let Some(status) = observation.status() {
+            let last = self.last_status.replace(Arc::clone(status));
+            let sources = observation.sources();
             if status.is_writable {
                 self.last_writable = Some(status.asked);
-                self.turned_writable = was_read_only.then_some(status.asked).or(self.turned_writable);
+                match last {
+                    Some(last) if !last.is_writable => {
+                        (self.turned_writable, self.turned_as_replica) = (Some(status.answered), !self.was_independent);
+                    }
+                    Some(_) if self.has_channel && sources.is_some_and(<[_]>::is_empty) => {
+                        self.detached = Some(status.answered);
+                    }
+                    _ => {}
+                }
             }
+            let is_replicating = sources.into_iter().flatten().any(|source| source.running_threads > 0);
+            self.was_independent = !is_replicating && (self.was_independent || status.is_writable);
+            self.has_channel = is_replicating || (self.has_channel && sources.is_none_or(|all| !all.is_empty()));
         }
         self.latest = observation;
     }
 
     pub(super) fn status(&self) -> Option<&Arc<Status>> {
-        if let Observation::Up(status, _) = &self.latest { Some(status) } else { None }
-    }
-
-    /// Its state as the primary, or else as a replica of a server that last had this status.
-    pub(super) fn state(&self, is_primary: bool, primary: Option<&Status>) -> ServerState {
-        let (status, sources) = match &self.latest {
-            Observation::Pending => return ServerState::Unmonitored,
-            Observation::Refused(_) => return ServerState::MonitorFailed,
-            Observation::Silent | Observation::Down(_) => return ServerState::Down,
-            Observation::Up(..) if is_primary => return ServerState::Ok,
-            Observation::Up(status, sources) => (status, sources.as_deref()),
-        };
-        let any_source = |test: fn(&Source) -> bool| sources.is_some_and(|sources| sources.iter().any(test));
-        if status.is_writable {
-            ServerState::Writable
-        } else if sources.is_some() && !any_source(|source| source.running_threads == 2) {
-            ServerState::Stopped
-        } else if status.position.is_none() || primary.is_some_and(|primary| primary.position.is_none()) {
-            ServerState::NoGtids
-        } else if primary.is_some_and(|primary| !primary.by_origin.contains(&status.own)) {
-            ServerState::Diverged
-        } else if any_source(|source| source.has_filters) {
-            ServerState::Filtered
-        } else {
-            ServerState::Ok
-        }
+        self.latest.status()
     }
 }
 
@@ -85,6 +92,7 @@ pub(in crate::backend) struct Observed {
     /// Never `Lagging`, which changes more often.
     pub(super) state: ServerState,
     pub(in crate::backend) freshness: Freshness,
+    pub(super) divergence: Divergence,
     pub(super) failed: Option<Instant>,
     /// Counts the probes that have ended.
     pub(super) probes: u64,

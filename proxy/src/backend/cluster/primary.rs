@@ -9,6 +9,7 @@ use holdup_wire::Greeting;
 use tokio::time::timeout_at;
 
 use super::election::{Election, Member};
+use super::fitness::{self, Checked};
 use super::{Cluster, NoPrimary, Observation, Topology};
 use crate::backend::{Backend, NotReady};
 use crate::fault::Fault;
@@ -34,7 +35,11 @@ impl Cluster {
 
     pub(in crate::backend) fn has_just_lost_primary(&self) -> bool {
         let topology = self.topology.read();
-        topology.primary == Err(NoPrimary::NoneWritable) && topology.since.elapsed() < QUICK_SEARCH
+        let is_lost = matches!(
+            topology.primary,
+            Err(NoPrimary::NoneWritable | NoPrimary::NotPromoted { .. } | NoPrimary::MonitorRefused(_))
+        );
+        is_lost && topology.since.elapsed() < QUICK_SEARCH
     }
 
     /// Takes the outcome of a probe.
@@ -47,13 +52,15 @@ impl Cluster {
             observed.probes += 1;
             before
         };
-        if let Observation::Up(status, _) = &observation {
+        if let Some(status) = observation.status() {
             if before.last_status.is_some_and(|last| last.server_id != status.server_id) {
                 backend.pool.retire_connections();
                 backend.monitor.close_idle();
                 backend.observed.lock().freshness = Default::default();
             }
-            if backend.is_primary() && matches!(before.latest, Observation::Refused(_)) {
+            if backend.is_primary()
+                && matches!((before.latest, &observation), (Observation::Refused(..), Observation::Up(..)))
+            {
                 self.accounts.invalidate_catalogues();
             }
         }
@@ -86,8 +93,13 @@ impl Cluster {
             self.set_primary(topology, winner.clone().map(|index| Arc::clone(&topology.members[index])));
 
         let source = winner.ok().or(last).and_then(|index| members[index].history.last_status.as_deref());
-        for (backend, Member { address, history }) in topology.members.iter().zip(&members) {
-            let state = history.state(backend.is_primary(), source);
+        let checked = topology.members.iter().zip(&members).map(|(backend, Member { history, .. })| Checked {
+            history,
+            is_primary: backend.is_primary(),
+            has_diverged: backend.observed.lock().divergence.check(history.status(), source),
+        });
+        let states = fitness::states(&checked.collect::<Vec<_>>(), source);
+        for ((backend, Member { address, history }), state) in topology.members.iter().zip(&members).zip(states) {
             let before = std::mem::replace(&mut backend.observed.lock().state, state);
             if state != before {
                 wakes_clients |= state == ServerState::Down;
@@ -235,14 +247,17 @@ fn log_state(address: &str, latest: &Observation, before: ServerState, state: Se
     let problem = match (state, latest) {
         (ServerState::Ok, _) if before == ServerState::Unmonitored => return,
         (ServerState::Ok, _) => return tracing::info!("{address} is in order again"),
-        (_, Observation::Down(cause) | Observation::Refused(cause)) => return tracing::warn!("{address}: {cause}"),
+        (_, Observation::Down(cause) | Observation::Refused(cause, _)) => return tracing::warn!("{address}: {cause}"),
         (ServerState::Down, _) => "it does not answer the monitor",
         (ServerState::Writable, _) => "it is writable, and not the primary",
         (ServerState::Stopped, _) => "it is not replicating",
         (ServerState::NoGtids, _) => {
             "GTIDs are off. Set `gtid_mode = ON` on every server, and `log_bin` on the primary"
         }
-        (ServerState::Diverged, _) => "it has transactions of its own, which the primary lacks",
+        (ServerState::Diverged, _) => "it has transactions that the primary lacks",
+        (ServerState::UnknownSource, Observation::Up(_, None)) => "the monitor may not see its replication filters",
+        (ServerState::UnknownSource, _) => "it replicates from a server that is neither the primary nor a fit replica",
+        (ServerState::OtherTimeZone, _) => "its system time zone is not the primary's",
         (ServerState::Filtered, _) => "it has replication filters",
         _ => return,
     };

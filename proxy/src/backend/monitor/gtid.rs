@@ -24,7 +24,14 @@ fn mariadb_gtids(text: &str) -> Option<Vec<[u64; 3]>> {
 impl Position {
     /// `None` if `text` is not a position.
     pub(in crate::backend) fn parse(text: &str, is_mariadb: bool) -> Option<Self> {
-        if is_mariadb { Self::of_mariadb(text) } else { Self::of_mysql(text) }
+        if is_mariadb { mariadb_gtids(text).map(Self::of_mariadb) } else { Self::of_mysql(text) }
+    }
+
+    /// What a MariaDB replica has committed. Its binary log gets a transaction before its tables do, so that counts only
+    /// for what it wrote itself as a primary.
+    pub(super) fn applied_by_mariadb(server_id: u32, logged: &str, replicated: &str) -> Option<Self> {
+        let own = mariadb_gtids(logged)?.into_iter().filter(|[_, server, _]| *server == u64::from(server_id));
+        Some(Self::of_mariadb(own.chain(mariadb_gtids(replicated)?).collect()))
     }
 
     /// From `uuid:1-5:7:tag:1-3,uuid:1`. A tag applies to the ranges after it.
@@ -48,13 +55,12 @@ impl Position {
     }
 
     /// The transactions of one domain are in one order, so the highest number stands for all before it.
-    fn of_mariadb(text: &str) -> Option<Self> {
-        let mut gtids = mariadb_gtids(text)?;
+    fn of_mariadb(mut gtids: Vec<[u64; 3]>) -> Self {
         gtids.sort_by_key(|[domain, _, number]| (*domain, std::cmp::Reverse(*number)));
         gtids.dedup_by_key(|[domain, ..]| *domain);
         let text: Vec<_> = gtids.iter().map(|[domain, server, number]| format!("{domain}-{server}-{number}")).collect();
         let set = gtids.iter().map(|[domain, _, number]| (domain.to_string(), vec![0..=*number])).collect();
-        Some(Self { set: GtidSet(set), text: text.join(",") })
+        Self { set: GtidSet(set), text: text.join(",") }
     }
 }
 
@@ -109,6 +115,13 @@ mod tests {
         assert!(contains(true, "0-2-9", "0-1-7") && !contains(true, "0-2-9", "0-1-7,1-1-2"));
         let [replica, primary] = ["0-1-7,0-2-8", "0-1-9"].map(|text| GtidSet::by_mariadb_server(text).unwrap());
         assert!(primary.contains(&replica.originating_at("1")) && !primary.contains(&replica.originating_at("2")));
+    }
+
+    #[test]
+    fn a_replicas_binary_log_counts_only_for_its_own_transactions() {
+        let applied = |logged, replicated| Position::applied_by_mariadb(2, logged, replicated).unwrap().text;
+        assert_eq!(applied("0-2-5,0-1-9", "0-1-8"), "0-1-8");
+        assert_eq!(applied("0-1-8,0-2-12,1-1-3", "0-1-8"), "0-2-12");
     }
 
     proptest! {

@@ -5,6 +5,7 @@ mod probe;
 mod rounds;
 mod status;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -55,6 +56,9 @@ struct LoginFailure {
 #[derive(Default)]
 pub(super) struct MonitorAccess {
     login_failure: Mutex<Option<LoginFailure>>,
+    /// The same for applications' accounts, and how many have failed: after each, the next account is tried.
+    application_failure: Mutex<Option<LoginFailure>>,
+    failed_applications: AtomicUsize,
     /// Apart, so that a long read of stored programs delays no sample of lock waits.
     pub(super) for_catalogue: tokio::sync::Mutex<MonitorConnection>,
     pub(super) for_queries: tokio::sync::Mutex<MonitorConnection>,
@@ -68,7 +72,14 @@ impl MonitorAccess {
     /// New settings may have the right password.
     pub(super) fn reload(&self) {
         *self.login_failure.lock() = None;
+        *self.application_failure.lock() = None;
         self.probe_wanted.notify_one();
+    }
+
+    /// `None` in session mode, where the proxy has no passwords.
+    fn application_login<'a>(&self, settings: &'a Settings) -> Option<(&'a str, &'a str)> {
+        let turn = self.failed_applications.load(Ordering::Relaxed).checked_rem(settings.passwords.len())?;
+        settings.passwords.iter().nth(turn).map(|(user, password)| (&**user, &**password))
     }
 
     pub(super) fn close_idle(&self) {
@@ -83,6 +94,8 @@ impl MonitorAccess {
 #[derive(Default)]
 pub(super) struct MonitorConnection {
     open: Option<Open>,
+    /// It logs in with an application's account, and not the monitor's.
+    is_of_application: bool,
 }
 
 struct Open {
@@ -110,6 +123,10 @@ impl Question for str {
 }
 
 impl MonitorConnection {
+    fn of_application() -> Self {
+        Self { open: None, is_of_application: true }
+    }
+
     pub(super) fn close(&mut self) {
         self.open = None;
     }
@@ -127,7 +144,7 @@ impl MonitorConnection {
             let was_kept = kept.is_some();
             let mut open = match kept.take() {
                 Some(open) => open,
-                None => Open::new(backend, settings).await?,
+                None => Open::new(backend, settings, self.is_of_application).await?,
             };
             let limit = settings.config.pool.stall_timeout;
             let answer = timeout(limit, question.ask(&mut open.channel)).await.unwrap_or(Err(Fault::Stalled(limit)));
@@ -159,9 +176,17 @@ impl MonitorConnection {
 }
 
 impl Open {
-    async fn new(backend: &Arc<Backend>, settings: &Arc<Settings>) -> Result<Self, MonitorError> {
-        let (user, password) = settings.monitor_login().ok_or(MonitorError::NotConfigured)?;
-        let failure = &backend.monitor.login_failure;
+    async fn new(
+        backend: &Arc<Backend>,
+        settings: &Arc<Settings>,
+        is_of_application: bool,
+    ) -> Result<Self, MonitorError> {
+        let access = &backend.monitor;
+        let (login, failure) = match is_of_application {
+            true => (access.application_login(settings), &access.application_failure),
+            false => (settings.monitor_login(), &access.login_failure),
+        };
+        let (user, password) = login.ok_or(MonitorError::NotConfigured)?;
         if let Some(failure) = failure.lock().as_ref().filter(|failure| Instant::now() < failure.until) {
             return Err(MonitorError::LoginFailed(failure.reason.clone()));
         }
@@ -189,6 +214,7 @@ impl Open {
                 Err(fault.into())
             }
             Err(fault) => {
+                access.failed_applications.fetch_add(is_of_application.into(), Ordering::Relaxed);
                 let (mut failure, reason) = (failure.lock(), fault.to_string());
                 let pause = failure.as_ref().map_or(FIRST_LOGIN_PAUSE, |last| MAX_LOGIN_PAUSE.min(2 * last.pause));
                 *failure = Some(LoginFailure { reason: reason.clone(), pause, until: Instant::now() + pause });

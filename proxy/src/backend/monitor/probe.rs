@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
+use super::status::read_time_zone;
 use super::{MonitorConnection, MonitorError, Question, Source, Status};
 use crate::backend::cluster::Observation;
 use crate::backend::pool::StatementQuota;
@@ -26,7 +27,7 @@ const QUICK_INTERVAL: Duration = Duration::from_millis(10);
 const OVERDUE_AFTER: Duration = Duration::from_secs(1);
 
 struct Probe<'a> {
-    /// What the last probe found, if its sources can be kept unless the role has changed.
+    /// What the last probe found, if its sources and time zone can be kept unless the role has changed.
     known: Option<(&'a Status, &'a Option<Vec<Source>>)>,
     has_replicas: bool,
     statements: Option<&'a StatementQuota>,
@@ -36,13 +37,17 @@ impl Question for Probe<'_> {
     type Answer = (Status, Option<Vec<Source>>);
 
     async fn ask(&self, channel: &mut Channel) -> Result<Self::Answer, Fault> {
-        let status = Status::read(channel).await?;
+        let mut status = Status::read(channel).await?;
         let role = |status: &Status| (status.server_id, status.is_writable);
-        let sources = match self.known {
-            Some((last, sources)) if role(last) == role(&status) => sources.clone(),
-            _ if self.has_replicas => Source::read_all(channel).await?,
-            _ => Some(Vec::new()),
+        let (sources, time_zone) = match self.known {
+            // A reload may have added the first replica since.
+            Some((last, sources)) if role(last) == role(&status) && last.time_zone.is_some() => {
+                (sources.clone(), last.time_zone.clone())
+            }
+            _ if self.has_replicas => (Source::read_all(channel).await?, Some(read_time_zone(channel).await?)),
+            _ => (Some(Vec::new()), None),
         };
+        status.time_zone = time_zone;
         if let Some(statements) = self.statements {
             statements.follow_server(channel).await?;
         }
@@ -50,9 +55,22 @@ impl Question for Probe<'_> {
     }
 }
 
+/// What any account may ask.
+struct Role;
+
+impl Question for Role {
+    type Answer = Status;
+
+    async fn ask(&self, channel: &mut Channel) -> Result<Status, Fault> {
+        Ok(Status { time_zone: Some(read_time_zone(channel).await?), ..Status::read(channel).await? })
+    }
+}
+
 #[derive(Default)]
 struct Prober {
     connection: MonitorConnection,
+    /// Open while the monitor is refused.
+    as_application: Option<MonitorConnection>,
     last: Option<(Status, Option<Vec<Source>>)>,
     last_slow_probe: Option<Instant>,
     has_named_grant: bool,
@@ -95,6 +113,7 @@ impl Prober {
             // After a failover by DNS, the server's name leads to another.
             if !has_primary || backend.is_demoted() {
                 self.connection.close();
+                self.as_application = None;
             }
         }
         let probe = Probe {
@@ -107,23 +126,48 @@ impl Prober {
         self.last = answer.as_ref().ok().cloned();
         match answer {
             Ok((status, sources)) => {
+                self.as_application = None;
                 if sources.is_none() && !std::mem::replace(&mut self.has_named_grant, true) {
                     let privilege =
                         if status.is_mariadb { "REPLICA MONITOR ON *.*" } else { "REPLICATION CLIENT ON *.*" };
                     tracing::warn!(
-                        "the monitor may not see how {} replicates, so a promotion is followed only if the proxy sees it \
-                         happen: {}",
+                        "the monitor may not see how {} replicates, so it gets no reads as a replica, and a promotion is \
+                         followed only if the proxy sees it happen: {}",
                         backend.address,
                         self.connection.grant(privilege)
                     );
                 }
                 Observation::Up(Arc::new(status), sources)
             }
-            Err(MonitorError::Failed(Fault::Stalled(_) | Fault::LoginTimeout(_))) => Observation::Silent,
-            Err(MonitorError::Failed(fault @ (Fault::Unreachable { .. } | Fault::BackendLost(_)))) => {
-                Observation::Down(fault.to_string())
-            }
-            Err(error) => Observation::Refused(error.to_string()),
+            Err(error) => match lost_touch(&error) {
+                Some(observation) => observation,
+                None if config.replicas.is_empty() => Observation::Refused(error.to_string(), None),
+                None => self.probe_as_application(backend, settings, error.to_string()).await,
+            },
         }
+    }
+
+    /// Without the servers' roles, all traffic could go to a replica.
+    async fn probe_as_application(
+        &mut self,
+        backend: &Arc<Backend>,
+        settings: &Arc<Settings>,
+        refusal: String,
+    ) -> Observation {
+        let connection = self.as_application.get_or_insert_with(MonitorConnection::of_application);
+        match connection.ask(backend, settings, &Role).await {
+            Ok(status) => Observation::Refused(refusal, Some(Arc::new(status))),
+            Err(error) => lost_touch(&error).unwrap_or(Observation::Refused(refusal, None)),
+        }
+    }
+}
+
+fn lost_touch(error: &MonitorError) -> Option<Observation> {
+    match error {
+        MonitorError::Failed(Fault::Stalled(_) | Fault::LoginTimeout(_)) => Some(Observation::Silent),
+        MonitorError::Failed(fault @ (Fault::Unreachable { .. } | Fault::BackendLost(_))) => {
+            Some(Observation::Down(fault.to_string()))
+        }
+        _ => None,
     }
 }

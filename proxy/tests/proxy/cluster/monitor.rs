@@ -1,10 +1,10 @@
-//! The monitor account on a server by itself.
+//! The monitor account, and what goes on without it.
 
 use holdup_proxy::stats::ServerState;
 use holdup_proxy::{Config, Monitor, Password, Proxy};
 use holdup_servers::{Flavor, Mysql};
 
-use super::{READS, TABLE, monitor_account, start};
+use super::{READS, Servers, TABLE, monitor_account, start};
 use crate::pool::{pins, plain_account};
 use crate::rig::{Rig, config, eventually, loopback, new_schema, pool_config};
 
@@ -71,6 +71,19 @@ fn traffic_goes_on_in_each_mode_while_the_monitor_cannot_log_in() {
         rig.await_state(0, ServerState::Ok);
         client.run("UPDATE t SET v = 2");
     }
+}
+
+#[test]
+fn the_primary_is_found_while_the_monitor_cannot_log_in() {
+    let servers = Servers::shared();
+    let account = servers.account("DO 0");
+    let mut config = servers.config(2, &account, 2, READS);
+    std::mem::swap(&mut config.backend, &mut config.replicas[0]);
+    config.monitor.as_mut().unwrap().password = Password::Given("wrong".into());
+    let rig = Rig { proxy: Proxy::start(config).unwrap(), direct: account };
+    rig.await_primary(1);
+    rig.connect().run("UPDATE t SET v = 1");
+    assert_eq!([rig.server(0).state, rig.server(1).state], [ServerState::MonitorFailed; 2]);
 }
 
 #[test]

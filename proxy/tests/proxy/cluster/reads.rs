@@ -231,6 +231,8 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
     };
     let set_filter = |tables| on_replica(&format!("STOP REPLICA; {}; START REPLICA", filter(tables)));
     let follow = || block_on(replica.follow(&servers.0[0]));
+    let ignore_domains =
+        |ids: &str| on_replica(&format!("STOP REPLICA; CHANGE MASTER TO IGNORE_DOMAIN_IDS = ({ids}); START REPLICA"));
     type Step<'a> = &'a dyn Fn();
     let faults: [(ServerState, Step<'_>, Step<'_>); 5] = [
         (ServerState::Stopped, &|| on_replica("STOP REPLICA SQL_THREAD"), &follow),
@@ -239,7 +241,9 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
         (ServerState::Down, &|| replica.pause().unwrap(), &|| replica.resume().unwrap()),
         (ServerState::Down, &|| replica.kill().unwrap(), &|| replica.restart().map(|()| follow()).unwrap()),
     ];
-    for (state, harm, heal) in faults {
+    let of_mariadb: (_, Step<'_>, Step<'_>) = (ServerState::Filtered, &|| ignore_domains("7"), &|| ignore_domains(""));
+    let of_mariadb = (replica.flavor() == holdup_servers::Flavor::Mariadb).then_some(of_mariadb);
+    for (state, harm, heal) in faults.into_iter().chain(of_mariadb) {
         rig.await_route(&mut client, Replica, &mut read_own);
         harm();
         eventually(&format!("the replica is {state}"), || {
@@ -275,7 +279,10 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
         });
     });
 
-    on_replica("SET GLOBAL read_only = OFF; UPDATE t SET v = -1 WHERE id = 2; SET GLOBAL read_only = ON");
+    // As if it had come from a third server.
+    let origin = "/*!80000 SET gtid_next = 'aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:1' */ /*M! SET server_id = 9 */";
+    on_replica(&format!("SET GLOBAL read_only = OFF; {origin}; UPDATE t SET v = -1 WHERE id = 2"));
+    on_replica("SET GLOBAL read_only = ON");
     rig.await_state(1, ServerState::Diverged);
     assert_eq!(client.value(format!("{LISTED} SELECT v FROM t WHERE id = 2")), "0");
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, RwLock};
 use std::thread;
 
-use holdup_proxy::stats::ServerState;
+use holdup_proxy::stats::{Role, ServerState};
 use holdup_proxy::{Config, Mode, Proxy};
 
 use super::{LISTED, READS, Servers, block_on, start};
@@ -162,6 +162,15 @@ fn the_proxy_follows_each_kind_of_switch() {
     client.run("INSERT INTO t VALUES (6, 6)");
     let ids = |index| servers.admin(index, &account).value("SELECT GROUP_CONCAT(id ORDER BY id) FROM t");
     assert_eq!([ids(0), ids(1), client.value(format!("{LISTED} SELECT COUNT(*) FROM t"))], ["1,2", "1,2,5,6", "4"]);
+
+    // Nor does it take over while the new primary takes no writes.
+    block_on(b.demote());
+    client.send_query("UPDATE t SET v = 60 WHERE id = 6");
+    eventually("there is no primary", || rig.server(1).role == Role::Replica);
+    rig.await_waiting(1);
+    block_on(b.promote());
+    assert_eq!(client.receive().unwrap().error(), None);
+    assert_eq!(client.value("SELECT v FROM t WHERE id = 6"), "60");
 
     // A proxy that starts now cannot tell which is right.
     let late = Rig { proxy: Proxy::start(config.clone()).unwrap(), direct: account.clone() };
