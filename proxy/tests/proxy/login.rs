@@ -126,10 +126,10 @@ fn a_self_signed_backend_is_trusted_when_given_and_otherwise_left_without_a_brok
         let table = "performance_schema.events_errors_summary_global_by_error";
         admin.value(format!("SELECT SUM(sum_error_raised) FROM {table} WHERE error_name RLIKE '{errors}'"))
     };
-    let (broken, denied) = ("^ER_(HANDSHAKE|NET_READ)_ERROR$", "^ER_ACCESS_DENIED_ERROR$");
+    // MySQL gives an unknown user a plugin at random, which may be one that is not loaded.
+    let (broken, denied) = ("^ER_(HANDSHAKE|NET_READ)_ERROR$", "^ER_(ACCESS_DENIED_ERROR|PLUGIN_IS_NOT_LOADED)$");
     let before = (raised(broken), raised(denied).parse::<u32>().unwrap());
-    // The failed logins are made in the background, and given up after `connect_timeout`.
-    let wary = Rig::on(direct.clone(), &format!("{}\nconnect_timeout = '1m'", as_remote(&server)));
+    let wary = Rig::on(direct.clone(), &as_remote(&server));
     for options in [&TLS[..], &[TLS[0], "--database=mysql"]] {
         assert!(shell_text(&wary.proxied(), options, "DO 1").unwrap_err().contains("`backend_ca`"));
     }
