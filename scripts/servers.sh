@@ -9,7 +9,7 @@ fetch() {
     local prefix=$cache/$1
     if [[ ! -e $prefix/.complete ]]; then
         echo "Fetching $1 from conda-forge. This happens once, and starts by building the fetcher." >&2
-        cargo run --locked --manifest-path tools/Cargo.toml -- "$prefix" "${@:2}"
+        cargo run --locked --manifest-path scripts/conda-fetch/Cargo.toml -- "$prefix" "${@:2}"
     fi
     export PATH=$prefix/bin:$PATH
 }

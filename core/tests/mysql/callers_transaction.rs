@@ -3,7 +3,7 @@ use holdup_core::mysql_async::IsolationLevel::{ReadCommitted, RepeatableRead, Se
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::mysql_async::{Row, Transaction};
 use holdup_core::*;
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::rig::*;
 

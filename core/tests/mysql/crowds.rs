@@ -73,7 +73,7 @@ async fn a_crowd_finds_all_the_stock_behind_lapsed_holds() {
 async fn a_reserve_reads_only_as_many_lapsed_holds_as_it_needs() {
     const ABANDONED: usize = 3_000;
     // The server counts the reads of all its sessions together.
-    let server = holdup_servers::Mysql::start().unwrap();
+    let server = holdup_throwaway_servers::Mysql::start().unwrap();
     let rig = Rig::on(server.database().clone()).await;
     rig.set("hat", ABANDONED as i64).await;
     let (hat, names) = (cart("hat=1"), (0..ABANDONED).map(|n| id(&n.to_string())).collect::<Vec<_>>());
@@ -97,7 +97,7 @@ async fn a_reserve_reads_only_as_many_lapsed_holds_as_it_needs() {
 
 #[tokio::test]
 async fn freeing_lapsed_holds_reads_rows_in_proportion_to_their_number() {
-    let server = holdup_servers::Mysql::start().unwrap();
+    let server = holdup_throwaway_servers::Mysql::start().unwrap();
     let rig = Rig::on(server.database().clone()).await;
     let mut rows_per_hold = Vec::new();
     for holds in [1_200, 12_000] {
@@ -117,7 +117,7 @@ async fn freeing_lapsed_holds_reads_rows_in_proportion_to_their_number() {
 
 #[tokio::test]
 async fn an_empty_first_location_does_not_make_a_reserve_count_all_the_others() {
-    let server = holdup_servers::Mysql::start().unwrap();
+    let server = holdup_throwaway_servers::Mysql::start().unwrap();
     let rig = Rig::on(server.database().clone()).await;
     let mut reads = Vec::new();
     for (name, first) in [("hat", 50), ("cap", 0)] {

@@ -6,7 +6,7 @@ use holdup_core::external::{Control, Deducted, Deduction, ExternalRecord, Puts, 
 use holdup_core::{
     Amount, Cart, ChangeId, Config, Line, Location, ReservationId, Shop, ShopId, State, StockChange, Ttl,
 };
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 const SHOP: ShopId = ShopId(1);
 

@@ -6,7 +6,7 @@ use futures_util::future::{join_all, try_join_all};
 use holdup_core::mysql_async::Conn;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::*;
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::relay::{Fault, Relay};
 use crate::rig::*;

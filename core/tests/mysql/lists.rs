@@ -1,7 +1,7 @@
 //! Lookups of many items, and lists of reservations.
 
 use holdup_core::*;
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::rig::*;
 

@@ -327,7 +327,7 @@ async fn the_largest_cart_is_claimed_whole() {
 
 #[tokio::test]
 async fn the_view_reads_only_the_rows_that_a_join_asks_for() {
-    let server = holdup_servers::Mysql::start().unwrap();
+    let server = holdup_throwaway_servers::Mysql::start().unwrap();
     let rig = Rig::on(server.database().clone()).await;
     let import = Import::new(ChangeId::random(), (0..2_000).map(|n| count(&format!("i{n}"), 9, None)).collect());
     let _ = rig.shop.import(&import.unwrap(), |_| {}).await.unwrap();

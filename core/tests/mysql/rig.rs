@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use holdup_core::mysql_async::prelude::{FromRow, Queryable};
 use holdup_core::mysql_async::{Conn, IsolationLevel, Params, Row, Transaction, TxOpts};
 use holdup_core::*;
-use holdup_servers::{Database, Mysql};
+use holdup_throwaway_servers::{Database, Mysql};
 
 /// How long a test waits for something that must happen. It is reached only when the test fails.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);

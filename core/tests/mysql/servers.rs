@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::mysql_async::{Conn, Row};
 use holdup_core::*;
-use holdup_servers::{Database, Flavor, Mysql};
+use holdup_throwaway_servers::{Database, Flavor, Mysql};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use crate::relay::Relay;

@@ -80,7 +80,7 @@ async fn shops_whose_rows_are_locked_stall_no_other() {
 
 #[tokio::test]
 async fn an_idle_sweep_costs_the_same_for_any_number_of_shops_and_holds() {
-    let server = holdup_servers::Mysql::start().unwrap();
+    let server = holdup_throwaway_servers::Mysql::start().unwrap();
     let shops = shops(Rig::on(server.database().clone()).await, 200).await;
     let cost = async || {
         shops[0].sweep().await;

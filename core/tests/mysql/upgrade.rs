@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use holdup_core::mysql_async::Conn;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::*;
-use holdup_servers::{Database, Flavor, Mysql};
+use holdup_throwaway_servers::{Database, Flavor, Mysql};
 
 use crate::rig::*;
 

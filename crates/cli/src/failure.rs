@@ -93,8 +93,8 @@ impl From<holdup_workload::Error> for Failure {
     }
 }
 
-impl From<holdup_servers::Error> for Failure {
-    fn from(error: holdup_servers::Error) -> Self {
+impl From<holdup_throwaway_servers::Error> for Failure {
+    fn from(error: holdup_throwaway_servers::Error) -> Self {
         Self::failed(error)
     }
 }

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::thread;
 
 use holdup_proxy::{Config, Proxy};
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use holdup_wire::{Capabilities, Login, LoginHead, MariadbCapabilities, ServerError, write_message};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::Duration;
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::rig::{Rig, eventually, new_account, new_schema};
 

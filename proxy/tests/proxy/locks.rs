@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use holdup_proxy::stats::{FindingKind, FindingRow, Report, UNKNOWN, WarningKind};
 use holdup_proxy::{Config, Monitor, Password, Proxy};
-use holdup_servers::{Flavor, Mysql};
+use holdup_throwaway_servers::{Flavor, Mysql};
 
 use crate::client::{Client, Target};
 use crate::rig::{Rig, config, eventually, new_account, new_schema, pool_config};

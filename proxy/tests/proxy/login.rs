@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpStream;
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::client::Target;
 use crate::rig::{Rig, as_remote, config, eventually, new_account, new_schema, shell_text};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use holdup_proxy::stats::{PoolStats, TagStats};
 use holdup_proxy::{Config, Mode, Password, Proxy, User};
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::client::{CLASSIC, Client, PATIENCE, Target};
 

@@ -6,7 +6,7 @@ use holdup_api::{Config, Server};
 use holdup_core::mysql_async::Conn;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::{MysqlPod, Pod, Pods};
-use holdup_servers::{Database, Mysql};
+use holdup_throwaway_servers::{Database, Mysql};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

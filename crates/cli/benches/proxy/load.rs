@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use holdup_servers::Database;
+use holdup_throwaway_servers::Database;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder, SslOpts};
 use tokio::task::JoinSet;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use holdup_servers::{Mysql, PrivateDir};
+use holdup_throwaway_servers::{Mysql, PrivateDir};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use tokio::task::JoinSet;

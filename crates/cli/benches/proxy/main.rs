@@ -9,7 +9,7 @@ mod replicas;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use holdup_servers::{Database, Mysql, PrivateDir};
+use holdup_throwaway_servers::{Database, Mysql, PrivateDir};
 use mysql_async::prelude::Queryable;
 
 use self::load::Workload;

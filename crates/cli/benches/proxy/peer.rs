@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use holdup_servers::{Database, Mysql, PrivateDir};
+use holdup_throwaway_servers::{Database, Mysql, PrivateDir};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::Result;

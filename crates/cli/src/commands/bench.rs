@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use holdup_servers::{Mysql, Redis};
+use holdup_throwaway_servers::{Mysql, Redis};
 use holdup_workload::bench::{self, Bench, Phase, Run, Scenario, Server, Strategy, WorkerCommand, Workload};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use serde_json::json;
@@ -106,7 +106,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let mut strategies = if args.strategy.is_empty() { Strategy::DESIGNS.into() } else { args.strategy.clone() };
     let needs_redis = context.redis().is_none() && strategies.iter().any(|strategy| strategy.needs_redis());
     let throwaway_redis = match needs_redis.then(Redis::start).transpose() {
-        Err(error @ holdup_servers::Error::NoRedis(_)) if args.strategy.is_empty() => {
+        Err(error @ holdup_throwaway_servers::Error::NoRedis(_)) if args.strategy.is_empty() => {
             output::note(format_args!("leaving out redis, for want of --redis: {error}"));
             strategies.retain(|strategy| !strategy.needs_redis());
             None
@@ -136,7 +136,7 @@ pub(super) fn run_worker() -> Result<Status, Failure> {
 fn start_server(buyers: u16) -> Result<Mysql, Failure> {
     const SPARE_CONNECTIONS: u16 = 2000;
     match Mysql::builder().durable().arg(format!("--max-connections={}", buyers + SPARE_CONNECTIONS)).start() {
-        Err(holdup_servers::Error::NoProgram) => {
+        Err(holdup_throwaway_servers::Error::NoProgram) => {
             Err(Failure::usage("no database: pass --url, name a server program in MYSQLD, or run scripts/bench"))
         }
         started => Ok(started?),

@@ -11,8 +11,10 @@ fn every_strategy_is_measured_and_real_stock_is_left_alone() {
     let rig = Rig::migrated();
     rig.expect("stock set 00000 5", "ok");
     let tables = rig.tables();
-    let runs =
-        runs(&rig, &format!("--buyers 8 --server-pid {}", holdup_servers::Mysql::shared().unwrap().pid().unwrap()));
+    let runs = runs(
+        &rig,
+        &format!("--buyers 8 --server-pid {}", holdup_throwaway_servers::Mysql::shared().unwrap().pid().unwrap()),
+    );
     assert_eq!(
         runs.iter().map(|run| &run["strategy"]).collect::<Vec<_>>(),
         ["quantity-row", "redis", "unit-rows", "holdup"]

@@ -1,4 +1,4 @@
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use serde_json::Value;

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder, SslOpts};
 

@@ -1,4 +1,4 @@
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use serde_json::json;
 
 use crate::rig::{Ran, Rig, eventually};

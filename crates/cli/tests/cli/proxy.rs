@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
 
-use holdup_servers::{Database, Mysql, PrivateDir};
+use holdup_throwaway_servers::{Database, Mysql, PrivateDir};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use serde_json::Value;

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use holdup_servers::{Database, Mysql};
+use holdup_throwaway_servers::{Database, Mysql};
 use mysql_async::Conn;
 use mysql_async::prelude::{FromRow, Queryable};
 use serde_json::Value;

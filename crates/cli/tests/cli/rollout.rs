@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
-use holdup_servers::{Mysql, Redis};
+use holdup_throwaway_servers::{Mysql, Redis};
 use serde_json::{Value, json};
 
 use crate::rig::{Ran, Rig, eventually};

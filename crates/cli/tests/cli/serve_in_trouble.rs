@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use serde_json::json;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use holdup_servers::{Database, Mysql};
+use holdup_throwaway_servers::{Database, Mysql};
 use holdup_wire::ServerError;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder, SslOpts};

@@ -1,4 +1,4 @@
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, Running, eventually};

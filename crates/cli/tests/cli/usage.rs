@@ -1,6 +1,6 @@
 use std::{fs, io};
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use tempfile::NamedTempFile;
 
 use crate::rig::{Ran, Rig, holdup};

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::thread::sleep;
 use std::time::Duration;
 
-use holdup_servers::Database;
+use holdup_throwaway_servers::Database;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdup_core::{Config, Location, Ttl};
 use holdup_rollout::{Pod, SEEN_WITHIN, Stage, Step};
-use holdup_servers::{Mysql, Redis};
+use holdup_throwaway_servers::{Mysql, Redis};
 
 use crate::rig::{PATIENCE, Rig, SHOP, eventually, hats, id, redis_command, reserve, setting};
 

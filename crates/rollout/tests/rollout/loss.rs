@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use holdup_core::{State, Ttl};
 use holdup_rollout::{Result, Shop};
-use holdup_servers::Redis;
+use holdup_throwaway_servers::Redis;
 use tokio::task::block_in_place;
 
 use crate::faults::shadowed_hats;

@@ -143,7 +143,7 @@ async fn a_step_that_cannot_copy_the_last_changes_ends_its_pause_and_is_refused(
 
 #[tokio::test]
 async fn holds_of_a_process_that_does_not_list_its_shop_are_copied_too() {
-    let server = holdup_servers::Redis::start().unwrap();
+    let server = holdup_throwaway_servers::Redis::start().unwrap();
     let rig = Rig::on(&server, Stage::Redis).await;
     rig.set("hat", 3).await;
     let (operator, mut swaps) = watched_operator(&rig).await;

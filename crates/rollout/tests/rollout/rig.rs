@@ -10,7 +10,7 @@ use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::{Amount, Cart, ChangeId, Config, Item, Location, ReservationId, ShopId, StockChange, Ttl};
 use holdup_rollout::counters::{Change, ChangedShops, Counters, Revision, Scope, Select, Server, Snapshot};
 use holdup_rollout::{Error, Pod, Redis, Report, Result, Shop, Stage, Step};
-use holdup_servers::{Database, Mysql};
+use holdup_throwaway_servers::{Database, Mysql};
 
 pub(crate) const SHOP: ShopId = ShopId(7);
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
@@ -25,10 +25,10 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) async fn at(stage: Stage) -> Self {
-        Self::on(holdup_servers::Redis::shared().unwrap(), stage).await
+        Self::on(holdup_throwaway_servers::Redis::shared().unwrap(), stage).await
     }
 
-    pub(crate) async fn on(redis: &holdup_servers::Redis, stage: Stage) -> Self {
+    pub(crate) async fn on(redis: &holdup_throwaway_servers::Redis, stage: Stage) -> Self {
         let database = Mysql::shared().unwrap().create_database().await.unwrap();
         let counters = Arc::new(Redis::from_url(&redis.url()).unwrap());
         let pod = Pod::new("test", Config::from_url(&database.url()).unwrap(), Some(counters)).unwrap();
@@ -113,7 +113,7 @@ pub(crate) async fn reserve(shop: &Shop, name: &str, quantity: u32) -> &'static 
     shop.reserve(&id(name), &hats(quantity), Ttl::default()).await.unwrap().word()
 }
 
-pub(crate) fn redis_command<T: redis::FromRedisValue>(server: &holdup_servers::Redis, words: &[&str]) -> T {
+pub(crate) fn redis_command<T: redis::FromRedisValue>(server: &holdup_throwaway_servers::Redis, words: &[&str]) -> T {
     redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(server.url()).unwrap()).unwrap()
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use holdup_core::Ttl;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_rollout::{Error, Pod, Stage, Step};
-use holdup_servers::Redis;
+use holdup_throwaway_servers::Redis;
 
 use crate::rig::{PATIENCE, Rig, SHOP, eventually, hats, id, reserve};
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use holdup_servers::{Database, Redis};
+use holdup_throwaway_servers::{Database, Redis};
 use holdup_workload::CancellationToken;
 use holdup_workload::bench::{Bench, Phase, Run, Scenario, Strategy, WorkerCommand, Workload};
 

@@ -5,7 +5,7 @@ mod bench;
 mod sale;
 mod shop;
 
-use holdup_servers::{Database, Mysql};
+use holdup_throwaway_servers::{Database, Mysql};
 use mysql_async::Conn;
 use mysql_async::prelude::{FromRow, Queryable};
 

@@ -10,7 +10,7 @@ use std::thread;
 
 use holdup_proxy::stats::{ReadRoute, Role, ServerState, ServerStats};
 use holdup_proxy::{Config, Monitor, Password, Proxy};
-use holdup_servers::{Flavor, Mysql};
+use holdup_throwaway_servers::{Flavor, Mysql};
 
 use crate::client::{Client, Target};
 use crate::pool::plain_account;
@@ -20,7 +20,7 @@ const LISTED: &str = "/* conn_tag:listed */";
 const READS: &str = "reads = [{ tag = 'listed', transactions = true }, { tag = 'report_*', max_staleness = '1h' }]";
 const TABLE: &str = "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 0), (2, 0)";
 
-fn block_on<T>(future: impl Future<Output = Result<T, holdup_servers::Error>>) -> T {
+fn block_on<T>(future: impl Future<Output = Result<T, holdup_throwaway_servers::Error>>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future).unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use holdup_proxy::stats::ServerState;
 use holdup_proxy::{Config, Monitor, Password, Proxy};
-use holdup_servers::{Flavor, Mysql};
+use holdup_throwaway_servers::{Flavor, Mysql};
 
 use super::{READS, Servers, TABLE, monitor_account, start};
 use crate::pool::{pins, plain_account};

@@ -226,8 +226,10 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
     };
     let on_replica = |sql: &str| drop(servers.admin(1, &rig.direct).run(sql));
     let filter = |tables: &str| match replica.flavor() {
-        holdup_servers::Flavor::Mysql => format!("CHANGE REPLICATION FILTER REPLICATE_IGNORE_TABLE = ({tables})"),
-        holdup_servers::Flavor::Mariadb => format!("SET GLOBAL replicate_ignore_table = '{tables}'"),
+        holdup_throwaway_servers::Flavor::Mysql => {
+            format!("CHANGE REPLICATION FILTER REPLICATE_IGNORE_TABLE = ({tables})")
+        }
+        holdup_throwaway_servers::Flavor::Mariadb => format!("SET GLOBAL replicate_ignore_table = '{tables}'"),
     };
     let set_filter = |tables| on_replica(&format!("STOP REPLICA; {}; START REPLICA", filter(tables)));
     let follow = || block_on(replica.follow(&servers.0[0]));
@@ -242,7 +244,7 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
         (ServerState::Down, &|| replica.kill().unwrap(), &|| replica.restart().map(|()| follow()).unwrap()),
     ];
     let of_mariadb: (_, Step<'_>, Step<'_>) = (ServerState::Filtered, &|| ignore_domains("7"), &|| ignore_domains(""));
-    let of_mariadb = (replica.flavor() == holdup_servers::Flavor::Mariadb).then_some(of_mariadb);
+    let of_mariadb = (replica.flavor() == holdup_throwaway_servers::Flavor::Mariadb).then_some(of_mariadb);
     for (state, harm, heal) in faults.into_iter().chain(of_mariadb) {
         rig.await_route(&mut client, Replica, &mut read_own);
         harm();
@@ -255,7 +257,7 @@ fn the_reads_of_a_replica_that_is_unfit_go_to_the_primary() {
     }
 
     // MariaDB's cannot be turned off.
-    if replica.flavor() == holdup_servers::Flavor::Mysql {
+    if replica.flavor() == holdup_throwaway_servers::Flavor::Mysql {
         // A replica that is still connecting would give up on this mode.
         rig.await_route(&mut client, Replica, &mut read_own);
         let mut admin = servers.admin(0, &rig.direct);

@@ -1,6 +1,6 @@
 //! The catalogue of stored programs follows definitions, and holds up nobody while it does.
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use super::pins;
 use crate::rig::{Rig, eventually, new_account, new_schema, pool_config};

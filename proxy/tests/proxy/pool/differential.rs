@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use holdup_proxy::stats::ReadRoute;
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use holdup_wire::code;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use super::holder;
 use crate::client::Target;

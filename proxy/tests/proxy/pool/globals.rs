@@ -1,6 +1,6 @@
 //! `SET GLOBAL`: a client has the values of its own login, whatever the age of the connection that it borrows.
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use holdup_wire::code;
 
 use super::unseen::plain_account;

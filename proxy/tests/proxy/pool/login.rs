@@ -1,6 +1,6 @@
 //! The proxy checks its own list, and MySQL must agree.
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::client::Target;
 use crate::rig::{Rig, as_remote, eventually, new_account, new_schema, pool_config, shell_text};

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Instant;
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use holdup_wire::Status;
 
 use super::holder;

@@ -1,6 +1,6 @@
 //! Cached prepared statements leave room under the server's limit.
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use holdup_wire::code;
 
 use crate::client::{Client, Execution};

@@ -1,6 +1,6 @@
 //! State that neither the server's tracking nor the catalogue shows still reaches no other client.
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 
 use crate::client::{Client, Target};
 use crate::rig::{Rig, new_account, new_schema, unique};

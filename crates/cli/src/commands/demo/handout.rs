@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, fs, io};
 
 use holdup_core::Config;
-use holdup_servers::PrivateDir;
+use holdup_throwaway_servers::PrivateDir;
 use holdup_workload::shop::SPARE_ITEM;
 
 use crate::failure::Failure;

@@ -9,8 +9,8 @@ mod story;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use holdup_servers::Mysql;
 use holdup_stats_sql::StatsPort;
+use holdup_throwaway_servers::Mysql;
 use holdup_workload::CancellationToken;
 use holdup_workload::shop::{Checkouts, Storefront, Traffic};
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import inventory
 from rig import ROOT
 
-HERE = ROOT / "drivers"
+HERE = ROOT / "tests/drivers"
 
 # A product's name, with all that could trouble a character set or a scanner.
 NAME = 'Café ☕ 帽子 🎩 it\'s "\\" ? /* conn_tag:decoy */'

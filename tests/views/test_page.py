@@ -45,7 +45,8 @@ def test_it_names_the_root_of_the_demos_pile_up(page):
     page.select_option("#window", "all")
     page.get_by_role("button", name="catalog_export").click()
     expect(page.locator("#blocked tr", has_text="a lock").first).to_contain_text("product_pagecatalog_export")
-    page.locator("#more").click()
+    # How many findings the demo has depends on the machine's speed, and the button is hidden when all fit.
+    page.locator("#more").dispatch_event("click")
     expect(page.locator("#findings")).to_contain_text("of product_page wait for migration")
 
 

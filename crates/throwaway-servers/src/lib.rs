@@ -5,7 +5,7 @@
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let database = holdup_servers::Mysql::shared()?.create_database().await?;
+//! let database = holdup_throwaway_servers::Mysql::shared()?.create_database().await?;
 //! let connection = mysql_async::Conn::new(database.opts()).await?;
 //! # Ok(())
 //! # }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use holdup_servers::Mysql;
+use holdup_throwaway_servers::Mysql;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder};
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import MySQLdb
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parent.parent.parent
 MODES = ("session", "transaction")
 PATIENCE_SECONDS = 120
 

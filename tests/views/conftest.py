@@ -17,7 +17,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect, sync_playwright
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parent.parent.parent
 HOLDUP = Path(os.environ["BUILT"]) / "holdup"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("HOLDUP_")}
 expect.set_options(timeout=30_000)

@@ -44,7 +44,7 @@ install_connector_j() {
 # need_driver_python FUNCTION: puts the Python environment that FUNCTION installs first on PATH.
 need_driver_python() {
     need_debian_packages gcc libmariadb-dev openssl pkg-config python3-dev python3-venv
-    cached "$1" "$PWD/drivers/requirements.txt"
+    cached "$1" "$PWD/tests/drivers/requirements.txt"
     export PATH=$installed/bin:$PATH
 }
 
@@ -58,7 +58,7 @@ need_drivers() {
 
     cached install_rails
     RUBYLIB=$(<"$installed/load-path")
-    cached install_node "$PWD"/drivers/node/package{,-lock}.json
+    cached install_node "$PWD"/tests/drivers/node/package{,-lock}.json
     NODE_PATH=$installed/node_modules
     cached install_connector_j
     CONNECTOR_J=${CONNECTOR_J:-$installed/mysql-connector-j-8.0.33.jar}

@@ -4,7 +4,7 @@
 
 use std::{env, io};
 
-use holdup_servers::{Mysql, MysqlBuilder};
+use holdup_throwaway_servers::{Mysql, MysqlBuilder};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let server = env::args_os().skip(1).fold(Mysql::builder(), MysqlBuilder::arg).start()?;

@@ -1,4 +1,4 @@
-//! `holdup-fetch PREFIX SPEC...` installs conda-forge packages into the directory PREFIX.
+//! `holdup-conda-fetch PREFIX SPEC...` installs conda-forge packages into the directory PREFIX.
 //!
 //! `scripts/servers.sh` names the packages. The file `PREFIX/.complete` marks a finished installation.
 
@@ -22,7 +22,7 @@ async fn main() -> ExitCode {
     match run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("holdup-fetch: {error:#}");
+            eprintln!("holdup-conda-fetch: {error:#}");
             ExitCode::FAILURE
         }
     }
@@ -30,7 +30,7 @@ async fn main() -> ExitCode {
 
 async fn run() -> Result<()> {
     let mut args = env::args().skip(1);
-    let prefix = path::absolute(args.next().context("usage: holdup-fetch PREFIX SPEC...")?)?;
+    let prefix = path::absolute(args.next().context("usage: holdup-conda-fetch PREFIX SPEC...")?)?;
     let specs = args.map(|spec| MatchSpec::from_str(&spec, ParseStrictness::Lenient)).collect::<Result<Vec<_>, _>>()?;
 
     fs::create_dir_all(&prefix).with_context(|| format!("cannot create {}", prefix.display()))?;
