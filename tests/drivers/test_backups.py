@@ -1,4 +1,4 @@
-"""The commands of docs/backups.md."""
+"""The commands of "Back up and restore" in docs/stock-database.md."""
 
 import itertools
 import os
@@ -15,9 +15,9 @@ import pytest
 import inventory
 import rig
 
-PAGE = "backups.md"
+PAGE = "stock-database.md"
 DUMP = inventory.block(PAGE, "sh", "mysqldump")
-RESTORE = inventory.block(PAGE, "sh", "holdup audit")
+RESTORE = inventory.block(PAGE, "sh", "< shop.sql")
 
 
 @pytest.fixture(autouse=True)
