@@ -40,13 +40,15 @@ impl Default for Config {
 #[non_exhaustive]
 pub enum StartError {
     /// Anybody who could reach the address could change stock.
-    #[error("listening on {0} needs a bearer token: set HOLDUP_TOKEN or pass --token-file")]
+    #[error("listening on {0} needs a bearer token: set HOLDUP_TOKEN, --token-file or `serve.token_file`")]
     NoToken(SocketAddr),
     /// The token could be guessed, or does not fit in a header.
     #[error("a token is 16 to 1024 visible ASCII characters with no space; `openssl rand -hex 32` makes one")]
     BadToken,
     /// The token for metrics would restrict nothing.
-    #[error("a token for metrics needs a different one for everything else: set HOLDUP_TOKEN or pass --token-file")]
+    #[error(
+        "a token for metrics needs a different one for everything else: set HOLDUP_TOKEN, --token-file or `serve.token_file`"
+    )]
     BadMetricsToken,
     /// The address is taken, or is not this host's.
     #[error("cannot listen on {0}: {1}")]

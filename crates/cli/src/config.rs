@@ -1,7 +1,11 @@
-//! The `--config` file. `[database]` and `[[pod]]` are for the stock commands, and every other key is the proxy's.
+//! The `--config` file. `[database]` and `[[pod]]` are for the stock commands, `[serve]` is for the HTTP service, and
+//! every other key is the proxy's.
 
 use std::fs;
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -9,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::failure::Failure;
 use crate::pods::PodSettings;
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, Clone, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DatabaseSettings {
     pub(crate) url: Option<String>,
@@ -17,11 +21,30 @@ pub(crate) struct DatabaseSettings {
     pub(crate) table_prefix: Option<String>,
 }
 
-#[derive(Default)]
+/// It names where each token is, so that the file holds no secret.
+#[derive(Deserialize, Default, Clone)]
+#[serde(default, deny_unknown_fields, expecting = "a [serve] table")]
+pub(crate) struct ServeSettings {
+    pub(crate) listen: Option<SocketAddr>,
+    pub(crate) token_file: Option<PathBuf>,
+    pub(crate) token_env: Option<String>,
+    pub(crate) metrics_token_file: Option<PathBuf>,
+    pub(crate) metrics_token_env: Option<String>,
+    pub(crate) max_requests: Option<NonZeroU16>,
+    pub(crate) max_connections: Option<NonZeroU16>,
+    pub(crate) sweep: Option<bool>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) keep: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) keep_events: Option<Duration>,
+}
+
+#[derive(Default, Clone)]
 pub(crate) struct Config {
     path: PathBuf,
     pub(crate) database: DatabaseSettings,
     pub(crate) pods: Vec<PodSettings>,
+    pub(crate) serve: ServeSettings,
     rest: toml::Table,
 }
 
@@ -42,10 +65,14 @@ impl Config {
             database: DatabaseSettings,
             #[serde(default)]
             pod: Vec<PodSettings>,
+            #[serde(default)]
+            serve: ServeSettings,
         }
-        let own: Own =
-            interpret(path, ["database", "pod"].into_iter().filter_map(|key| rest.remove_entry(key)).collect())?;
-        Ok(Self { path: path.to_owned(), database: own.database, pods: own.pod, rest })
+        let own: Own = interpret(
+            path,
+            ["database", "pod", "serve"].into_iter().filter_map(|key| rest.remove_entry(key)).collect(),
+        )?;
+        Ok(Self { path: path.to_owned(), database: own.database, pods: own.pod, serve: own.serve, rest })
     }
 
     /// The same file as it is now.
@@ -53,7 +80,7 @@ impl Config {
         if self.path.as_os_str().is_empty() { Ok(Self::default()) } else { Self::read(&self.path) }
     }
 
-    /// Every key outside `[database]` and `[[pod]]`.
+    /// Every key outside `[database]`, `[[pod]]` and `[serve]`.
     pub(crate) fn rest<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         interpret(&self.path, self.rest.clone())
     }

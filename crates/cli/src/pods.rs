@@ -15,7 +15,7 @@ use crate::failure::Failure;
 const ONLY_POD: &str = "default";
 
 /// One `[[pod]]` of the config.
-#[derive(Deserialize)]
+#[derive(Deserialize, Clone, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PodSettings {
     name: String,
@@ -26,7 +26,7 @@ pub(crate) struct PodSettings {
     shops: Vec<Shops>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Clone, PartialEq)]
 #[serde(untagged, expecting = "a shop is a number, or a range in quotes such as \"100-199\"")]
 enum Shops {
     One(u64),

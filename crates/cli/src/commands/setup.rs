@@ -1,4 +1,4 @@
-//! The files that go with an installed binary: shell completions, man pages, a config file and a systemd unit.
+//! The files that go with an installed binary: shell completions, man pages, a config file and systemd units.
 
 use std::fs;
 use std::path::PathBuf;
@@ -37,6 +37,8 @@ pub(crate) enum Example {
     Config,
     /// A unit that runs the proxy
     Systemd,
+    /// A unit that runs `holdup serve`
+    SystemdServe,
 }
 
 impl Command {
@@ -50,6 +52,9 @@ impl Command {
             }
             Self::Example { file: Example::Config } => text.extend(include_bytes!("../../assets/holdup.toml")),
             Self::Example { file: Example::Systemd } => text.extend(include_bytes!("../../assets/holdup.service")),
+            Self::Example { file: Example::SystemdServe } => {
+                text.extend(include_bytes!("../../assets/holdup-serve.service"))
+            }
         }
         let text = String::from_utf8_lossy(&text);
         context.output.ok(json!({ "text": text }), text.trim_end())

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use holdup_core::{PodSwept, Pods, SweepOptions};
 
+use crate::config::ServeSettings;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::{self, Status};
@@ -24,17 +25,23 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 pub(super) struct Retention {
-    /// How long released and expired reservations are kept, and so how late a claim may come
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
-    keep: Duration,
-    /// How long stock events are kept, and so how long their readers may stay away
-    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
-    keep_events: Duration,
+    /// How long released and expired reservations are kept, and so how late a claim may come [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    keep: Option<Duration>,
+    /// How long stock events are kept, and so how long their readers may stay away [default: 30d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    keep_events: Option<Duration>,
 }
 
 impl Retention {
-    pub(super) fn options(&self) -> SweepOptions {
-        SweepOptions { keep_ended: self.keep, keep_events: self.keep_events, ..SweepOptions::default() }
+    /// `holdup sweep` obeys `[serve]` too, or it would delete what the service is told to keep.
+    pub(super) fn over(&self, file: &ServeSettings) -> SweepOptions {
+        let default = SweepOptions::default();
+        SweepOptions {
+            keep_ended: self.keep.or(file.keep).unwrap_or(default.keep_ended),
+            keep_events: self.keep_events.or(file.keep_events).unwrap_or(default.keep_events),
+            ..default
+        }
     }
 }
 
@@ -53,7 +60,7 @@ fn describe(swept: &PodSwept) -> String {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
-    let options = SweepOptions { interval: args.interval, ..args.retention.options() };
+    let options = SweepOptions { interval: args.interval, ..args.retention.over(&context.config.serve) };
     let totals = context.with_pods(async |pods| {
         if args.daemon {
             return daemon(pods, &options).await;

@@ -14,6 +14,7 @@ mod rig;
 mod rollout;
 mod serve;
 mod serve_in_trouble;
+mod serve_settings;
 mod service;
 mod setup;
 mod sheets;

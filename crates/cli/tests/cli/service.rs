@@ -23,7 +23,12 @@ impl Service {
     }
 
     pub(crate) fn with_unread_log(mut command: Command) -> Self {
-        let mut running = Running::start(command.args(["--json", "serve", "--listen", "127.0.0.1:0"]));
+        Self::exactly(command.args(["serve", "--listen", "127.0.0.1:0"]))
+    }
+
+    /// For a command line that names `serve` itself.
+    pub(crate) fn exactly(command: &mut Command) -> Self {
+        let mut running = Running::start(command.arg("--json"));
         let url = format!("http://{}", running.first_json()["listen"].as_str().unwrap());
         let agent = Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections_per_host(16);
         Self { running, url, agent: agent.build().into() }

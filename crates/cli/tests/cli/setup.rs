@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::rig::{Ran, holdup};
 
-fn printed(args: &[&str]) -> String {
+pub(crate) fn printed(args: &[&str]) -> String {
     let ran = Ran::of(holdup().args(args));
     assert_eq!((ran.status, ran.stderr.as_str()), (Some(0), ""), "{ran:?}");
     ran.stdout
@@ -33,7 +33,7 @@ fn every_setting() -> String {
 
 fn proxy_settings(text: &str) -> Config {
     let mut table: toml::Table = toml::from_str(text).unwrap();
-    table.retain(|key, _| key != "database" && key != "pod");
+    table.retain(|key, _| !["database", "pod", "serve"].contains(&key));
     table.try_into().unwrap()
 }
 
@@ -50,7 +50,7 @@ fn bash_completes_commands_options_and_values() {
     assert_eq!(complete("holdup stock imp"), "import");
     assert_eq!(complete("holdup proxy --back"), "--backend --backend-ca --backend-verify");
     assert_eq!(complete("holdup reserve --sho"), "--shop");
-    assert_eq!(complete("holdup example sys"), "systemd");
+    assert_eq!(complete("holdup example sys"), "systemd systemd-serve");
 }
 
 #[test]
@@ -114,6 +114,7 @@ fn the_example_config_has_every_key() {
         ("[[reads]]", "reads"),
         ("[database]", "database"),
         ("[[pod]]", "pod"),
+        ("[serve]", "serve"),
     ] {
         // The error for an unknown key lists the known ones.
         fs::write(&file, format!("{header}\nunknown = 1")).unwrap();
