@@ -69,9 +69,19 @@ raise_file_limit() {
     fi
 }
 
+# The targets are picked from the whole workspace, so that the features and so the build are those of scripts/test.
+build_binaries() { cargo build --locked --workspace --bins --examples; }
+
+# Prints where build_binaries puts them. Cargo's settings can move it.
+built_directory() {
+    cargo metadata --no-deps --format-version 1 | sed -E 's|.*"target_directory":"([^"]*)".*|\1/debug|'
+}
+
 # Exports BUILT, the directory of the debug binary and the throwaway server.
 need_binaries() {
-    # The targets are picked from the whole workspace, so that the build of scripts/test is reused.
-    [[ -n ${BUILT:-} ]] || cargo build --locked --workspace --bins --examples
-    export BUILT=${BUILT:-${CARGO_TARGET_DIR:-$PWD/target}/debug}
+    if [[ -z ${BUILT:-} ]]; then
+        build_binaries
+        BUILT=$(built_directory)
+    fi
+    export BUILT
 }
