@@ -22,7 +22,7 @@ pub(crate) struct Args {
     /// The MySQL server [default: 127.0.0.1:3306]
     #[arg(long, env = "HOLDUP_BACKEND", value_name = "HOST:PORT", hide_env_values = true)]
     backend: Option<BackendAddress>,
-    /// Its replicas, which need a [monitor] in the config file
+    /// Its replicas, which need a `[monitor]` in the config file
     #[arg(long, env = "HOLDUP_REPLICAS", value_name = "HOST:PORT", value_delimiter = ',', hide_env_values = true)]
     replicas: Option<Vec<BackendAddress>>,
     /// The authorities to trust for the backend's certificate, such as MySQL's ca.pem [default: the system's]
