@@ -24,8 +24,8 @@ pub(crate) async fn ledgers(
         .query_each(vec![
             format!("SELECT {LEDGER_COLUMNS} FROM {ledger} WHERE {stock} ORDER BY location").into(),
             format!(
-                "SELECT {PENDING_COLUMNS} FROM {ledger} STRAIGHT_JOIN {pending} USING (shop_id, inventory_group_id) \
-                 WHERE {stock} ORDER BY inventory_group_id, at_us, reference"
+                "SELECT {PENDING_COLUMNS} FROM {ledger} STRAIGHT_JOIN {pending} FORCE INDEX (PRIMARY) \
+                 USING (shop_id, inventory_group_id) WHERE {stock} ORDER BY inventory_group_id, at_us, reference"
             )
             .into(),
         ])

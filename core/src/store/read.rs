@@ -34,7 +34,7 @@ impl LevelColumns {
 /// The units in those of the ledger row's held lines that meet the condition.
 pub(super) fn sum_lines(quantities: &str, condition: &str) -> String {
     format!(
-        "IF(allotted = 0, 0, (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} AS line \
+        "IF(allotted = 0, 0, (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} AS line FORCE INDEX (PRIMARY) \
          WHERE line.shop_id = ledger.shop_id AND line.inventory_group_id = ledger.inventory_group_id AND {condition}))"
     )
 }

@@ -58,9 +58,11 @@ pub(super) fn select_ledger<K: Key>(
 }
 
 /// The sum of an expression over the pending changes of the row of the table called `ledger`.
+///
+/// The table's statistics are often those of an empty one. By them MySQL would scan all of it for each ledger row.
 pub(super) fn sum_pending(pending: &str, expression: &str) -> String {
     format!(
-        "(SELECT COALESCE(SUM({expression}), 0) FROM {pending} AS pending \
+        "(SELECT COALESCE(SUM({expression}), 0) FROM {pending} AS pending FORCE INDEX (PRIMARY) \
          WHERE pending.shop_id = ledger.shop_id AND pending.inventory_group_id = ledger.inventory_group_id)"
     )
 }
@@ -132,8 +134,8 @@ pub(crate) async fn held_and_claimed(
         script.append(format!(
             "SELECT inventory_group_id, SUM(quantity), 0 FROM {quantities} FORCE INDEX (PRIMARY) \
              WHERE {stock} AND expires_at_us > {NOW} GROUP BY shop_id, inventory_group_id \
-             UNION ALL SELECT inventory_group_id, 0, SUM(freed - delta) FROM {pending} WHERE {stock} \
-             GROUP BY shop_id, inventory_group_id"
+             UNION ALL SELECT inventory_group_id, 0, SUM(freed - delta) FROM {pending} FORCE INDEX (PRIMARY) \
+             WHERE {stock} GROUP BY shop_id, inventory_group_id"
         ));
     }
     let mut sums = HashMap::<_, (i64, i64)>::new();
