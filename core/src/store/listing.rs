@@ -13,6 +13,10 @@ use crate::{ListCursor, ReservationFilter, Result, ShopId, Timestamp};
 /// Up to this many locations are read in order and merged. More are cheaper to sort together.
 const MOST_TO_MERGE: usize = 32;
 
+/// A shop with no more held lines than this has them all sorted for each page. Walking the index of deadlines would
+/// pass over the lines of every other shop to find its few.
+const MOST_TO_SORT: usize = 2_000;
+
 /// A place in an index, and whether its reservation may be one that is wanted.
 pub(crate) type Position = (ListCursor, bool);
 
@@ -38,9 +42,25 @@ pub(crate) async fn by_deadline(
             Script::union(stock.chunks(1).map(|id| select("", predicate(id))))
         }
         Some(stock) => select("DISTINCT", long_predicate(stock)).into(),
-        None => select("DISTINCT", format!("shop_id = {shop}")).into(),
+        None if has_few_lines(session, shop).await? => select("DISTINCT", format!("shop_id = {shop}")).into(),
+        // Within one deadline the index is not in the order of ids, so each deadline is read whole.
+        None => format!(
+            "SELECT DISTINCT expires_at_us, reservation_id, TRUE FROM \
+             (SELECT expires_at_us AS at_us FROM {table} FORCE INDEX (deadline) WHERE shop_id = {shop} \
+              AND expires_at_us {side} {NOW} AND {later} GROUP BY expires_at_us ORDER BY expires_at_us LIMIT {limit}) AS next \
+             STRAIGHT_JOIN {table} FORCE INDEX (deadline) ON expires_at_us = at_us AND shop_id = {shop} \
+             WHERE {later} ORDER BY expires_at_us, reservation_id LIMIT {limit}"
+        )
+        .into(),
     };
     positions(session, script).await
+}
+
+async fn has_few_lines(session: &mut Session<'_>, shop: ShopId) -> Result<bool> {
+    let table = &session.tables().quantities;
+    let sql =
+        format!("SELECT 1 FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} LIMIT 1 OFFSET {MOST_TO_SORT}");
+    Ok(session.query(sql).await?.is_empty())
 }
 
 /// The next releases and expiries, by when they ended. Most may be of no interest, which the server tells without

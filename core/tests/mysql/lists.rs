@@ -107,3 +107,65 @@ async fn reads_do_not_grow_with_old_reservations_or_other_items() {
     let reads = rows_read(&rig).await - before;
     assert!(reads < ROWS / 2, "{reads}");
 }
+
+#[tokio::test]
+async fn a_page_of_holds_reads_neither_the_later_ones_nor_those_of_a_busier_shop() {
+    const CARTS: u64 = 400;
+    const LINES: u64 = 100;
+    let server = Mysql::builder().start().unwrap();
+    let rig = Rig::on(server.database().clone()).await;
+    let names = Vec::from_iter((0..LINES).map(|n| format!("item-{n:03}")));
+    let import = Import::new(ChangeId::random(), names.iter().map(|name| count(name, 5, None)).collect()).unwrap();
+    assert!(!rig.shop.import(&import, |_| {}).await.unwrap().is_refusal());
+    rig.reserve("first", &Vec::from_iter(names.iter().map(|name| format!("{name}=1"))).join(" ")).await;
+    // Copies in threes that share a deadline. The first three have lapsed.
+    let numbers = format!(
+        "(SELECT ROW_NUMBER() OVER () + 101 AS n FROM inventory_ledger a, inventory_ledger b LIMIT {CARTS}) AS numbers"
+    );
+    let deadline = "IF(n < 105, 1, expires_at_us + n DIV 3)";
+    rig.sql::<u8>(&format!(
+        "INSERT INTO reservations (shop_id, id, state, expires_at_us, detail) \
+         SELECT shop_id, n, state, {deadline}, detail FROM reservations, {numbers}; \
+         INSERT INTO reserved_quantities (shop_id, inventory_group_id, expires_at_us, reservation_id, quantity) \
+         SELECT shop_id, inventory_group_id, {deadline}, n, quantity FROM reserved_quantities, {numbers}"
+    ))
+    .await;
+    let quiet = Rig { shop: rig.inventory.shop(ShopId(2)), ..rig.clone() };
+    quiet.set("hat", 1).await;
+    quiet.reserve("lone", "hat=1").await;
+
+    let all = Vec::from_iter((105..102 + CARTS).map(|n| n.to_string())).join(" ");
+    assert_eq!(listed(&rig, State::Held, None, 50).await, format!("first {all}"));
+    let late = rig.shop.reservations(&ReservationFilter::default(), None, 300).await.unwrap().next;
+    let before = rows_read(&rig).await;
+    let page = rig.shop.reservations(&ReservationFilter::default(), late.as_ref(), 2).await.unwrap();
+    assert!(page.reservations.iter().map(|found| found.id.as_str()).eq(["404", "405"]));
+    assert_eq!(listed(&rig, State::Expired, None, 2).await, "102 103 104");
+    assert_eq!(listed(&quiet, State::Held, None, 2).await, "lone");
+    let reads = rows_read(&rig).await - before;
+    assert!(reads < (CARTS * LINES / 2) as i64, "{reads}");
+}
+
+#[tokio::test]
+async fn a_stock_level_reads_only_its_own_holds_and_pending_claims_whatever_the_statistics_say() {
+    const ITEMS: i64 = 300;
+    let server = Mysql::builder().arg("--innodb-stats-auto-recalc=OFF").start().unwrap();
+    let rig = Rig::on(server.database().clone()).await;
+    let names = Vec::from_iter((0..ITEMS).map(|n| format!("item-{n:03}")));
+    let import = Import::new(ChangeId::random(), names.iter().map(|name| count(name, 5, None)).collect()).unwrap();
+    assert!(!rig.shop.import(&import, |_| {}).await.unwrap().is_refusal());
+    let lines = Vec::from_iter(names.iter().map(|name| format!("{name}=1"))).join(" ");
+    assert_eq!([rig.reserve("paid", &lines).await, rig.reserve("open", &lines).await], ["reserved"; 2]);
+    assert_eq!(rig.order("paid").await, "ok");
+
+    let all_reads = async || {
+        let counters = rig.sql::<(String, i64)>("SHOW GLOBAL STATUS LIKE 'Handler_read%'").await;
+        counters.into_iter().map(|(_, count)| count).sum::<i64>()
+    };
+    let before = all_reads().await;
+    let levels = rig.shop.stock_page(None, limits::PAGE_ROWS).await.unwrap();
+    assert_eq!(levels.iter().filter(|level| (level.on_hand, level.held) == (4, 1)).count() as i64, ITEMS);
+    assert_eq!(rig.number("SELECT SUM(available) FROM stock_levels").await, 3 * ITEMS);
+    let reads = all_reads().await - before;
+    assert!(reads < 50 * ITEMS, "{reads}");
+}

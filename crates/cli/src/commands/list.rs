@@ -1,4 +1,4 @@
-use holdup_core::{Item, Line, ListCursor, Reference, ReservationFilter, State};
+use holdup_core::{Item, Line, ListCursor, PodResult, Reference, ReservationFilter, State};
 
 use super::page_size;
 use crate::context::Context;
@@ -23,7 +23,16 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
     let filter = ReservationFilter { state: args.state, item: args.item };
-    let page = context.with_shop(async |shop| shop.reservations(&filter, args.after.as_ref(), args.limit).await)?;
+    let page = context.with_shop(async |shop| {
+        // The core's pages are short or empty where few reservations match.
+        let mut page = shop.reservations(&filter, args.after.as_ref(), args.limit).await?;
+        while let (Some(next), wanted @ 1..) = (&page.next, args.limit - page.reservations.len()) {
+            let more = shop.reservations(&filter, Some(next), wanted).await?;
+            page.reservations.extend(more.reservations);
+            page.next = more.next;
+        }
+        PodResult::Ok(page)
+    })?;
     let mut table = Table::new(&["id", "deadline", "item", "location", ">quantity", "reference"]);
     for found in &page.reservations {
         let lines = if found.state == State::Claimed { &found.claimed } else { &found.lines };

@@ -97,3 +97,23 @@ fn names_stay_text_in_sql_json_and_the_terminal() {
         assert!(printed.contains('🙂') && !printed.contains(['\x1b', '\u{9b}']), "{args:?}: {printed:?}");
     }
 }
+
+#[test]
+fn a_list_fills_its_page_however_many_reservations_do_not_match() {
+    let rig = Rig::migrated();
+    rig.expect("stock set hat 5", "ok");
+    for id in ["a", "b", "c"] {
+        rig.expect(&format!("reserve {id} hat=1"), "reserved");
+        rig.expect(&format!("release {id}"), "released");
+    }
+    let digits = "(SELECT 0 UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4)";
+    let many = ["a", "b", "c", "d", "e", "f"].map(|name| format!("{digits} AS {name}")).join(", ");
+    rig.sql::<u8>(&format!("INSERT INTO reservation_endings SELECT 1, ROW_NUMBER() OVER (), 'other' FROM {many}"));
+
+    let page = rig.expect("list --state released --item hat --limit 2", "ok");
+    let rest =
+        rig.expect(&format!("list --state released --item hat --after {}", page["next"].as_str().unwrap()), "ok");
+    let ids = [&page, &rest].map(|page| page["reservations"].as_array().unwrap().iter().map(|found| &found["id"]));
+    assert_eq!(ids.map(Vec::from_iter), [vec!["a", "b"], vec!["c"]]);
+    assert!(rest["next"].is_null());
+}
