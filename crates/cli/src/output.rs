@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use comfy_table::{CellAlignment, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
 use serde::Serialize;
 
 use crate::failure::Failure;
@@ -88,29 +88,55 @@ pub(crate) fn note(line: impl Display) {
 }
 
 /// Aligned columns whose cells are made safe to print.
-pub(crate) struct Table(comfy_table::Table);
+pub(crate) struct Table {
+    headings: Vec<String>,
+    /// The cells of each row, separated by tabs. Printable text has none.
+    rows: Vec<String>,
+}
 
 impl Table {
+    /// The library takes some 400 bytes for a cell, so it lays out this many rows at a time.
+    const ROWS_AT_ONCE: usize = 1_000;
+    const GAP: u16 = 2;
+
     /// A heading that starts with `>` aligns its column to the right.
     pub(crate) fn new(headings: &[&str]) -> Self {
-        let mut table = comfy_table::Table::new();
-        table.load_style(presets::NOTHING).set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
-        for (column, heading) in table.column_iter_mut().zip(headings) {
-            column.set_padding((0, 2));
-            if heading.starts_with('>') {
-                column.set_cell_alignment(CellAlignment::Right);
-            }
-        }
-        Self(table)
+        let names = Vec::from_iter(headings.iter().map(|heading| heading.trim_start_matches('>')));
+        Self { headings: headings.iter().map(ToString::to_string).collect(), rows: vec![names.join("\t")] }
     }
 
     pub(crate) fn row(&mut self, cells: &[&dyn Display]) {
-        self.0.add_row(cells.iter().map(|cell| text::printable(&cell.to_string()).into_owned()));
+        let cells = Vec::from_iter(cells.iter().map(|cell| text::printable(&cell.to_string()).into_owned()));
+        self.rows.push(cells.join("\t"));
+    }
+
+    fn parts(&self) -> impl Iterator<Item = comfy_table::Table> {
+        self.rows.chunks(Self::ROWS_AT_ONCE).map(|rows| {
+            let mut part = comfy_table::Table::new();
+            part.load_style(presets::NOTHING).add_rows(rows.iter().map(|row| row.split('\t')));
+            part
+        })
     }
 }
 
 impl Display for Table {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0.trim_fmt())
+        let mut widths = vec![0; self.headings.len()];
+        for part in self.parts() {
+            for (widest, width) in widths.iter_mut().zip(part.column_max_content_widths()) {
+                *widest = width.max(*widest);
+            }
+        }
+        for (index, mut part) in self.parts().enumerate() {
+            for ((column, heading), width) in part.column_iter_mut().zip(&self.headings).zip(&widths) {
+                let width = Width::Fixed(width.saturating_add(Self::GAP));
+                column.set_padding((0, Self::GAP)).set_constraint(ColumnConstraint::LowerBoundary(width));
+                if heading.starts_with('>') {
+                    column.set_cell_alignment(CellAlignment::Right);
+                }
+            }
+            write!(formatter, "{}{}", if index == 0 { "" } else { "\n" }, part.trim_fmt())?;
+        }
+        Ok(())
     }
 }
