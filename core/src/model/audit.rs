@@ -1,6 +1,8 @@
 //! What an audit can find, and the rules that it checks.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 
 use serde::Serialize;
 
@@ -101,6 +103,44 @@ pub(crate) fn lines_of_stock(record: &Record) -> Vec<LineOfStock> {
     let mut lines: Vec<_> = lines.map(|line| (line.group_id, record.expires_at.micros, line.quantity)).collect();
     lines.sort_unstable();
     lines
+}
+
+/// Compares the rows of `reserved_quantities` with those that it should have, in any order and without keeping them.
+///
+/// Reservations are spread over 65,536 buckets, each with the sum of the hashes found less those expected. The hash has
+/// a random key, so a difference goes unseen once in 2^64 audits, whatever the rows are.
+#[derive(Debug, Default)]
+pub(crate) struct LineChecksums {
+    hasher: RandomState,
+    differences: HashMap<u16, u64>,
+}
+
+impl LineChecksums {
+    pub(crate) fn add_found(&mut self, id: &ReservationId, line: LineOfStock) {
+        self.add(id, self.hasher.hash_one((id, line)));
+    }
+
+    pub(crate) fn add_expected(&mut self, id: &ReservationId, line: LineOfStock) {
+        self.add(id, self.hasher.hash_one((id, line)).wrapping_neg());
+    }
+
+    pub(crate) fn agree(&self) -> bool {
+        self.differences.values().all(|difference| *difference == 0)
+    }
+
+    /// True for each reservation whose lines are wrong, and for the others in its bucket.
+    pub(crate) fn may_differ(&self, id: &ReservationId) -> bool {
+        self.differences.get(&self.bucket(id)).is_some_and(|difference| *difference != 0)
+    }
+
+    fn add(&mut self, id: &ReservationId, hash: u64) {
+        let difference = self.differences.entry(self.bucket(id)).or_default();
+        *difference = difference.wrapping_add(hash);
+    }
+
+    fn bucket(&self, id: &ReservationId) -> u16 {
+        self.hasher.hash_one(id) as u16
+    }
 }
 
 /// What the other tables say about one ledger row.

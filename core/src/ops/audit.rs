@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::model::audit::{LineOfStock, Sums, lines_of_stock};
+use crate::model::audit::{LineChecksums, LineOfStock, Sums, lines_of_stock};
 use crate::model::keys::GroupId;
 use crate::store::{Session, audit as read, locations};
 use crate::{Audit, Item, Problem, ReservationId, Result, ShopId};
@@ -18,47 +18,67 @@ pub(crate) async fn audit(session: &mut Session<'_>, shop: ShopId) -> Result<Aud
     Ok(examine(session, shop).await?.audit)
 }
 
-/// Memory grows with the ledger and the open holds, and not with past sales.
+/// Memory grows with the ledger and with what is wrong, and not with the reservations.
 pub(super) async fn examine(session: &mut Session<'_>, shop: ShopId) -> Result<Findings> {
     session.begin_snapshot().await?;
     let mut findings = Findings::default();
     let mut sums = read::sums(session, shop).await?;
-    check_reservations(session, shop, &mut sums, &mut findings).await?;
+    let checksums = add_reservations(session, shop, &mut sums, &mut findings.audit).await?;
+    if !checksums.agree() {
+        findings.wrong_lines = wrong_lines(session, shop, &checksums).await?;
+    }
+    findings.audit.problems.extend(findings.wrong_lines.keys().map(|id| Problem::Lines { reservation: id.clone() }));
     check_ledger(session, shop, sums, &mut findings.audit).await?;
     session.commit().await?;
     Ok(findings)
 }
 
-async fn check_reservations(
+/// Adds what the reservations hold and have claimed to `sums`, and compares their lines with `reserved_quantities`.
+async fn add_reservations(
     session: &mut Session<'_>,
     shop: ShopId,
     sums: &mut HashMap<GroupId, Sums>,
-    findings: &mut Findings,
-) -> Result<()> {
-    let (mut lines, mut last) = (read::held_lines(session, shop).await?, None);
-    loop {
-        for reservation in read::reservations(session, shop, last.take().as_ref()).await? {
-            let (key, record) = reservation?;
-            findings.audit.reservations += 1;
-            for line in record.allotted_lines() {
-                sums.entry(line.group_id).or_default().held += i64::from(line.quantity);
-            }
-            for line in &record.claimed {
-                sums.entry(line.group_id).or_default().claimed += i64::from(line.quantity);
-            }
-            let found = lines.remove(&key.id).unwrap_or_default();
+    audit: &mut Audit,
+) -> Result<LineChecksums> {
+    let mut checksums = LineChecksums::default();
+    read::each_held_line(session, shop, |id, line| checksums.add_found(&id, line)).await?;
+    read::each_reservation(session, shop, |id, record| {
+        audit.reservations += 1;
+        for line in record.allotted_lines() {
+            sums.entry(line.group_id).or_default().held += i64::from(line.quantity);
+        }
+        for line in &record.claimed {
+            sums.entry(line.group_id).or_default().claimed += i64::from(line.quantity);
+        }
+        lines_of_stock(&record).into_iter().for_each(|line| checksums.add_expected(&id, line));
+    })
+    .await?;
+    Ok(checksums)
+}
+
+/// Reads both tables again, and keeps only the lines whose checksums differ.
+async fn wrong_lines(
+    session: &mut Session<'_>,
+    shop: ShopId,
+    checksums: &LineChecksums,
+) -> Result<BTreeMap<ReservationId, Vec<LineOfStock>>> {
+    let mut suspects = BTreeMap::<_, Vec<_>>::new();
+    read::each_held_line(session, shop, |id, line| {
+        if checksums.may_differ(&id) {
+            suspects.entry(id).or_default().push(line);
+        }
+    })
+    .await?;
+    read::each_reservation(session, shop, |id, record| {
+        if checksums.may_differ(&id) {
+            let found = suspects.remove(&id).unwrap_or_default();
             if found != lines_of_stock(&record) {
-                findings.wrong_lines.insert(key.id.clone(), found);
+                suspects.insert(id, found);
             }
-            last = Some(key.id);
         }
-        if last.is_none() {
-            break;
-        }
-    }
-    findings.wrong_lines.extend(lines);
-    findings.audit.problems.extend(findings.wrong_lines.keys().map(|id| Problem::Lines { reservation: id.clone() }));
-    Ok(())
+    })
+    .await?;
+    Ok(suspects)
 }
 
 async fn check_ledger(

@@ -2,9 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use mysql_async::Row;
+use mysql_async::prelude::FromValue;
+
 use super::db::Session;
 use super::external::unfiled_claims;
-use super::rows::{LEDGER_COLUMNS, RECORD_COLUMNS, in_group, in_pool, read_ledger, read_record};
+use super::read::select_reservations;
+use super::rows::{LEDGER_COLUMNS, in_group, in_pool, read_ledger, read_record};
 use super::sql::{Script, Text, after, columns, name, unreadable};
 use super::stock::{LINE_COLUMNS, LineRow, after_stock};
 use crate::model::audit::{LineOfStock, Sums, UnitRows};
@@ -13,38 +17,76 @@ use crate::model::ledger::Ledger;
 use crate::model::reservation::Record;
 use crate::{ReservationId, Result, ShopId, Timestamp};
 
-const LEDGER_PAGE: usize = 5_000;
-/// A reservation may have a thousand lines.
-const RESERVATION_PAGE: usize = 1_000;
+const PAGE_ROWS: usize = 5_000;
+const RESERVATION_PAGE_ROWS: usize = 1_000;
+/// A reservation may have a thousand lines, so their pages are limited in bytes too.
+const RESERVATION_PAGE_BYTES: usize = 2 << 20;
+
+/// Reads a page at a time. `after_row` makes the condition for the rows after a page's last, and `select` uses it.
+async fn each_row(
+    session: &mut Session<'_>,
+    select: impl Fn(&str) -> String,
+    mut visit: impl FnMut(Row) -> Result<()>,
+    after_row: impl Fn(&Row) -> Result<String>,
+) -> Result<()> {
+    let mut later = Some(after(&[]));
+    while let Some(condition) = later {
+        let rows = session.query(format!("{} LIMIT {PAGE_ROWS}", select(&condition))).await?;
+        later = rows.get(PAGE_ROWS - 1).map(&after_row).transpose()?;
+        rows.into_iter().try_for_each(&mut visit)?;
+    }
+    Ok(())
+}
+
+fn column<T: FromValue>(row: &Row, index: usize) -> Result<T> {
+    row.get_opt(index).and_then(|value| value.ok()).ok_or_else(|| unreadable("a column has another type"))
+}
 
 pub(crate) async fn unit_rows(session: &mut Session<'_>, shop: ShopId) -> Result<BTreeMap<StockId, UnitRows>> {
     let (table, ids) = (&session.tables().units, "inventory_item_id, inventory_group_id");
-    let sql = format!("SELECT {ids}, COUNT(*), MIN(id), MAX(id) FROM {table} WHERE shop_id = {shop} GROUP BY {ids}");
-    let pool = |row| {
-        let (item_id, group_id, count, lowest_id, highest_id) = columns(row)?;
-        Ok((StockId { shop, item_id, group_id: GroupId(group_id) }, UnitRows { count, lowest_id, highest_id }))
+    let select = |later: &str| {
+        format!(
+            "SELECT {ids}, COUNT(*), MIN(id), MAX(id) FROM {table} FORCE INDEX (PRIMARY) \
+             WHERE shop_id = {shop} AND {later} GROUP BY {ids} ORDER BY {ids}"
+        )
     };
-    session.query(sql).await?.into_iter().map(pool).collect()
+    let mut pools = BTreeMap::new();
+    let add = |row| {
+        let (item_id, group_id, count, lowest_id, highest_id) = columns(row)?;
+        pools.insert(StockId { shop, item_id, group_id: GroupId(group_id) }, UnitRows { count, lowest_id, highest_id });
+        Ok(())
+    };
+    let after_row = |row: &Row| {
+        Ok(after(&[("inventory_item_id", &column::<u32>(row, 0)?), ("inventory_group_id", &column::<u64>(row, 1)?)]))
+    };
+    each_row(session, select, add, after_row).await.map(|()| pools)
 }
 
 /// What the movements, the pending changes and an external store's claims add up to for each ledger row.
 pub(crate) async fn sums(session: &mut Session<'_>, shop: ShopId) -> Result<HashMap<GroupId, Sums>> {
     let (movements, pending) = (&session.tables().movements, &session.tables().pending);
-    let (deducted, by_stock) = ("-SUM(IF(cause = 'claim', delta, 0))", "GROUP BY inventory_group_id");
-    let transferred = "SUM(IF(cause = 'transfer', delta, 0))";
-    let sql = format!(
-        "SELECT inventory_group_id, SUM(delta), {deducted}, 0, 0, 0, {transferred} FROM {movements} WHERE shop_id = {shop} {by_stock} \
-         UNION ALL SELECT inventory_group_id, 0, {deducted}, COUNT(*), SUM(delta), SUM(freed - delta), 0 FROM {pending} \
-         WHERE shop_id = {shop} {by_stock}"
-    );
+    let (deducted, transferred) = ("-SUM(IF(cause = 'claim', delta, 0))", "SUM(IF(cause = 'transfer', delta, 0))");
     let mut all = HashMap::<_, Sums>::new();
-    for row in session.query(sql).await? {
-        let (group_id, moved, deducted, rows, delta, ended, transferred): (u64, i64, i64, i64, i64, i64, i64) =
-            columns(row)?;
-        let sums = all.entry(GroupId(group_id)).or_default();
-        (sums.moved, sums.deducted) = (sums.moved + moved, sums.deducted + deducted);
-        (sums.pending_rows, sums.pending_delta) = (sums.pending_rows + rows, sums.pending_delta + delta);
-        (sums.pending_holds, sums.transferred) = (sums.pending_holds + ended, sums.transferred + transferred);
+    for (table, figures) in [
+        (movements, format!("SUM(delta), {deducted}, 0, 0, 0, {transferred}")),
+        (pending, format!("0, {deducted}, COUNT(*), SUM(delta), SUM(freed - delta), 0")),
+    ] {
+        let select = |later: &str| {
+            format!(
+                "SELECT inventory_group_id, {figures} FROM {table} FORCE INDEX (PRIMARY) \
+                 WHERE shop_id = {shop} AND {later} GROUP BY inventory_group_id ORDER BY inventory_group_id"
+            )
+        };
+        let add = |row| {
+            let (group_id, moved, deducted, rows, delta, ended, transferred): (u64, i64, i64, i64, i64, i64, i64) =
+                columns(row)?;
+            let sums = all.entry(GroupId(group_id)).or_default();
+            (sums.moved, sums.deducted) = (sums.moved + moved, sums.deducted + deducted);
+            (sums.pending_rows, sums.pending_delta) = (sums.pending_rows + rows, sums.pending_delta + delta);
+            (sums.pending_holds, sums.transferred) = (sums.pending_holds + ended, sums.transferred + transferred);
+            Ok(())
+        };
+        each_row(session, select, add, |row| Ok(after(&[("inventory_group_id", &column::<u64>(row, 0)?)]))).await?;
     }
     let mut page = unfiled_claims(session, shop, None).await?;
     while let Some((last, _)) = page.last() {
@@ -58,48 +100,68 @@ pub(crate) async fn sums(session: &mut Session<'_>, shop: ShopId) -> Result<Hash
     Ok(all)
 }
 
-/// The rows of `reserved_quantities`, by reservation.
-pub(crate) async fn held_lines(
+/// Visits the rows of `reserved_quantities`, sorted.
+pub(crate) async fn each_held_line(
     session: &mut Session<'_>,
     shop: ShopId,
-) -> Result<HashMap<ReservationId, Vec<LineOfStock>>> {
-    const PAGE: usize = 50_000;
-    let (mut lines, mut later) = (HashMap::<_, Vec<_>>::new(), after(&[]));
-    loop {
-        let sql = format!(
-            "SELECT inventory_group_id, expires_at_us, reservation_id, quantity FROM {} FORCE INDEX (PRIMARY) \
-             WHERE shop_id = {shop} AND {later} ORDER BY inventory_group_id, expires_at_us, reservation_id LIMIT {PAGE}",
-            session.tables().quantities
-        );
-        let rows = session.query(sql).await?;
-        let is_last = rows.len() < PAGE;
-        for (number, row) in (1..).zip(rows) {
-            let (group_id, expires_at, id, quantity): (u64, u64, String, u32) = columns(row)?;
-            if number == PAGE {
-                later = after(&[
-                    ("inventory_group_id", &group_id),
-                    ("expires_at_us", &expires_at),
-                    ("reservation_id", &Text(&id)),
-                ]);
-            }
-            lines.entry(name(&id)?).or_default().push((GroupId(group_id), expires_at, quantity));
-        }
-        if is_last {
-            return Ok(lines);
-        }
-    }
+    mut visit: impl FnMut(ReservationId, LineOfStock),
+) -> Result<()> {
+    let (table, key) = (&session.tables().quantities, "inventory_group_id, expires_at_us, reservation_id");
+    let select = |later: &str| {
+        format!(
+            "SELECT {key}, quantity FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND {later} ORDER BY {key}"
+        )
+    };
+    let read = |row| {
+        let (group_id, expires_at, id, quantity): (u64, u64, String, u32) = columns(row)?;
+        name(&id).map(|id| visit(id, (GroupId(group_id), expires_at, quantity)))
+    };
+    let after_row = |row: &Row| {
+        Ok(after(&[
+            ("inventory_group_id", &column::<u64>(row, 0)?),
+            ("expires_at_us", &column::<u64>(row, 1)?),
+            ("reservation_id", &Text(&column::<String>(row, 2)?)),
+        ]))
+    };
+    each_row(session, select, read, after_row).await
 }
 
-pub(crate) async fn reservations(
+/// Visits every reservation. A page leaves out the lines of the wide ones, which are then read a few at a time.
+pub(crate) async fn each_reservation(
     session: &mut Session<'_>,
     shop: ShopId,
-    last: Option<&ReservationId>,
-) -> Result<impl Iterator<Item = Result<(ReservationKey, Record)>> + use<>> {
-    let (table, last) = (&session.tables().reservations, Text(last.map_or("", AsRef::as_ref)));
-    let sql = format!(
-        "SELECT {RECORD_COLUMNS} FROM {table} WHERE shop_id = {shop} AND id > {last} ORDER BY id LIMIT {RESERVATION_PAGE}"
-    );
-    Ok(session.query(sql).await?.into_iter().map(read_record))
+    mut visit: impl FnMut(ReservationId, Record),
+) -> Result<()> {
+    const NARROW_BYTES: usize = RESERVATION_PAGE_BYTES / RESERVATION_PAGE_ROWS;
+    let mut read = |row| read_record(row).map(|(key, record)| visit(key.id, record));
+    let mut last = Some(String::new());
+    while let Some(id) = last {
+        let sql = format!(
+            "SELECT shop_id, id, state, expires_at_us, ended_at_us, \
+             IF(LENGTH(detail) <= {NARROW_BYTES}, detail, NULL), LENGTH(detail) FROM {} FORCE INDEX (PRIMARY) \
+             WHERE shop_id = {shop} AND id > {} ORDER BY id LIMIT {RESERVATION_PAGE_ROWS}",
+            session.tables().reservations,
+            Text(&id)
+        );
+        let rows = session.query(sql).await?;
+        last = rows.get(RESERVATION_PAGE_ROWS - 1).map(|row| column(row, 1)).transpose()?;
+        let (mut wide, mut wide_bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
+        for row in rows {
+            let bytes: usize = column(&row, 6)?;
+            if bytes <= NARROW_BYTES {
+                read(row)?;
+                continue;
+            }
+            let key = ReservationKey { shop, id: name(&column::<String>(&row, 1)?)? };
+            wide.entry(wide_bytes / RESERVATION_PAGE_BYTES).or_default().push(key);
+            wide_bytes += bytes;
+        }
+        for keys in wide.values() {
+            let script = select_reservations(session, keys, "SELECT", "");
+            session.query(script).await?.into_iter().try_for_each(&mut read)?;
+        }
+    }
+    Ok(())
 }
 
 /// The next ledger rows, each with the flag of its guard row, if it has one.
@@ -113,12 +175,11 @@ pub(crate) async fn ledger(
         "SELECT {LEDGER_COLUMNS}, (SELECT guard.is_cut FROM {guards} AS guard \
              WHERE (guard.shop_id, guard.item, guard.location, guard.inventory_group_id) \
              = (ledger.shop_id, ledger.item, ledger.location, ledger.inventory_group_id)) \
-         FROM {ledger} AS ledger FORCE INDEX (PRIMARY) WHERE {} ORDER BY item, location LIMIT {LEDGER_PAGE}",
+         FROM {ledger} AS ledger FORCE INDEX (PRIMARY) WHERE {} ORDER BY item, location LIMIT {PAGE_ROWS}",
         after_stock(shop, last.map(|key| (&key.item, &key.location)))
     );
-    let read = |row: mysql_async::Row| {
-        let guard =
-            row.get_opt(row.len().saturating_sub(1)).and_then(|flag| flag.ok()).ok_or_else(|| unreadable("a guard"))?;
+    let read = |row: Row| {
+        let guard = column(&row, row.len().saturating_sub(1))?;
         read_ledger(row).map(|(key, row)| (key, row, guard))
     };
     session.query(sql).await?.into_iter().map(read).collect()

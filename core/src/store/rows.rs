@@ -158,9 +158,11 @@ pub(super) fn detail_json(record: &Record) -> Result<String> {
         .map_err(unreadable)
 }
 
-pub(super) fn read_record(row: Row) -> Result<(ReservationKey, Record)> {
+/// Reads the row's first columns.
+pub(super) fn read_record(mut row: Row) -> Result<(ReservationKey, Record)> {
+    let mut columns = Columns::of(&mut row);
     let (shop, id, state, expires_at, ended_at, detail): (u64, String, String, u64, Option<u64>, Vec<u8>) =
-        columns(row)?;
+        (columns.next()?, columns.next()?, columns.next()?, columns.next()?, columns.next()?, columns.next()?);
     let (shop, expires_at, ended_at) =
         (ShopId(shop), Timestamp::from_micros(expires_at), ended_at.map(Timestamp::from_micros));
     let record = parse_record(shop, &state, &detail, expires_at, ended_at);
