@@ -94,6 +94,8 @@ async fn accept_clients(listener: TcpListener, source: Arc<Source>) {
             tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
             continue;
         };
+        // A result is several writes, and the last must not wait for a delayed acknowledgement.
+        let _ = socket.set_nodelay(true);
         let (place, source) = (Arc::clone(&places).try_acquire_owned(), Arc::clone(&source));
         tokio::spawn(async move {
             match place {
