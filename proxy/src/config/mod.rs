@@ -43,6 +43,8 @@ pub struct Config {
     pub tag_keys: Vec<String>,
     /// New tags past this many are counted as `(other)`.
     pub max_tags: usize,
+    /// The costliest this many tags have histograms of their own in `/metrics`. The rest share those of `(other)`.
+    pub max_histogram_tags: usize,
     /// A tag that has held nothing for this long is dropped from the metrics, and makes room for another.
     #[serde(with = "humantime_serde")]
     pub forget_tags_after: Duration,
@@ -100,6 +102,7 @@ impl Default for Config {
             max_clients: 20_000,
             tag_keys: TagKeys::DEFAULT.map(String::from).into(),
             max_tags: 1000,
+            max_histogram_tags: 200,
             forget_tags_after: Duration::from_secs(3600),
             log_holds_over: Duration::from_secs(10),
             tls_cert: None,

@@ -3,12 +3,14 @@
 //! The families are built by hand: the crate's own vectors confuse the label pairs `("ab", "c")` and `("a", "bc")`.
 
 mod cluster;
+mod histograms;
 
 use std::time::Duration;
 
 use prometheus::TextEncoder;
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 
+use self::histograms::TagHistograms;
 use crate::stats::{Blocked, Distribution, PoolStats, Stats, TagStats, UNTAGGED};
 
 pub(super) const BUCKET_MICROSECONDS: [u64; 20] = [
@@ -37,16 +39,18 @@ pub(super) const BUCKET_MICROSECONDS: [u64; 20] = [
 #[derive(Default)]
 pub(super) struct Exporter {
     untagged_so_far: TagStats,
+    histograms: TagHistograms,
 }
 
 impl Exporter {
-    pub(super) fn render(&mut self, mut stats: Stats) -> String {
+    pub(super) fn render(&mut self, mut stats: Stats, max_histogram_tags: usize) -> String {
         self.keep_untagged_from_falling(&mut stats);
+        self.histograms.update(&stats, max_histogram_tags);
         let mut families = Families::default();
-        families.add_tags(&stats.tags);
+        families.add_tags(&stats.tags, &self.histograms);
         families.add_proxy(&stats);
         families.add_cluster(&stats.cluster);
-        stats.pool.iter().for_each(|pool| families.add_pool(pool, &stats));
+        stats.pool.iter().for_each(|pool| families.add_pool(pool, &stats, &self.histograms));
         // The encoder fails only on a family without a name or without metrics, and `Families` makes neither.
         TextEncoder::new().encode_to_string(&families.0).unwrap_or_default()
     }
@@ -76,13 +80,10 @@ struct Families(Vec<MetricFamily>);
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
 impl Families {
-    fn add_tags(&mut self, tags: &[TagStats]) {
+    fn add_tags(&mut self, tags: &[TagStats], histograms: &TagHistograms) {
         let each = |value: fn(&TagStats) -> f64| tags.iter().map(move |tag| (tag_label(tag), value(tag)));
-        self.histograms(
-            "hold_duration_seconds",
-            "Finished holds.",
-            tags.iter().map(|tag| (tag_label(tag), &tag.holds)),
-        );
+        let holds = histograms.iter().map(|(tag, own)| (tag, &own.holds));
+        self.histograms("hold_duration_seconds", "Finished holds.", holds);
         let states = tags.iter().flat_map(|tag| {
             [("busy", tag.busy), ("idle", tag.idle)]
                 .map(|(state, time)| (vec![("conn_tag", &*tag.conn_tag), ("state", state)], time.as_secs_f64()))
@@ -96,13 +97,10 @@ impl Families {
         self.counters("errors_total", "Commands answered with an error.", each(|tag| tag.errors as f64));
     }
 
-    fn add_pool(&mut self, pool: &PoolStats, stats: &Stats) {
+    fn add_pool(&mut self, pool: &PoolStats, stats: &Stats, histograms: &TagHistograms) {
         let tags = || stats.tags.iter().map(|tag| (tag_label(tag), tag));
-        self.histograms(
-            "wait_duration_seconds",
-            "Waits for the pool.",
-            tags().map(|(labels, tag)| (labels, &tag.waits)),
-        );
+        let waits = histograms.iter().map(|(tag, own)| (tag, &own.waits));
+        self.histograms("wait_duration_seconds", "Waits for the pool.", waits);
         let refusals = tags().map(|(labels, tag)| (labels, tag.refusals as f64));
         self.counters("wait_refusals_total", "Waits that ended without a connection.", refusals);
         let waiting = tags().map(|(labels, tag)| (labels, tag.open_wait_ages.count() as f64));
@@ -155,7 +153,8 @@ impl Families {
         });
     }
 
-    fn histograms<'a>(&mut self, name: &str, help: &str, values: impl Iterator<Item = (Labels<'a>, &'a Distribution)>) {
+    fn histograms<'a>(&mut self, name: &str, help: &str, by_tag: impl Iterator<Item = (&'a str, &'a Distribution)>) {
+        let values = by_tag.map(|(tag, distribution)| (vec![("conn_tag", tag)], distribution));
         self.add(name, help, MetricType::HISTOGRAM, values, |metric, value| metric.set_histogram(histogram(value)));
     }
 

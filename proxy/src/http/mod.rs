@@ -26,7 +26,7 @@ use crate::server::Shared;
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let exporter = Arc::new(Mutex::new(Exporter::default()));
     let metrics = async move |State(shared): State<Arc<Shared>>, headers: HeaderMap| {
-        let text = exporter.lock().render(shared.totals());
+        let text = exporter.lock().render(shared.totals(), shared.settings().config.max_histogram_tags);
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], compressed(text, &headers))
     };
     let router = view::routes()

@@ -122,6 +122,24 @@ fn tags_past_the_cap_are_counted_together_until_silent_ones_make_room() {
 }
 
 #[test]
+fn the_series_of_histograms_do_not_grow_with_the_tags_and_count_every_hold() {
+    const TAGS: usize = 900;
+    each_mode("", |rig| {
+        let mut client = rig.connect();
+        (0..TAGS).for_each(|number| drop(client.run(format!("/* conn_tag:t{number} */ SELECT 1"))));
+        rig.settled(&format!("t{}", TAGS - 1), 1);
+        let text = rig.get("/metrics").1;
+        let series = |name: &'static str| text.lines().filter(move |line| line.starts_with(name));
+        let counts = series("holdup_hold_duration_seconds_count").map(|line| line.rsplit(' ').next().unwrap());
+        let counts = Vec::from_iter(counts.map(|count| count.parse::<u64>().unwrap()));
+        let holds: u64 = rig.proxy.stats().tags.iter().map(|tag| tag.holds.count()).sum();
+        assert_eq!((counts.len(), counts.iter().sum::<u64>()), (201, holds));
+        assert_eq!(series("holdup_reads_total{conn_tag=\"t").count(), TAGS);
+        assert!(series("holdup_").count() < 25 * TAGS, "{}", series("holdup_").count());
+    });
+}
+
+#[test]
 fn metrics_show_the_same_figures_and_keep_a_tag_as_text() {
     each_mode("", |rig| {
         let mut client = rig.connect();

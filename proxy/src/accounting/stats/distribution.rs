@@ -107,7 +107,7 @@ impl Distribution {
         self.buckets.shrink_to_fit();
     }
 
-    pub(super) fn since(&self, earlier: &Self) -> Self {
+    pub(crate) fn since(&self, earlier: &Self) -> Self {
         let before: BTreeMap<_, _> = earlier.buckets.iter().copied().collect();
         let added = |&(bucket, count): &(u64, u64)| (bucket, count.saturating_sub(*before.get(&bucket).unwrap_or(&0)));
         let buckets = self.buckets.iter().map(added).filter(|(_, count)| *count > 0).collect();
