@@ -120,6 +120,8 @@ pub(crate) struct Pending {
     pub(crate) changes: Vec<Change>,
     /// The units that became free: a restock, or what a partial claim did not take.
     pub(crate) freed: i64,
+    /// The deadline of the line that a claim by the procedure has left for settlement to delete.
+    pub(crate) line_expires_at: Option<Timestamp>,
 }
 
 impl Pending {
@@ -318,7 +320,7 @@ mod tests {
             let mut stock = LockedStock { ledger, units, ..LockedStock::new(id) };
             for (kind, quantity) in steps {
                 let units = i64::from(quantity);
-                let pending = |delta, freed| Pending { changes: vec![change(delta)], freed };
+                let pending = |delta, freed| Pending { changes: vec![change(delta)], freed, line_expires_at: None };
                 match kind {
                     0 if stock.takeable() >= units => { stock.take(quantity).unwrap(); held += units }
                     1 if held >= units => { stock.give_back(quantity).unwrap(); held -= units }

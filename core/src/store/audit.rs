@@ -10,7 +10,7 @@ use super::external::unfiled_claims;
 use super::read::select_reservations;
 use super::rows::{LEDGER_COLUMNS, in_group, in_pool, read_ledger, read_record};
 use super::sql::{Script, Text, after, columns, name, unreadable};
-use super::stock::{LINE_COLUMNS, LineRow, after_stock};
+use super::stock::{LINE_COLUMNS, LineRow, after_stock, is_unclaimed};
 use crate::model::audit::{LineOfStock, Sums, UnitRows};
 use crate::model::keys::{GroupId, ReservationKey, StockId, StockKey};
 use crate::model::ledger::Ledger;
@@ -100,16 +100,18 @@ pub(crate) async fn sums(session: &mut Session<'_>, shop: ShopId) -> Result<Hash
     Ok(all)
 }
 
-/// Visits the rows of `reserved_quantities`, sorted.
+/// Visits the rows of `reserved_quantities` that no pending claim has left, sorted.
 pub(crate) async fn each_held_line(
     session: &mut Session<'_>,
     shop: ShopId,
     mut visit: impl FnMut(ReservationId, LineOfStock),
 ) -> Result<()> {
     let (table, key) = (&session.tables().quantities, "inventory_group_id, expires_at_us, reservation_id");
+    let is_unclaimed = is_unclaimed(session.tables(), "");
     let select = |later: &str| {
         format!(
-            "SELECT {key}, quantity FROM {table} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND {later} ORDER BY {key}"
+            "SELECT {key}, quantity FROM {table} AS line FORCE INDEX (PRIMARY) \
+             WHERE shop_id = {shop} AND {later} AND {is_unclaimed} ORDER BY {key}"
         )
     };
     let read = |row| {
@@ -213,9 +215,10 @@ pub(crate) async fn rewrite_lines(
 pub(crate) async fn stock_sums(session: &mut Session<'_>, id: StockId) -> Result<((i64, i64, u64), Timestamp)> {
     let (quantities, movements) = (&session.tables().quantities, &session.tables().movements);
     let sql = format!(
-        "SELECT (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} WHERE {}), \
+        "SELECT (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} AS line WHERE {} AND {}), \
          COALESCE(SUM(delta), 0), COALESCE(MAX(number), 0) FROM {movements} WHERE {}",
         in_group(id),
+        is_unclaimed(session.tables(), ""),
         in_group(id)
     );
     let (mut rows, now) = session.query_on_primary(sql).await?;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::db::{Check, Session};
 use super::rows::{RECORD_COLUMNS, read_record};
 use super::sql::{NOW, Script, columns, long_predicate, name};
-use super::stock::{after_stock, sum_pending};
+use super::stock::{LINE_OF_PENDING, after_stock, sum_pending};
 use super::tables::{Table, Tables};
 use crate::model::keys::{ItemKey, ReservationKey};
 use crate::{Item, Location, Reservation, Result, ShopId, StockLevel};
@@ -21,7 +21,7 @@ impl LevelColumns {
     pub(super) fn new(tables: &Tables, name: fn(&Table) -> String) -> Self {
         Self {
             on_hand: format!("settled_on_hand + {}", sum_pending(&name(&tables.pending), "delta")),
-            held: sum_lines(&name(&tables.quantities), &format!("expires_at_us > {NOW}")),
+            held: sum_lines(tables, name, &format!("expires_at_us > {NOW}")),
             sells: format!(
                 "COALESCE((SELECT sells FROM {} AS place \
                  WHERE place.shop_id = ledger.shop_id AND place.location = ledger.location), TRUE)",
@@ -31,12 +31,19 @@ impl LevelColumns {
     }
 }
 
-/// The units in those of the ledger row's held lines that meet the condition.
-pub(super) fn sum_lines(quantities: &str, condition: &str) -> String {
-    format!(
-        "IF(allotted = 0, 0, (SELECT COALESCE(SUM(quantity), 0) FROM {quantities} AS line FORCE INDEX (PRIMARY) \
-         WHERE line.shop_id = ledger.shop_id AND line.inventory_group_id = ledger.inventory_group_id AND {condition}))"
-    )
+/// The units in those of the ledger row's held lines that meet the condition. Few lines are of pending claims, so
+/// subtracting those is quicker than a look-up for each line.
+pub(super) fn sum_lines(tables: &Tables, name: fn(&Table) -> String, condition: &str) -> String {
+    let (lines, pending) =
+        (format!("{} AS line FORCE INDEX (PRIMARY)", name(&tables.quantities)), name(&tables.pending));
+    let sum = |from: &str, first: &str| {
+        format!(
+            "(SELECT COALESCE(SUM(quantity), 0) FROM {from} \
+             WHERE {first}.shop_id = ledger.shop_id AND {first}.inventory_group_id = ledger.inventory_group_id AND {condition})"
+        )
+    };
+    let claimed = format!("{pending} AS pending FORCE INDEX (PRIMARY) STRAIGHT_JOIN {lines} ON {LINE_OF_PENDING}");
+    format!("IF(allotted = 0, 0, {} - {})", sum(&lines, "line"), sum(&claimed, "pending"))
 }
 
 /// In one statement, and so as of one moment.

@@ -226,16 +226,19 @@ fn read_cause(word: &str) -> Result<Cause> {
     Cause::ALL.into_iter().find(|known| known.word() == word).ok_or_else(|| unreadable("a cause"))
 }
 
-pub(super) const PENDING_COLUMNS: &str = "inventory_group_id, at_us, reference, cause, delta, freed, parts";
+pub(super) const PENDING_COLUMNS: &str =
+    "inventory_group_id, line_expires_at_us, reference, at_us, cause, delta, freed, parts";
+
+type PendingRow = (u64, u64, String, u64, String, i64, i64, Option<Vec<u8>>);
 
 pub(super) fn read_pending(row: Row) -> Result<(GroupId, Pending)> {
-    let (group_id, at, reference, cause, delta, freed, parts): (u64, u64, String, String, i64, i64, Option<Vec<u8>>) =
-        columns(row)?;
+    let (group_id, line_expires_at, reference, at, cause, delta, freed, parts): PendingRow = columns(row)?;
     let changes = match parts {
         Some(parts) => read_parts(&parts, &cause, at)?,
         None => vec![Change { at: Timestamp::from_micros(at), cause: read_cause(&cause)?, reference, delta }],
     };
-    Ok((GroupId(group_id), Pending { changes, freed }))
+    let line_expires_at = (line_expires_at > 0).then(|| Timestamp::from_micros(line_expires_at));
+    Ok((GroupId(group_id), Pending { changes, freed, line_expires_at }))
 }
 
 #[cfg(test)]

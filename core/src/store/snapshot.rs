@@ -6,7 +6,7 @@ use super::db::{Check, Session};
 use super::read::select_reservations;
 use super::rows::{LEDGER_COLUMNS, in_group, next_ledger, read_record};
 use super::sql::{Columns, NOW, Script, columns, name, predicate};
-use super::stock::from_pools;
+use super::stock::{from_pools, is_unclaimed};
 use crate::model::keys::{GroupId, ItemKey, ReservationKey, StockKey};
 use crate::model::ledger::Ledger;
 use crate::model::placement::Stock;
@@ -212,8 +212,10 @@ fn select_counts(session: &Session<'_>, recounts: &[Recount]) -> String {
 /// A select of its own costs more than a few rows do, so only stock with many holds gets one, with its limit.
 fn select_lapsed(session: &Session<'_>, recounts: &[Recount]) -> String {
     let head = format!(
-        "SELECT inventory_group_id, quantity FROM {} FORCE INDEX (PRIMARY) WHERE expires_at_us <= {NOW} AND",
-        session.tables().quantities
+        "SELECT inventory_group_id, quantity FROM {} AS line FORCE INDEX (PRIMARY) \
+         WHERE expires_at_us <= {NOW} AND {} AND",
+        session.tables().quantities,
+        is_unclaimed(session.tables(), "")
     );
     let (mut selects, mut few) = (Vec::new(), Vec::new());
     for Recount { rows, demand, .. } in recounts {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::db::Session;
 use super::rows::{LEDGER_COLUMNS, SALE_COLUMNS, in_group, in_pool, key, read_ledger, values};
 use super::sql::{Key, NOW, Script, Text, after, columns, name, predicate};
-use super::tables::Table;
+use super::tables::{Table, Tables};
 use crate::model::keys::{GroupId, ItemKey, ReservationKey, StockId, StockKey};
 use crate::model::ledger::{Ledger, UnitPool};
 use crate::model::reservation::Record;
@@ -44,6 +44,20 @@ impl<'a> LineRow<'a> {
     pub(super) fn values(&self) -> String {
         format!("({},{})", values(self), self.quantity)
     }
+}
+
+/// Relates a row of the table called `pending` to the `line` that its claim has left for settlement to delete.
+pub(super) const LINE_OF_PENDING: &str = "pending.shop_id = line.shop_id \
+    AND pending.inventory_group_id = line.inventory_group_id \
+    AND pending.line_expires_at_us = line.expires_at_us AND pending.reference = line.reservation_id";
+
+/// The condition that a row of the table called `line` is still held, and not left by a claim. MySQL might answer a
+/// `NOT EXISTS` by reading the whole table.
+pub(super) fn is_unclaimed(tables: &Tables, lock: &str) -> String {
+    format!(
+        "(SELECT 1 FROM {} AS pending FORCE INDEX (PRIMARY) WHERE {LINE_OF_PENDING} LIMIT 1 {lock}) IS NULL",
+        tables.pending
+    )
 }
 
 /// Ledger rows as they are stored, by their keys or by their items.
@@ -129,11 +143,12 @@ pub(crate) async fn held_and_claimed(
     ids: &[StockId],
 ) -> Result<HashMap<GroupId, (i64, i64)>> {
     let (quantities, pending) = (&session.tables().quantities, &session.tables().pending);
+    let is_unclaimed = is_unclaimed(session.tables(), "");
     let mut script = Script::default();
     for stock in ids.chunks(STOCK_PER_COUNT).map(predicate) {
         script.append(format!(
-            "SELECT inventory_group_id, SUM(quantity), 0 FROM {quantities} FORCE INDEX (PRIMARY) \
-             WHERE {stock} AND expires_at_us > {NOW} GROUP BY shop_id, inventory_group_id \
+            "SELECT inventory_group_id, SUM(quantity), 0 FROM {quantities} AS line FORCE INDEX (PRIMARY) \
+             WHERE {stock} AND expires_at_us > {NOW} AND {is_unclaimed} GROUP BY shop_id, inventory_group_id \
              UNION ALL SELECT inventory_group_id, 0, SUM(freed - delta) FROM {pending} FORCE INDEX (PRIMARY) \
              WHERE {stock} GROUP BY shop_id, inventory_group_id"
         ));
@@ -168,15 +183,16 @@ pub(crate) async fn find_lapsed(
     wanted: &[(StockId, i64, Option<&LapsedLine>)],
 ) -> Result<HashMap<GroupId, Vec<LapsedLine>>> {
     let table = &session.tables().quantities;
-    // A locked line belongs to a claim or an extend, which may be waiting for the caller, and may yet roll back.
+    // A locked row belongs to a claim or an extend, which may be waiting for the caller, and may yet roll back.
     let lock = if session.is_callers() { "FOR UPDATE NOWAIT" } else { "" };
+    let is_unclaimed = is_unclaimed(session.tables(), lock);
     let script = Script::union(wanted.iter().map(|(id, limit, last)| {
         let later = |last: &LapsedLine| {
             after(&[("expires_at_us", &last.expires_at), ("reservation_id", &Text(&last.reservation.id))])
         };
         format!(
-            "SELECT {LINE_COLUMNS} FROM {table} FORCE INDEX (PRIMARY) WHERE {} AND {} AND expires_at_us <= {NOW} \
-             ORDER BY expires_at_us, reservation_id LIMIT {limit} {lock}",
+            "SELECT {LINE_COLUMNS} FROM {table} AS line FORCE INDEX (PRIMARY) WHERE {} AND {} \
+             AND expires_at_us <= {NOW} AND {is_unclaimed} ORDER BY expires_at_us, reservation_id LIMIT {limit} {lock}",
             in_group(*id),
             last.map_or_else(|| after(&[]), later)
         )

@@ -3,7 +3,7 @@
 use super::db::Session;
 use super::rows::{LEDGER_COLUMNS, key, next_ledger};
 use super::sql::{Columns, NOW, Script, Text, after, columns, name};
-use super::stock::{LINE_COLUMNS, LapsedLine, read_line};
+use super::stock::{LINE_COLUMNS, LapsedLine, is_unclaimed, read_line};
 use crate::model::keys::{ReservationKey, StockId, StockKey};
 use crate::model::ledger::Ledger;
 use crate::{Result, ShopId, Timestamp};
@@ -48,10 +48,11 @@ pub(crate) async fn lapsed(
         ])
     };
     let sql = format!(
-        "SELECT {LINE_COLUMNS} FROM {} FORCE INDEX (deadline) WHERE expires_at_us <= {NOW} AND {} \
+        "SELECT {LINE_COLUMNS} FROM {} AS line FORCE INDEX (deadline) WHERE expires_at_us <= {NOW} AND {} AND {} \
          ORDER BY expires_at_us, shop_id, inventory_group_id, reservation_id LIMIT {limit}",
         session.tables().quantities,
-        last.map_or_else(|| after(&[]), later)
+        last.map_or_else(|| after(&[]), later),
+        is_unclaimed(session.tables(), "")
     );
     session.query(sql).await?.into_iter().map(read_line).collect()
 }

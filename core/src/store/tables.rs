@@ -75,6 +75,7 @@ tables! {
     others {
         stock_levels: "stock_levels",
         claim_reservation: "claim_reservation",
+        claim_with_checks: "claim_with_checks",
         restock: "restock",
     }
 }

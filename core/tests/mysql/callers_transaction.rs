@@ -152,7 +152,7 @@ async fn a_lock_wait_that_takes_the_transaction_with_it_is_not_passed_off_as_bus
         rig.set("hat", 5).await;
         rig.reserve("a", "hat=2").await;
         let (mut holder, mut payer) = (rig.connection().await, rig.connection().await);
-        holder.query_drop("START TRANSACTION; SELECT * FROM reserved_quantities FOR UPDATE").await.unwrap();
+        holder.query_drop("START TRANSACTION; SELECT * FROM inventory_guards FOR UPDATE").await.unwrap();
         payer.query_drop("SET innodb_lock_wait_timeout = 1").await.unwrap();
         let mut transaction = begin(&mut payer, ReadCommitted).await;
         assert_eq!(rig.shop.claim_in(&mut transaction, &id("a")).await, Err(error));
@@ -190,7 +190,7 @@ async fn an_error_halfway_leaves_nothing_for_the_caller_to_commit() {
     let rig = Rig::new().await;
     rig.set("hat", 5).await;
     rig.reserve("a", "hat=2").await;
-    rig.sql::<Row>("CREATE TRIGGER fails BEFORE DELETE ON reserved_quantities FOR EACH ROW SIGNAL SQLSTATE '45000'")
+    rig.sql::<Row>("CREATE TRIGGER fails BEFORE INSERT ON inventory_pending FOR EACH ROW SIGNAL SQLSTATE '45000'")
         .await;
     let mut connection = rig.connection().await;
     let mut transaction = begin(&mut connection, RepeatableRead).await;

@@ -35,6 +35,27 @@ async fn a_claim_commits_or_rolls_back_with_its_transaction_at_any_level() {
     }
 }
 
+/// Some drivers raise a warning as an error.
+#[tokio::test]
+async fn a_claim_of_a_lapsed_hold_or_of_cut_stock_leaves_no_warning() {
+    let rig = Rig::new().await;
+    rig.set("cap", 5).await;
+    rig.set("hat", 5).await;
+    rig.lapse("lapsed", &cart("cap=1")).await;
+    rig.reserve("cut", "cap=1 hat=2").await;
+    rig.reserve("other", "hat=2").await;
+    rig.set("hat", 3).await;
+    let mut connection = rig.connection().await;
+    for name in ["lapsed", "cut"] {
+        let mut transaction = begin(&mut connection, RepeatableRead).await;
+        assert_eq!(call(&mut transaction, CLAIM, (1, name)).await.unwrap(), "ok");
+        assert_eq!(transaction.get_warnings(), 0, "{name}");
+        transaction.commit().await.unwrap();
+    }
+    assert_eq!([rig.counts("cap").await, rig.counts("hat").await], ["3/0/3", "1/2/0"]);
+    rig.assert_consistent().await;
+}
+
 #[tokio::test]
 async fn each_refusal_is_an_error_that_starts_with_its_outcome() {
     let rig = Rig::new().await;

@@ -201,10 +201,81 @@ async fn a_sweep_waits_for_overlapping_orders_to_let_claims_pass_again() {
 }
 
 #[tokio::test]
-async fn a_claim_does_not_commit_beside_a_missing_line() {
+async fn a_missing_line_never_makes_a_count_wrong() {
     let rig = unsettled().await;
     rig.sql::<Row>("DELETE FROM reserved_quantities").await;
     assert!(matches!(rig.shop.claim(&id("live")).await, Err(Error::Inconsistent(_))));
-    assert_eq!(rig.order("live").await, "inconsistent");
     assert_eq!(rig.state("live").await, Some(State::Held));
+    // The procedure leaves the line to settlement, and the ledger row still allots the hold its units.
+    assert_eq!([rig.order("live").await, rig.counts("hat").await], ["ok", "11/0/11"]);
+    rig.assert_consistent().await;
+    assert_eq!((rig.sweep().await.settled, &*rig.counts("hat").await), (6, "11/0/11"));
+    rig.assert_consistent().await;
+}
+
+/// `sold` was claimed by the procedure, which left its line. That line has lapsed, and is older than `lapsed`'s.
+async fn with_a_claimed_line_that_has_lapsed() -> Rig {
+    let rig = Rig::new().await;
+    rig.set("hat", 4).await;
+    rig.lapse("late", &cart("hat=1")).await;
+    rig.sweep().await;
+    rig.lapse("sold", &cart("hat=3")).await;
+    rig.lapse("lapsed", &cart("hat=1")).await;
+    assert_eq!(rig.order("sold").await, "ok");
+    assert_eq!(rig.number("SELECT COUNT(*) FROM reserved_quantities").await, 2);
+    rig
+}
+
+#[tokio::test]
+async fn the_line_of_a_pending_claim_is_neither_held_nor_free_once_it_lapses() {
+    for reader in ["reserve", "late claim", "late claim in a transaction", "sweep"] {
+        let rig = with_a_claimed_line_that_has_lapsed().await;
+        let counts = match reader {
+            "reserve" => {
+                assert_eq!(
+                    [rig.reserve("a", "hat=2").await, rig.reserve("a", "hat=1").await],
+                    ["sold_out", "reserved"]
+                );
+                "1/1/0"
+            }
+            "late claim" => {
+                assert_eq!(rig.claim("late").await, "claimed");
+                "0/0/0"
+            }
+            "late claim in a transaction" => {
+                let mut connection = rig.connection().await;
+                let mut transaction = begin(&mut connection, RepeatableRead).await;
+                assert_eq!(rig.shop.claim_in(&mut transaction, &id("late")).await.unwrap().word(), "claimed");
+                transaction.commit().await.unwrap();
+                "0/0/0"
+            }
+            _ => {
+                let swept = rig.sweep().await;
+                assert_eq!((swept.expired, swept.settled), (1, 1));
+                assert_eq!(rig.number("SELECT COUNT(*) FROM reserved_quantities").await, 0);
+                "1/0/1"
+            }
+        };
+        assert_eq!(rig.counts("hat").await, counts, "{reader}");
+        rig.assert_consistent().await;
+    }
+}
+
+#[tokio::test]
+async fn an_old_snapshot_does_not_take_newly_claimed_lines_for_lapsed_stock() {
+    let rig = Rig::new().await;
+    rig.set("hat", 4).await;
+    rig.lapse("late", &cart("hat=1")).await;
+    rig.sweep().await;
+    for name in ["a", "b", "c", "lapsed"] {
+        rig.lapse(name, &cart("hat=1")).await;
+    }
+    let mut connection = rig.connection().await;
+    let mut transaction = begin(&mut connection, RepeatableRead).await;
+    transaction.query_drop(PENDING).await.unwrap();
+    assert_eq!([rig.order("a").await, rig.order("b").await, rig.order("c").await], ["ok"; 3]);
+    assert_eq!(rig.shop.claim_in(&mut transaction, &id("late")).await.unwrap().word(), "claimed");
+    transaction.commit().await.unwrap();
+    assert_eq!(rig.counts("hat").await, "0/0/0");
+    rig.assert_consistent().await;
 }

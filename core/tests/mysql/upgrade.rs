@@ -181,6 +181,18 @@ async fn each_missing_privilege_is_named_while_version_1_still_works() {
 }
 
 #[tokio::test]
+async fn a_claim_that_needs_a_missing_procedure_says_to_migrate() {
+    let rig = Rig::new().await;
+    run(&rig.database, "DROP PROCEDURE claim_with_checks").await.unwrap();
+    let mut connection = rig.connection().await;
+    let mut transaction = connection.start_transaction(Default::default()).await.unwrap();
+    assert_eq!(rig.shop.claim_in(&mut transaction, &id("a")).await.unwrap_err(), Error::NotMigrated);
+    transaction.rollback().await.unwrap();
+    migrate(&config(&rig.database)).await.unwrap();
+    assert_eq!(rig.order("a").await, "not_found");
+}
+
+#[tokio::test]
 async fn what_a_dump_left_out_is_installed_again() {
     let rig = Rig::new().await;
     rig.set("hat", 2).await;

@@ -12,7 +12,7 @@ use crate::store::db::Session;
 use crate::store::read::select_reservations;
 use crate::store::rows::{RECORD_COLUMNS, read_ledger, read_record};
 use crate::store::sql::{NOW, Script, Text, columns, name};
-use crate::store::stock::{after_stock, from_exact_ledger};
+use crate::store::stock::{after_stock, from_exact_ledger, is_unclaimed};
 use crate::store::tables::Table;
 use crate::{Item, Location, ReservationId, Result, ShopId, Timestamp};
 
@@ -58,8 +58,10 @@ impl Select {
             Self::PageOfReservations(shop, last) => page(RECORD_COLUMNS, &tables.reservations, shop, last).into(),
             Self::Decisions(keys) => decisions::select(session, keys),
             Self::HeldIds(shop) => format!(
-                "SELECT reservation_id FROM {} FORCE INDEX (PRIMARY) WHERE shop_id = {shop} AND expires_at_us > {NOW}",
-                tables.quantities
+                "SELECT reservation_id FROM {} AS line FORCE INDEX (PRIMARY) \
+                 WHERE shop_id = {shop} AND expires_at_us > {NOW} AND {}",
+                tables.quantities,
+                is_unclaimed(tables, "")
             )
             .into(),
         }

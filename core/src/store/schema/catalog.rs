@@ -43,8 +43,9 @@ pub(super) async fn trigger_on_old_count(session: &mut Session<'_>) -> Result<Op
 pub(super) async fn procedure_comments(session: &mut Session<'_>) -> Result<HashMap<String, String>> {
     let sql = format!(
         "SELECT LOWER(routine_name), routine_comment FROM information_schema.routines \
-         WHERE routine_schema = DATABASE() AND routine_type = 'PROCEDURE' AND routine_name IN ('{}', '{}')",
+         WHERE routine_schema = DATABASE() AND routine_type = 'PROCEDURE' AND routine_name IN ('{}', '{}', '{}')",
         session.tables().claim_reservation.bare,
+        session.tables().claim_with_checks.bare,
         session.tables().restock.bare
     );
     session.query(sql).await?.into_iter().map(columns).collect()

@@ -2,101 +2,28 @@ CREATE PROCEDURE {prefix}claim_reservation(IN shop BIGINT UNSIGNED, IN reservati
 MODIFIES SQL DATA SQL SECURITY INVOKER COMMENT '{mark}'
 BEGIN
     DECLARE v_reference VARBINARY(1024) DEFAULT reservation;
-    DECLARE v_state, v_item, v_location VARBINARY(255);
-    DECLARE v_deadline, v_now, v_group BIGINT UNSIGNED;
-    DECLARE v_delta BIGINT;
-    DECLARE v_is_cut, v_in_rollout, v_has_cut, v_is_missing, v_is_closed BOOLEAN;
+    DECLARE v_deadline, v_group BIGINT UNSIGNED;
     DECLARE v_lines JSON;
     {declare_lines}
-    DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_is_missing = TRUE;
+    -- All but a live hold of covered stock. It is a procedure of its own, which a connection loads only when needed.
+    DECLARE EXIT HANDLER FOR NOT FOUND CALL {prefix}claim_with_checks(shop, reservation);
     {all_or_nothing}
 
     -- Only locking reads tell the truth in a transaction that has an old snapshot.
-    SELECT state, expires_at_us, {now}, COALESCE(JSON_EXTRACT({detail}, '$.by_key'), JSON_EXTRACT({detail}, '$.lines'))
-    INTO v_state, v_deadline, v_now, v_lines
-    FROM {prefix}reservations WHERE shop_id = shop AND id = v_reference FOR UPDATE;
-    IF NOT v_state <=> 'held' THEN
-        {refuse_in_rollout}
-        CASE v_state
-            WHEN 'claimed' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'already_claimed: another order has this reservation';
-            WHEN 'released' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'already_released: the reservation was given up';
-            WHEN 'expired' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: roll back, reserve again with the same id, and retry';
-            ELSE SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_found: no reservation has this id';
-        END CASE;
-    END IF;
+    SELECT expires_at_us, {lines} INTO v_deadline, v_lines FROM {prefix}reservations
+    WHERE shop_id = shop AND id = v_reference AND state = 'held' AND expires_at_us > {now} FOR UPDATE;
 
-    -- All waits and refusals come before the first write, since MySQL runs no handler for a call that is killed.
-    -- A covered line owns its units, lapsed or not, so its ledger row has nothing to decide.
+    -- All waits come before the first write, since MySQL runs no handler for a call that is killed.
+    -- A covered line owns its units, so its ledger row has nothing to decide.
     {each_line}
-        {read_place}
-        {lock_guard}
-        IF v_is_missing OR v_in_rollout OR v_is_cut OR v_deadline <= v_now THEN
-            {refuse_in_rollout}
-            IF v_is_missing THEN
-                SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: held stock has no guard row, which audit can repair';
-            END IF;
-            -- A location that has closed serves only live holds.
-            IF v_deadline <= v_now THEN
-                SELECT MAX(NOT sells) INTO v_is_closed FROM {prefix}inventory_locations
-                WHERE shop_id = shop AND location = v_location LOCK IN SHARE MODE;
-            END IF;
-            SET v_has_cut = v_has_cut OR v_is_cut OR v_is_closed;
-        END IF;
+        SELECT inventory_group_id INTO v_group FROM {prefix}inventory_rollout STRAIGHT_JOIN {prefix}inventory_guards
+        WHERE id = 1 AND shop_id = shop AND item = {item} AND location = {location}
+            AND NOT is_cut AND NOT {rollout_under_way}
+        LOCK IN SHARE MODE;
     {end_each}
 
-    -- Cut stock is served while it lasts. This is a pass of its own, since all guards come before any ledger row.
-    IF v_has_cut THEN BEGIN
-        DECLARE v_on_hand, v_others BIGINT;
-        DECLARE v_from JSON;
-        IF v_deadline <= {now} THEN
-            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: roll back, reserve again with the same id, and retry';
-        END IF;
-        {each_line}
-            {read_place}
-            {read_amount}
-            {lock_guard}
-            IF v_is_cut THEN
-                SELECT MAX(IF(location = v_location, settled_on_hand - claim_floor, NULL)) INTO v_on_hand
-                FROM {prefix}inventory_ledger WHERE shop_id = shop AND item = v_item FOR UPDATE;
-            END IF;
-            IF v_is_cut AND v_on_hand + v_delta < 0 THEN
-                -- Placement is the core's job, so a hold that might move is sent back to it.
-                SELECT JSON_EXTRACT({detail}, '$.routing.from') INTO v_from
-                FROM {prefix}reservations WHERE shop_id = shop AND id = v_reference FOR UPDATE;
-                SELECT COUNT(*) INTO v_others
-                FROM {prefix}inventory_ledger AS ledger
-                LEFT JOIN {prefix}inventory_pending AS pending USING (shop_id, inventory_group_id)
-                WHERE shop_id = shop AND item = v_item AND location <> v_location AND (settled_on_hand > floor OR delta > 0)
-                    AND (SELECT sells FROM {prefix}inventory_locations AS place
-                        WHERE place.shop_id = shop AND place.location = ledger.location LOCK IN SHARE MODE) IS NOT FALSE
-                    AND (v_from IS NULL OR JSON_CONTAINS(v_from, JSON_QUOTE(CONVERT(location USING utf8mb4))))
-                FOR UPDATE SKIP LOCKED;
-                IF v_others > 0 THEN
-                    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'expired: its stock has moved, so roll back and reserve again with the same id';
-                END IF;
-                SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'sold_out: the stock was cut below this reservation';
-            END IF;
-        {end_each}
-    END; END IF;
-
-    -- First, so that a call which is killed after all can never be repeated on top of its own deductions.
-    UPDATE {prefix}reservations SET state = 'claimed' WHERE shop_id = shop AND id = v_reference;
+    {mark_claimed}
     {each_line}
-        {read_amount}
-        DELETE /*+ INDEX({prefix}reserved_quantities PRIMARY) */ FROM {prefix}reserved_quantities
-        WHERE shop_id = shop AND inventory_group_id = v_group AND expires_at_us = v_deadline AND reservation_id = v_reference;
-        IF ROW_COUNT() <> 1 THEN
-            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: a held line is missing, which audit can repair';
-        END IF;
-        IF v_has_cut THEN
-            {read_place}
-            {lock_guard}
-        END IF;
-        IF v_is_cut THEN
-            {change_ledger:claim}
-        ELSE
-            INSERT INTO {prefix}inventory_pending (shop_id, inventory_group_id, at_us, reference, cause, delta, freed)
-            VALUES (shop, v_group, v_now, v_reference, 'claim', v_delta, 0);
-        END IF;
+        {leave_pending}
     {end_each}
 END

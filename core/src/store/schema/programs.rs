@@ -1,6 +1,6 @@
 //! The procedures and the view through which applications use holdup from plain SQL.
 //!
-//! What the procedures share is written into both, since a procedure that called a third would need a grant for that too.
+//! What the procedures share is written into each, since a call costs the server about as much as a statement.
 
 use sha2::{Digest, Sha256};
 
@@ -11,11 +11,9 @@ use crate::store::sql::NOW;
 use crate::store::tables::{MARK, Table, Tables};
 use crate::{Cause, TablePrefix, limits};
 
-/// Outside a transaction there are no savepoints, so the rollback fails. A procedure's own writes are not undone by an
-/// error, so the handler does that.
-const ALL_OR_NOTHING: &str = "DECLARE EXIT HANDLER FOR 1305
-        SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no_transaction: call this inside the transaction that writes the order or the refund';
-    DECLARE EXIT HANDLER FOR SQLEXCEPTION
+/// A procedure's own writes are not undone by an error, so the handler does that. Outside a transaction there are no
+/// savepoints, so the rollback fails.
+const ALL_OR_NOTHING: &str = "DECLARE EXIT HANDLER FOR SQLEXCEPTION
     BEGIN
         BEGIN
             -- A deadlock has taken the savepoint with the transaction.
@@ -24,8 +22,22 @@ const ALL_OR_NOTHING: &str = "DECLARE EXIT HANDLER FOR 1305
         END;
         RESIGNAL;
     END;
+    DECLARE EXIT HANDLER FOR 1305
+        SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no_transaction: call this inside the transaction that writes the order or the refund';
     SAVEPOINT holdup_call;
     ROLLBACK TO SAVEPOINT holdup_call;";
+
+/// A claim's first write, so that a call which is killed after all can never be repeated on top of its own deductions.
+const MARK_CLAIMED: &str =
+    "UPDATE {prefix}reservations SET state = 'claimed' WHERE shop_id = shop AND id = v_reference;";
+
+/// Settlement deletes the line, since that costs much less for many lines at once.
+const LEAVE_PENDING: &str = "INSERT INTO {prefix}inventory_pending
+            (shop_id, inventory_group_id, line_expires_at_us, reference, at_us, cause, delta, freed)
+        VALUES (shop, {group}, v_deadline, v_reference, {now}, 'claim', {delta}, 0);";
+
+/// A reservation's lines in lock order.
+const LINES: &str = "COALESCE(JSON_EXTRACT({detail}, '$.by_key'), JSON_EXTRACT({detail}, '$.lines'))";
 
 const LOCK_GUARD: &str = "SELECT inventory_group_id, is_cut, {rollout_under_way} INTO v_group, v_is_cut, v_in_rollout
         FROM {prefix}inventory_rollout STRAIGHT_JOIN {prefix}inventory_guards
@@ -38,28 +50,27 @@ const REFUSE_IN_ROLLOUT: &str = "SELECT MAX({rollout_under_way}) INTO v_in_rollo
             SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'rollout: holds may be in Redis, so use the HTTP API until the stage is mysql-only';
         END IF;";
 
-/// A loop over the JSON array `v_lines`. On MySQL a cursor would make two temporary tables for each call.
-const LINES_BY_INDEX: [(&str, &str); 5] = [
+/// A loop over the JSON array `v_lines`, and the fields of its current line. On MySQL a cursor would make two temporary
+/// tables for each call.
+const LINES_BY_INDEX: [(&str, &str); 7] = [
     ("{declare_lines}", "DECLARE v_index INT;"),
     ("{each_line}", "SET v_index = 0;\n    REPEAT"),
-    (
-        "{read_place}",
-        "SET v_item = JSON_UNQUOTE(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][0]'))),
-            v_location = JSON_UNQUOTE(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][1]')));",
-    ),
-    (
-        "{read_amount}",
-        "SET v_group = JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][2]')),
-            v_delta = -CAST(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][3]')) AS SIGNED);",
-    ),
     ("{end_each}", "    SET v_index = v_index + 1;\n    UNTIL v_index >= JSON_LENGTH(v_lines) END REPEAT;"),
+    ("{item}", "CAST(JSON_UNQUOTE(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][0]'))) AS BINARY)"),
+    ("{location}", "CAST(JSON_UNQUOTE(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][1]'))) AS BINARY)"),
+    ("{group}", "JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][2]'))"),
+    ("{delta}", "-CAST(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][3]')) AS SIGNED)"),
 ];
 
-/// The same for MariaDB, whose JSON is text that each look-up would read again.
-const LINES_BY_CURSOR: [(&str, &str); 6] = [
+/// The same for MariaDB, whose JSON is text that each look-up would read again. The lines are counted, since a fetch
+/// past the last would run the handler for a missing row.
+const LINES_BY_CURSOR: [(&str, &str); 7] = [
     (
         "{declare_lines}",
-        "DECLARE held_lines CURSOR FOR
+        "DECLARE v_line_item, v_line_location VARBINARY(255);
+    DECLARE v_line_group BIGINT UNSIGNED;
+    DECLARE v_line_delta, v_lines_left BIGINT;
+    DECLARE held_lines CURSOR FOR
         SELECT CAST(item AS BINARY), CAST(location AS BINARY), group_id, -quantity
         FROM JSON_TABLE(v_lines, '$[*]' COLUMNS (
             item VARCHAR(255) CHARACTER SET utf8mb4 PATH '$[0]',
@@ -68,14 +79,21 @@ const LINES_BY_CURSOR: [(&str, &str); 6] = [
             quantity BIGINT PATH '$[3]'
         )) AS line;",
     ),
-    ("{each_line}", "OPEN held_lines;\n    {fetch}\n    REPEAT"),
-    ("{read_place}", ""),
-    ("{read_amount}", ""),
+    (
+        "{each_line}",
+        "SET v_lines_left = JSON_LENGTH(v_lines);
+    OPEN held_lines;
+    REPEAT
+        FETCH held_lines INTO v_line_item, v_line_location, v_line_group, v_line_delta;",
+    ),
     (
         "{end_each}",
-        "    {fetch}\n    UNTIL v_is_missing END REPEAT;\n    CLOSE held_lines;\n    SET v_is_missing = FALSE;",
+        "    SET v_lines_left = v_lines_left - 1;\n    UNTIL v_lines_left = 0 END REPEAT;\n    CLOSE held_lines;",
     ),
-    ("{fetch}", "FETCH held_lines INTO v_item, v_location, v_group, v_delta;"),
+    ("{item}", "v_line_item"),
+    ("{location}", "v_line_location"),
+    ("{group}", "v_line_group"),
+    ("{delta}", "v_line_delta"),
 ];
 
 /// Writes one change to a ledger row that is locked and has nothing pending.
@@ -105,8 +123,9 @@ pub(super) struct Procedure<'a> {
     pub(super) sql: String,
 }
 
-pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: Flavor) -> [Procedure<'a>; 2] {
+pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: Flavor) -> [Procedure<'a>; 3] {
     let sources = [
+        (&tables.claim_with_checks, include_str!("claim_with_checks.sql")),
         (&tables.claim_reservation, include_str!("claim_reservation.sql")),
         (&tables.restock, include_str!("restock.sql")),
     ];
@@ -114,6 +133,9 @@ pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: F
     // Earlier parts have placeholders of later ones.
     let parts = [
         ("{all_or_nothing}", ALL_OR_NOTHING.to_owned()),
+        ("{mark_claimed}", MARK_CLAIMED.to_owned()),
+        ("{leave_pending}", LEAVE_PENDING.to_owned()),
+        ("{lines}", LINES.to_owned()),
         ("{lock_guard}", LOCK_GUARD.to_owned()),
         ("{refuse_in_rollout}", REFUSE_IN_ROLLOUT.to_owned()),
         ("{change_ledger:claim}", change_ledger(Cause::Claim)),
@@ -129,9 +151,9 @@ pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: F
         ("{on_hand_limit}", limits::ON_HAND.to_string()),
         ("{prefix}", prefix.to_string()),
     ];
-    let lines = if flavor == Flavor::Mysql { &LINES_BY_INDEX[..] } else { &LINES_BY_CURSOR };
+    let lines = if flavor == Flavor::Mysql { LINES_BY_INDEX } else { LINES_BY_CURSOR };
     sources.map(|(name, source)| {
-        let parts = lines.iter().copied().chain(parts.iter().map(|(placeholder, part)| (*placeholder, part.as_str())));
+        let parts = parts.iter().map(|(placeholder, part)| (*placeholder, part.as_str())).chain(lines);
         let sql = parts.fold(source.trim_end().to_owned(), |sql, (placeholder, part)| sql.replace(placeholder, part));
         let comment = format!("{MARK} {:.16x}", Sha256::digest(&sql));
         Procedure { name, sql: sql.replace("{mark}", &comment), comment }

@@ -14,17 +14,20 @@ CREATE TABLE IF NOT EXISTS {prefix}inventory_rollout_decisions (
 -- Claims and restocks that have committed, and are not yet folded into their ledger rows. A row is what one
 -- transaction did to one stock: `delta` is its change to on-hand stock, and `freed` the units that became free by it.
 -- Where it has several changes, `parts` lists them as in `inventory_movements`. `movements` counts those with a delta.
+-- A claim by the procedure leaves its line in `reserved_quantities` for settlement to delete. `line_expires_at_us` is
+-- that line's deadline, and 0 in every other row.
 CREATE TABLE IF NOT EXISTS {prefix}inventory_pending (
     shop_id            BIGINT UNSIGNED NOT NULL,
     inventory_group_id BIGINT UNSIGNED NOT NULL,
-    at_us              BIGINT UNSIGNED NOT NULL,
+    line_expires_at_us BIGINT UNSIGNED NOT NULL DEFAULT 0,
     reference          VARBINARY(255)  NOT NULL,
+    at_us              BIGINT UNSIGNED NOT NULL,
     cause              ENUM('add', 'claim') NOT NULL,
     delta              BIGINT          NOT NULL,
     freed              BIGINT          NOT NULL,
     movements          INT UNSIGNED    NOT NULL DEFAULT 1,
     parts              MEDIUMBLOB      NULL,
-    PRIMARY KEY (shop_id, inventory_group_id, at_us, reference)
+    PRIMARY KEY (shop_id, inventory_group_id, line_expires_at_us, reference, at_us)
 ) {options};
 
 -- One row for each ledger row, which claims and restocks lock in share mode. `is_cut` is set while the stock above the

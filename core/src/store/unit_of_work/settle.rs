@@ -3,22 +3,38 @@
 use std::collections::{HashMap, HashSet};
 
 use super::UnitOfWork;
-use crate::Result;
 use crate::model::keys::{GroupId, StockId, StockKey};
 use crate::model::ledger::{Change, Pending};
 use crate::store::db::Session;
 use crate::store::rows::{PENDING_COLUMNS, key, parts_json, read_pending, values};
 use crate::store::sql::{Script, Text};
+use crate::{Result, Timestamp};
 
-/// A row of `inventory_pending`, by its first change.
-struct PendingKey<'a>(StockId, &'a Change);
+/// A row of `inventory_pending`, by the deadline of its line or else 0, and by its first change.
+struct PendingKey<'a>(StockId, u64, &'a Change);
+
+impl<'a> PendingKey<'a> {
+    fn of(id: StockId, pending: &'a Pending) -> Option<Self> {
+        Some(Self(id, pending.line_expires_at.map_or(0, |at| at.micros), pending.changes.first()?))
+    }
+}
 
 key!(
     PendingKey<'_>,
-    |PendingKey(id, first)| ["shop_id" = id.shop.0, "inventory_group_id" = id.group_id.0],
-    "at_us, reference" = "{},{}",
-    first.at.micros,
-    Text(&first.reference)
+    |PendingKey(id, line_expires_at, first)| ["shop_id" = id.shop.0, "inventory_group_id" = id.group_id.0],
+    "line_expires_at_us, reference, at_us" = "{line_expires_at},{},{}",
+    Text(&first.reference),
+    first.at.micros
+);
+
+/// The row of `reserved_quantities` that a pending claim has left.
+struct ClaimedLine<'a>(PendingKey<'a>);
+
+key!(
+    ClaimedLine<'_>,
+    |ClaimedLine(PendingKey(id, expires_at, claim))| ["shop_id" = id.shop.0, "inventory_group_id" = id.group_id.0],
+    "expires_at_us, reservation_id" = "{expires_at},{}",
+    Text(&claim.reference)
 );
 
 impl UnitOfWork {
@@ -47,8 +63,9 @@ impl UnitOfWork {
                 settled.filter_map(|pending| pending.changes.first()).map(|first| (id.group_id, first.clone())),
             );
         }
-        for row in rows {
-            let (group_id, pending) = read_pending(row)?;
+        let mut rows = rows.into_iter().map(read_pending).collect::<Result<Vec<_>>>()?;
+        rows.sort_by(|(_, a), (_, b)| history_order(a).cmp(&history_order(b)));
+        for (group_id, pending) in rows {
             let is_new = |first: &Change| seen.is_empty() || !seen.contains(&(group_id, first.clone()));
             if let Some((_, key)) = wanted.get(&group_id).filter(|_| pending.changes.first().is_some_and(is_new)) {
                 self.stock(key)?.locked_ledger()?.settle(pending);
@@ -84,17 +101,25 @@ impl UnitOfWork {
 
     pub(super) fn write_pending(&self, session: &Session<'_>) -> Result<Script> {
         let table = &session.tables().pending;
-        let settled = self.settled().filter_map(|(id, pending)| Some(PendingKey(id, pending.changes.first()?)));
-        let mut script = Script::delete(session, table, settled);
+        let settled = || self.settled().filter_map(|(id, pending)| PendingKey::of(id, pending));
+        let mut script = Script::delete(session, table, settled());
+        // A repair may have deleted a line already.
+        let lines = settled().filter(|PendingKey(_, line_expires_at, _)| *line_expires_at > 0).map(ClaimedLine);
+        script.append(Script::delete_any(session, &session.tables().quantities, lines));
         let mut rows = Vec::new();
-        for (id, pending @ Pending { changes, freed }) in &self.pending {
-            let Some(first) = changes.first() else { continue };
+        for (id, pending @ Pending { changes, freed, .. }) in &self.pending {
+            let Some(key @ PendingKey(.., first)) = PendingKey::of(*id, pending) else { continue };
             let parts =
                 if changes.len() > 1 { Text(&parts_json(changes, first.at)?).to_string() } else { "NULL".into() };
             let (cause, delta, movements) = (first.cause.word(), pending.delta(), pending.movements().count());
-            rows.push(format!("({},'{cause}',{delta},{freed},{parts},{movements})", values(&PendingKey(*id, first))));
+            rows.push(format!("({},'{cause}',{delta},{freed},{parts},{movements})", values(&key)));
         }
         script.append(Script::insert(table, &format!("shop_id, {PENDING_COLUMNS}, movements"), rows, ""));
         Ok(script)
     }
+}
+
+/// The order in which `history` numbers pending rows too.
+fn history_order(pending: &Pending) -> Option<(Timestamp, &str)> {
+    pending.changes.first().map(|first| (first.at, first.reference.as_str()))
 }
