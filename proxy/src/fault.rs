@@ -14,6 +14,7 @@ use crate::net::LinkError;
 use crate::stats::{PinReason, ReadRoute};
 
 pub(crate) const ACCESS_DENIED: u16 = 1045;
+const DISCONNECTED_BY_SERVER: u16 = 4031;
 pub(crate) const INTERRUPTED: u16 = 1317;
 pub(crate) const TOO_MANY_STATEMENTS: u16 = 1461;
 pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
@@ -166,6 +167,9 @@ pub(crate) enum Fault {
         "a client has left, and its statement runs on as a stored program's definer, which only the monitor can kill: {0}"
     )]
     CannotCancel(String),
+    /// The client's session can no longer be what it would be on a direct connection.
+    #[error("{0}")]
+    Disconnected(String),
     #[error("got packets out of order")]
     OutOfOrder,
     #[error("the connection was killed")]
@@ -201,6 +205,7 @@ impl Fault {
             | Self::IdleInTransaction(_)
             | Self::SlowReader(_)
             | Self::Killed => (1152, b"08S01"),
+            Self::Disconnected(_) => (DISCONNECTED_BY_SERVER, b"HY000"),
             Self::OutOfOrder => (1156, b"08S01"),
             Self::LoginFailed(error) => return error.clone(),
             Self::Unsupported(_) | Self::NeedsPrimary(_) | Self::Compression => (1235, b"42000"),
@@ -213,7 +218,6 @@ impl Fault {
     /// Drivers discard a connection after a bare close or MySQL's own notice of one. Any other error they raise, even
     /// from the ping with which their pool tests a connection.
     pub(crate) fn parting_error(&self, is_awaited: bool) -> Option<ServerError> {
-        const DISCONNECTED_BY_SERVER: u16 = 4031;
         match self {
             Self::BackendLost(_) | Self::Stalled(_) | Self::ClientLost(_) | Self::Killed => None,
             Self::Server(error) => Some(error.clone()),
@@ -268,6 +272,7 @@ impl Fault {
                 | Killed
                 | LoginFailed(_)
                 | StateLost(..)
+                | Disconnected(_)
                 | IdleInTransaction(_)
         )
     }

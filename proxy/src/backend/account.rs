@@ -87,7 +87,7 @@ impl Accounts {
 
     /// Forgets what may have changed: after an administrative statement, a reload or a failover.
     pub(crate) fn invalidate_logins(&self) {
-        self.by_user.lock().values().for_each(|account| account.known.lock().logins.clear());
+        self.by_user.lock().values().for_each(|account| account.invalidate_logins());
     }
 
     pub(super) fn drop_old_logins(&self) {
@@ -115,6 +115,10 @@ impl Cluster {
 }
 
 impl Account {
+    pub(super) fn invalidate_logins(&self) {
+        self.known.lock().logins.clear();
+    }
+
     /// Makes sure that MySQL would accept this login, by making it. Logins that arrive together share one.
     pub(crate) async fn check_login(
         &self,

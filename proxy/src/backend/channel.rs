@@ -51,6 +51,8 @@ pub(crate) struct Progress {
     pub(crate) transactions: u32,
     /// Whether `ROW_COUNT()` is that of a client's statement, with none of the proxy's own after it.
     pub(crate) has_client_counts: bool,
+    /// Whether `FOUND_ROWS()` is that of the client that has the connection.
+    pub(crate) has_client_found_rows: bool,
     /// Without autocommit, reading a non-transactional table takes locks and leaves the status flag clear.
     has_implicit_transaction: bool,
     has_characteristics: bool,
@@ -63,6 +65,7 @@ impl Progress {
             tables_locked: false,
             transactions: 0,
             has_client_counts: false,
+            has_client_found_rows: false,
             has_implicit_transaction: false,
             has_characteristics: false,
         }
@@ -141,6 +144,8 @@ impl Channel {
     }
 
     pub(crate) fn enqueue_query(&mut self, sql: impl AsRef<[u8]>) {
+        const KEEP_FOUND_ROWS: [&[u8]; 5] = [b"SET ", b"START ", b"SIGNAL ", b"SHOW WARNINGS", b"SHOW PROFILES"];
+        self.progress.has_client_found_rows &= KEEP_FOUND_ROWS.iter().any(|start| sql.as_ref().starts_with(start));
         self.enqueue(&query_payload(sql.as_ref(), self.capabilities));
     }
 

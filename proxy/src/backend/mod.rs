@@ -39,7 +39,7 @@ use self::side::SideConnections;
 use crate::{BackendAddress, Config};
 
 /// Tells a server from all others that the proxy has had.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct BackendId(u32);
 
 /// One server.

@@ -31,12 +31,6 @@ const CARRIED: &str = "\
 
 static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| CARRIED.split(' ').collect());
 
-/// These only tune how the server works, so after a reset their global values are taken to be what they were.
-const TUNING: &str = "\
-    big_tables eq_range_index_dive_limit interactive_timeout join_buffer_size long_query_time max_seeks_for_key \
-    optimizer_prune_level optimizer_search_depth optimizer_switch range_optimizer_max_mem_size read_buffer_size \
-    read_rnd_buffer_size sort_buffer_size sql_buffer_result tmp_table_size";
-
 /// What every pooled connection tracks. A client's own values of these only filter what it is told.
 pub(crate) const TRACKING: [(&str, &str); 4] = [
     ("session_track_schema", "ON"),
@@ -65,6 +59,8 @@ pub(crate) struct Variables {
     pub(crate) wait_timeout: Duration,
     pub(crate) write_timeout: Duration,
     pub(crate) tracks_transactions: bool,
+    /// With `sql_auto_is_null`, a plain `IS NULL` finds the row that the connection has just inserted.
+    pub(crate) finds_inserted_row: bool,
     /// MySQL reports this variable after every statement, so the answer is kept.
     tracks_statement_id: bool,
     /// The values of [`FIXED_AT_PREPARE`] as one string, for quick comparison.
@@ -132,6 +128,7 @@ impl Variables {
             wait_timeout: seconds("wait_timeout"),
             write_timeout: seconds("net_write_timeout"),
             tracks_transactions: get("session_track_transaction_info") != "OFF",
+            finds_inserted_row: matches!(get("sql_auto_is_null"), "ON" | "1"),
             tracks_statement_id: lists(get("session_track_system_variables"), b"statement_id"),
             parsing: FIXED_AT_PREPARE.map(get).join(" ").into(),
             full_assignment: OnceLock::new(),
@@ -204,17 +201,9 @@ impl Variables {
         Some(self.assignment_of(differs, &[])).filter(|sql| !sql.is_empty())
     }
 
-    /// A copy with the values of [`TUNING`] that `other` has.
-    pub(super) fn tuned_like(self: &Arc<Self>, other: &Self) -> Arc<Self> {
-        self.with(
-            TUNING.split(' ').map(|name| (name, other.get(name))).filter(|(name, value)| self.get(name) != *value),
-        )
-    }
-
-    /// The statement that gives any session the pool's tracking, and these values but for [`TUNING`].
+    /// The statement that gives any session the pool's tracking, and these values.
     pub(super) fn full_assignment(&self) -> &str {
-        let is_wanted = |index: usize| TUNING.split(' ').all(|name| name != NAMES[index]);
-        self.full_assignment.get_or_init(|| self.assignment_of(is_wanted, &TRACKING))
+        self.full_assignment.get_or_init(|| self.assignment_of(|_| true, &TRACKING))
     }
 
     fn assignment_of(&self, is_wanted: impl Fn(usize) -> bool, more: &[(&str, &str)]) -> String {
@@ -276,7 +265,7 @@ mod tests {
 
     #[test]
     fn the_names_are_sorted_for_the_search() {
-        assert!(NAMES.is_sorted() && FIXED_AT_PREPARE.into_iter().chain(TUNING.split(' ')).all(Variables::is_carried));
+        assert!(NAMES.is_sorted() && FIXED_AT_PREPARE.into_iter().all(Variables::is_carried));
     }
 
     #[test]

@@ -45,8 +45,8 @@ pub struct PoolConfig {
     pub stall_timeout: Duration,
     /// Routines, views and tables with triggers that leave no state behind, so that they need not pin. `*` is all.
     pub trusted_programs: Vec<String>,
-    /// Triggers that an account may not see use no user variable, named lock or last insert id, so its writes need no
-    /// reset after them.
+    /// Triggers that an account may not see leave no state and read no session value, so its writes are not checked for
+    /// them.
     pub trust_unseen_triggers: bool,
 }
 

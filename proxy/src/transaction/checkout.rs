@@ -8,7 +8,6 @@ use holdup_wire::sql::{Summary, Tag};
 
 use super::hold_state::{HoldState, InsertId};
 use super::recovery::Rerun;
-use super::unseen::IdNeed;
 use super::{Exchange, Lease, Pipeline, Session};
 use crate::backend::{Channel, ConnectionCriteria, ReplicaRead, Slot, SlotRequest};
 use crate::cold_path::cold_path;
@@ -21,7 +20,10 @@ use crate::stats::{Role, UNTAGGED};
 pub(super) struct Needs {
     /// The client may keep it afterwards.
     pub(super) pins: bool,
-    pub(super) id: IdNeed,
+    /// Its `CONNECTION_ID()` is the connection's own from now on.
+    pub(super) backend_id: bool,
+    /// The connection remembers the row that it inserts, for `sql_auto_is_null`.
+    pub(super) inserted_row: bool,
     /// It may run a trigger, which must not meet what another client's has left.
     pub(super) no_leftovers: bool,
     /// The command does not need the old schema, which may have been dropped.
@@ -118,11 +120,10 @@ impl Session<'_> {
             peer: read.as_ref().map(|read| read.peer),
         };
         let mut connection = slot.connection(&criteria, cluster, now).await?;
-        let needs_new_id = needs.id == IdNeed::UnsharedBackend && connection.has_shared_id;
-        if needs_new_id || !connection.has_defaults_of(&identity.profile) {
+        if !connection.has_defaults_of(&identity.profile) {
             let (profile, account, slot, criteria) = (&identity.profile, &identity.account, &slot, &criteria);
             let fitting = || async move {
-                if needs_new_id || connection.is_outdated_for(profile, account).await? {
+                if connection.is_outdated_for(profile, account).await? {
                     connection = slot.open(criteria, cluster, Some(connection)).await?;
                 }
                 connection.adopt_defaults(profile, account).await.map(|()| connection)
@@ -135,6 +136,7 @@ impl Session<'_> {
         let Channel { thread, local_port, .. } = connection.channel;
         self.client.meter.use_thread((thread.id, thread.peer), local_port, read.is_some());
         let insert_id = if std::mem::take(&mut connection.has_insert_id) { InsertId::Current } else { InsertId::Zero };
+        connection.channel.progress.has_client_found_rows = false;
         let is_fresh = connection.last_client.replace(self.client.id).is_none();
         self.client.handle.activity.lock().thread = Some(connection.channel.thread);
         let hold = HoldState { insert_id, ..HoldState::default() };
@@ -183,7 +185,7 @@ impl Exchange<'_> {
         }
     }
 
-    async fn refresh_catalogue_while_pinned(&mut self) -> Result<(), Fault> {
+    pub(super) async fn refresh_catalogue_while_pinned(&mut self) -> Result<(), Fault> {
         self.lease.hold.has_administered = false;
         let connection = &mut self.lease.connection;
         // The client's own settings may refuse the queries. The catalogue then stays stale, which is allowed for.

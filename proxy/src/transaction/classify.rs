@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use holdup_wire::sql::{Control, Dialect, Effect, Effects, SessionValue, Step, Summary, definitions};
+use holdup_wire::sql::{Control, Dialect, Effect, Effects, SessionValue, SimpleWrite, Step, Summary, definitions};
 
 use super::checkout::Needs;
-use super::unseen::IdNeed;
 use super::{Session, pins};
 use crate::backend::{Catalogue, Risk, Schema, Scope};
 use crate::fault::Fault;
@@ -132,11 +131,21 @@ impl<'a> Work<'a> {
             || self.effects.has(&Effect::EndsXa)
     }
 
-    pub(super) fn risk(&self, catalogue: &Catalogue) -> Risk {
+    /// With its table's schema. `schema` is the client's default.
+    pub(super) fn simple_write(&self, schema: &Schema) -> Option<SimpleWrite> {
+        let mut write = SimpleWrite::of(self.sql, self.dialect).filter(|_| self.is_atomic())?;
+        if write.table.schema.is_none() {
+            write.table.schema = Some(self.schema.unwrap_or(schema).as_ref()?.as_bytes().to_vec());
+        }
+        Some(write)
+    }
+
+    pub(super) fn risk(&self, catalogue: &Catalogue, schema: &Schema) -> Risk {
         if self.effects.runs_no_program {
             return Risk::default();
         }
-        let mut risk = catalogue.risk(self.sql, self.dialect, self.summary.writes > 0, self.calls());
+        let mut risk =
+            catalogue.risk(self.sql, self.dialect, self.summary.writes > 0, self.calls(), || self.simple_write(schema));
         if self.is_cut {
             risk |= catalogue.risk_of_unread_text();
         }
@@ -160,21 +169,22 @@ impl Session<'_> {
             return Err(Fault::Unsupported("CONNECTION_ID() and the like without an alias in CREATE TABLE".into()));
         }
         let (catalogue, version) = self.identity.account.catalogue.versioned(now);
-        let (mut risk, mut id) = Default::default();
-        if version.is_some() || is_final {
-            risk = work.risk(&catalogue);
-            id = self.state.unseen.id_need(effects, risk, &catalogue)?;
-        }
+        let risk =
+            if version.is_some() || is_final { work.risk(&catalogue, &self.state.schema) } else { Risk::default() };
+        let backend_id = self.state.unseen.needs_backend_id(effects, risk)?;
+        let inserted_row = self.state.variables.finds_inserted_row && work.may_write(risk);
         let pins = work.opens_cursor
             || risk.hides_state
-            || id != IdNeed::Any
+            || backend_id
+            || inserted_row
             || effects.list.iter().any(|effect| pins::reason(effect).is_some());
         let needs_no_data = effects.is_constant_set && !pins && self.state.deferred.is_empty();
         Ok(Class {
             risk,
             needs: Needs {
                 pins,
-                id,
+                backend_id,
+                inserted_row,
                 leaves_schema: effects.starts_with_use,
                 needs_no_data,
                 no_leftovers: risk.may_run_unseen,

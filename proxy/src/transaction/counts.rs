@@ -5,14 +5,14 @@ use holdup_wire::sql::{Effect, Effects, FoundRows, Step};
 
 use super::Exchange;
 use super::translator::Seen;
-use crate::backend::{Risk, Variables};
+use crate::backend::{Progress, Risk, Variables};
 use crate::cold_path::cold_path;
 use crate::fault::Fault;
 
 /// `FOUND_ROWS()` is put back by skipping as many rows, which takes the server seconds at this size.
 const MAX_RESTORED_ROWS: u64 = 1 << 24;
 
-/// The limit for a program that cannot be read, and so may not need the count at all.
+/// The limit where the count is restored only in case something reads it.
 const MAX_CHEAPLY_RESTORED_ROWS: u64 = 1 << 12;
 
 /// What a query has made of `FOUND_ROWS()` so far.
@@ -78,10 +78,12 @@ pub(super) fn found_rows_is_unknown() -> Fault {
 
 /// A query after which `FOUND_ROWS()` is `count` and `ROW_COUNT()` is -1.
 fn finding(count: u64) -> String {
-    let Some(skipped @ 1..) = count.checked_sub(1) else { return format!("SELECT 1 FROM DUAL WHERE {count} LIMIT 1") };
+    let Some(skipped @ 1..) = count.checked_sub(1) else {
+        return format!("SELECT NULL FROM DUAL WHERE {count} LIMIT 1");
+    };
     let sixteen = ["SELECT 1"; 16].join(" UNION ALL ");
     let tables: Vec<_> = (0..=skipped.ilog(16)).map(|index| format!("({sixteen}) AS t{index}")).collect();
-    format!("SELECT 1 FROM {} LIMIT {skipped}, 1", tables.join(", "))
+    format!("SELECT NULL FROM {} LIMIT {skipped}, 1", tables.join(", "))
 }
 
 impl Exchange<'_> {
@@ -89,7 +91,10 @@ impl Exchange<'_> {
         self.state.diagnostics.found_rows = match seen.tally.found {
             Found::Unchanged => return Ok(()),
             _ if seen.leaves_cursor() => None,
-            Found::Known(count) => Some(count),
+            Found::Known(count) => {
+                self.lease.connection.channel.progress.has_client_found_rows = true;
+                Some(count)
+            }
             Found::Unknown => None,
             Found::OnServer => {
                 let channel = &mut self.lease.connection.channel;
@@ -107,29 +112,50 @@ impl Exchange<'_> {
         is_new_hold: bool,
     ) -> Result<(), Fault> {
         let needs_found_rows = risk.needs_found_rows || effects.has(&Effect::NeedsFoundRows);
-        // Otherwise a program that reads them after all would get another client's.
-        if !(needs_found_rows || risk.needs_row_count || (risk.reads_counts && is_new_hold)) {
+        let channel = &mut self.lease.connection.channel;
+        let Progress { has_client_counts, has_client_found_rows, .. } = channel.progress;
+        let has_row_count = has_client_counts && !is_new_hold;
+        let is_due = needs_found_rows
+            || risk.needs_row_count
+            || (risk.is_unknown && !(has_row_count && has_client_found_rows))
+            || (risk.may_precede_unknown && !has_client_found_rows)
+            // Otherwise a program that reads them after all would get another client's.
+            || (risk.reads_counts && is_new_hold);
+        if !is_due {
             return Ok(());
         }
-        let (row_count, found_rows) = (self.state.diagnostics.row_count, self.state.diagnostics.found_rows);
-        let channel = &mut self.lease.connection.channel;
-        if risk.needs_row_count && row_count > 0 {
+        let (row_count, mut found_rows) = (self.state.diagnostics.row_count, self.state.diagnostics.found_rows);
+        let (reads_row_count, is_needed) =
+            (risk.needs_row_count || risk.is_unknown, needs_found_rows || risk.may_need_counts);
+        if reads_row_count && row_count > 0 && has_row_count && (has_client_found_rows || !is_needed) {
+            return Ok(());
+        }
+        if found_rows.is_none() && has_client_found_rows {
+            found_rows = Some(channel.select_number(&["FOUND_ROWS()"]).await?);
+        }
+        let found_rows =
+            found_rows.filter(|count| *count <= if is_needed { MAX_RESTORED_ROWS } else { MAX_CHEAPLY_RESTORED_ROWS });
+        // Only a write changes several rows. `SELECT … INTO` counts as changing one, and leaves no variable with NULL.
+        let changes_one = row_count == 1 && found_rows > Some(0) && reads_row_count;
+        let lacks_row_count = row_count > 0 && !changes_one;
+        if risk.needs_row_count && lacks_row_count {
             let what = "a stored program that starts by reading ROW_COUNT(), after a write that it does not directly \
                         follow in one transaction (pass the count as an argument)";
-            let is_still_there = !is_new_hold && !needs_found_rows && channel.progress.has_client_counts;
-            return if is_still_there { Ok(()) } else { Err(Fault::Unsupported(what.into())) };
+            return Err(Fault::Unsupported(what.into()));
+        } else if needs_found_rows && found_rows.is_none() {
+            return Err(found_rows_is_unknown());
+        } else if risk.may_need_counts && (lacks_row_count || found_rows.is_none()) {
+            let what = "a routine that the account may not read, and that may read ROW_COUNT() or FOUND_ROWS(), right after \
+                        this write (put both in one transaction, add a [monitor], or list it in `pool.trusted_programs`)";
+            return Err(Fault::Unsupported(what.into()));
         }
-        let count = match found_rows {
-            Some(count) if needs_found_rows && count <= MAX_RESTORED_ROWS => count,
-            _ if needs_found_rows => return Err(found_rows_is_unknown()),
-            Some(count) if risk.is_unknown && count <= MAX_CHEAPLY_RESTORED_ROWS => count,
-            _ => 0,
-        };
-        channel.ask(finding(count)).await?;
-        if row_count == 0 && (risk.needs_row_count || risk.is_unknown) {
+        let finding = finding(found_rows.unwrap_or(0));
+        channel.ask(if changes_one { finding + " INTO @holdup_row_count" } else { finding }).await?;
+        if row_count == 0 && reads_row_count {
             // This sets `ROW_COUNT()` to 0. `DO` would change `FOUND_ROWS()` too.
             channel.ask("SET SESSION sql_notes = @@sql_notes").await?;
         }
+        channel.progress.has_client_found_rows = found_rows.is_some();
         Ok(())
     }
 }

@@ -1,10 +1,13 @@
 //! What a client has on its borrowed connection, and what a reply means for that. It has no sockets.
 
+use std::time::Instant;
+
 use holdup_wire::Status;
 use holdup_wire::sql::Effect;
 
 use super::classify::Work;
 use super::pins::{self, Outcome, Pins};
+use super::profile::Profiled;
 use super::translator::{Seen, Treatment};
 use crate::backend::{Progress, Risk, Schema};
 use crate::stats::PinReason;
@@ -33,8 +36,16 @@ pub(super) struct HoldState {
     pub(super) has_xa: bool,
     /// Whether a transaction has ended in this hold, even if another began at once.
     pub(super) has_ended_transaction: bool,
-    /// Whether it may have run a trigger that the account may not see.
+    /// Whether a trusted write may have run a trigger that the account may not see.
     pub(super) has_unseen_write: bool,
+    /// Present while the proxy has profiling on.
+    pub(super) profiled: Option<Box<Profiled>>,
+    /// Whether the client uses profiling itself.
+    pub(super) has_own_profile: bool,
+    /// The procedures that it has called without a pin.
+    pub(super) calls: Vec<String>,
+    /// When the last call ended.
+    pub(super) called: Option<Instant>,
     pub(super) may_have_written: bool,
     /// Statements with long data that have not run yet.
     pub(super) half_sent_statements: usize,
@@ -138,6 +149,7 @@ impl HoldState {
             match effect {
                 Effect::SetsSavepoint if outcome != Outcome::Failed => self.has_savepoint = true,
                 Effect::EndsTransaction if outcome == Outcome::Ran => self.has_savepoint = false,
+                Effect::Sets(name) if name.starts_with("profiling") => self.has_own_profile = true,
                 Effect::BeginsXa if outcome != Outcome::Failed => self.has_xa = true,
                 Effect::EndsXa if outcome == Outcome::Ran || (statement == seen.tally.finished && is_rolled_back()) => {
                     self.has_xa = false;

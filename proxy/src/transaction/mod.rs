@@ -14,6 +14,7 @@
 //! | `statement`, `prepared`, `preparing` | restore what else it needs, and send it |
 //! | `relay` | passes the reply on, in the form that the client agreed on |
 //! | `state_tracking`, `hold_state` | learn what it changed, and pin what cannot be carried |
+//! | `profile`, `unseen` | allow for the stored programs that the account may not see |
 //! | `release` | gives the connection back, unless a transaction or a pin keeps it |
 //! | `recovery` | after a fault, sends it to another server or answers with the error |
 
@@ -31,6 +32,7 @@ mod login;
 mod pins;
 mod prepared;
 mod preparing;
+mod profile;
 mod recovery;
 mod relay;
 mod release;

@@ -87,6 +87,7 @@ impl Pipeline<'_> {
         if let Some(Control::Kill { only_query, target }) = effects.control {
             return cold_path(|| self.kill(only_query, target)).await;
         }
+        session.state.unseen.check_values(session.client.id, &source.sql, &request.payload)?;
         let mut work = Work::new(&source.sql, source.variables.dialect, summary, effects);
         (work.opens_cursor, work.needs_own_connection, work.schema) = (cursor, is_in_use, Some(&source.schema));
         let (mut exchange, risk) = self.ready(&work, request.arrived).await?;
@@ -100,7 +101,7 @@ impl Pipeline<'_> {
         set_statement_id(&mut request.payload, on_server);
         // In the cache it is closed in due course, whatever becomes of this command.
         exchange.cache(&source, prepared);
-        if exchange.run(&work, risk, request.command, &request.payload, treatment, request).await? {
+        if exchange.run(&work, risk, (&request.payload, &source.sql), treatment, request).await? {
             let prepared =
                 exchange.lease.connection.statements.take(&source).unwrap_or_else(|| Prepared::new(on_server));
             exchange.lease.hold.pins.cursors += 1;

@@ -33,6 +33,9 @@ impl Pipeline<'_> {
             self.session.finish_without_primary(self.replica.as_mut());
             return Ok(());
         };
+        if (lease.hold.profiled.is_some() || !lease.hold.calls.is_empty()) && !lease.in_transaction() {
+            cold_path(|| self.session.pin_for_unforeseen(lease)).await?;
+        }
         if !lease.connection.channel.out.is_empty() {
             cold_path(|| lease.connection.channel.flush()).await?;
         }
@@ -108,6 +111,17 @@ impl Pipeline<'_> {
 }
 
 impl Session<'_> {
+    /// A client that stays pinned is not checked, as that would change the counts which its next statement may read.
+    async fn pin_for_unforeseen(&mut self, lease: &mut Lease) -> Result<(), Fault> {
+        if !lease.hold.pins.has(PinReason::StoredProgram) {
+            self.with(lease).read_profile().await?;
+        }
+        if !lease.hold.pins.has(PinReason::StoredProgram) && !lease.hold.calls.is_empty() {
+            self.with(lease).confirm_calls().await?;
+        }
+        Ok(())
+    }
+
     fn fate(&self, lease: &mut Lease) -> Fate {
         let (meter, label) = (&self.client.meter, &lease.slot.request().tag);
         let tables_locked = lease.connection.channel.progress.tables_locked;
@@ -163,7 +177,9 @@ impl Session<'_> {
         if lease.is_out_of_step() || lease.hold.is_spoiled {
             return;
         }
-        if is_targeted || lease.hold.pins.cleanup == Cleanup::Close || !lease.connection.can_reset {
+        // A program that has not been checked may have stored the connection's id, or set a role.
+        let is_unchecked = lease.hold.profiled.is_some() || !lease.hold.calls.is_empty();
+        if is_targeted || is_unchecked || lease.hold.pins.cleanup == Cleanup::Close || !lease.connection.can_reset {
             // Its locks are gone once the server has closed it.
             let _ = timeout(limit, lease.connection.channel.close()).await;
         } else if let Ok(Ok(())) = timeout(limit, lease.connection.reset(&self.identity.profile.at_login.0, 0)).await {

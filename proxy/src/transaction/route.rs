@@ -129,7 +129,7 @@ impl Session<'_> {
             cache.check_as_monitor(&self.identity.kind, cluster).await;
         }
         let (catalogue, version) = cache.versioned(Instant::now());
-        let only_reads = work.risk(&catalogue) == Risk::default()
+        let only_reads = work.risk(&catalogue, &self.state.schema) == Risk::default()
             && reading.functions.iter().all(|name| catalogue.has_routine(name));
         // A snapshot has nowhere else to go when the catalogue is stale, and its transaction stops any write.
         if (version.is_some() || in_snapshot) && only_reads { Ok(()) } else { Err(ReadRoute::Function) }

@@ -1,6 +1,7 @@
 //! Learns what a command changed: carries what can be carried, and pins for the rest.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use holdup_wire::sql::Effect;
 use holdup_wire::{Capabilities, Change, Command, OkPacket};
@@ -73,6 +74,9 @@ impl Exchange<'_> {
         treatment: &Treatment,
         mut seen: Seen,
     ) -> Result<(), Fault> {
+        if work.calls().next().is_some() {
+            self.lease.hold.called = Some(Instant::now());
+        }
         let (before, schema) = (Arc::clone(&self.state.variables), self.state.schema.clone());
         self.read_unreported(effects, treatment, work.summary.statements <= 1 && seen.error.is_some(), &mut seen)
             .await?;

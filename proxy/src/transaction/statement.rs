@@ -10,7 +10,6 @@ use super::client_conn::Stage;
 use super::request::Request;
 use super::route::Route;
 use super::translator::Treatment;
-use super::unseen::{IdNeed, shared_id_refusal};
 use super::{Exchange, Lease, Pipeline};
 use crate::backend::variables::{TRACKING, assignment};
 use crate::backend::{Channel, Risk};
@@ -36,6 +35,7 @@ impl Pipeline<'_> {
         if !self.charge_for_waiting(request.payload.len() + effects.size_bytes()) {
             return Err(Fault::WaitingBytes(self.session.client.settings.config.pool.max_waiting_bytes));
         }
+        self.session.state.unseen.check_values(self.session.client.id, sql, &[])?;
         let mut work = Work::new(sql, dialect, summary, effects);
         work.is_cut = is_cut;
         let (mut exchange, risk) = self.ready(&work, request.arrived).await?;
@@ -43,7 +43,7 @@ impl Pipeline<'_> {
         let personal = personal.map(|sql| [&request.payload[..start], &sql].concat());
         let treatment = Treatment { substitutions: substitutions.unwrap_or_default(), ..Treatment::default() };
         let payload = personal.as_deref().unwrap_or(&request.payload);
-        exchange.run(&work, risk, Command::Query, payload, treatment, request).await.map(drop)
+        exchange.run(&work, risk, (payload, &payload[start..]), treatment, request).await.map(drop)
     }
 
     /// Classifies a statement, routes it, borrows a connection and restores what it reads there.
@@ -86,6 +86,8 @@ impl Pipeline<'_> {
         if class.risk != Risk::default()
             || !work.effects.list.is_empty()
             || work.is_cut
+            || class.needs.inserted_row
+            || exchange.lease.hold.profiled.is_some()
             || exchange.state.diagnostics.has_conditions()
         {
             cold_path(|| exchange.restore(work, class, is_new_hold)).await?;
@@ -104,15 +106,11 @@ impl Pipeline<'_> {
                 lease.connection.unseen_state = Some(id);
             }
         }
-        let has_wrong_id = class.needs.id == IdNeed::UnsharedBackend && lease.connection.has_shared_id;
         let room = if class.needs.pins && !had_room { lease.allow_pin() } else { Ok(()) };
         if !is_new_hold {
-            return if has_wrong_id { Err(shared_id_refusal()) } else { room.map_err(Fault::PinRefused) };
+            return room.map_err(Fault::PinRefused);
         }
-        if has_wrong_id
-            || room.is_err()
-            || ((class.needs.pins || class.needs.no_leftovers) && !lease.connection.is_clean_for(id))
-        {
+        if room.is_err() || ((class.needs.pins || class.needs.no_leftovers) && !lease.connection.is_clean_for(id)) {
             cold_path(|| self.give_back()).await?;
             cold_path(|| self.check_out(work.summary, class.needs, Instant::now())).await?;
         }
@@ -133,7 +131,9 @@ impl Pipeline<'_> {
         if let Some(Channel { thread, local_port, .. }) = channel {
             client.meter.use_thread((thread.id, thread.peer), *local_port, role == Role::Replica);
         }
-        other.into_iter().for_each(|lease| lease.connection.channel.progress.has_client_counts = false);
+        if let Some(progress) = other.map(|lease| &mut lease.connection.channel.progress) {
+            (progress.has_client_counts, progress.has_client_found_rows) = (false, false);
+        }
     }
 }
 
@@ -141,18 +141,32 @@ impl Exchange<'_> {
     async fn restore(
         &mut self,
         work: &Work<'_>,
-        Class { risk, needs, .. }: Class,
+        Class { mut risk, needs, .. }: Class,
         is_new_hold: bool,
     ) -> Result<(), Fault> {
-        if needs.id != IdNeed::Any {
+        if needs.backend_id {
             self.use_backend_id();
+        } else {
+            // Otherwise it is pinned whatever the profile says, and reading that would change its counts.
+            self.read_profile().await?;
+        }
+        if needs.inserted_row {
+            self.lease.hold.pins.add(PinReason::Variable);
         }
         self.check_user_variables(work, is_new_hold).await?;
         if risk.may_run_unseen {
-            self.note_unseen_write();
+            self.allow_for_unseen(risk).await?;
         }
+        for name in work.calls().filter(|_| !risk.hides_state) {
+            let calls = &mut self.lease.hold.calls;
+            if !(calls.iter().any(|known| known == name) || self.identity.account.catalogue.current().trusts(name)) {
+                calls.push(name.to_owned());
+            }
+        }
+        risk.may_precede_unknown &= self.is_in_transaction() || self.lease.may_pin();
         // A trigger or a function only reads the id, and the connection's is zero already.
-        let program_needs_id = risk.uses_insert_id && self.state.diagnostics.insert_id != 0;
+        let program_needs_id =
+            (risk.uses_insert_id || risk.may_precede_unknown) && self.state.diagnostics.insert_id != 0;
         let names_id = work.effects.has(&Effect::UsesInsertId) && self.lease.moved_read.is_none();
         if program_needs_id || work.is_cut || names_id {
             self.restore_insert_id().await?;
@@ -162,23 +176,27 @@ impl Exchange<'_> {
         self.restore_counts(work.effects, risk, is_new_hold).await
     }
 
+    /// Whether the next statement runs in a transaction.
+    fn is_in_transaction(&self) -> bool {
+        self.state.deferred.has_begun() || !self.state.autocommits() || self.lease.in_transaction()
+    }
+
     /// Sends a query or an execution over a connection that is ready, relays the reply and learns from it.
     ///
-    /// Returns whether the reply left a cursor open.
+    /// `sql` is the text that `payload` runs. Returns whether the reply left a cursor open.
     pub(super) async fn run(
         &mut self,
         work: &Work<'_>,
         risk: Risk,
-        command: Command,
-        payload: &[u8],
+        (payload, sql): (&[u8], &[u8]),
         mut treatment: Treatment,
         request: &Request,
     ) -> Result<bool, Fault> {
+        let command = request.command;
         if !work.effects.list.is_empty() {
             treatment.listings = self.listings(work.effects, command != Command::Query)?;
         }
-        let in_transaction =
-            self.state.deferred.has_begun() || !self.state.autocommits() || self.lease.in_transaction();
+        let in_transaction = self.is_in_transaction();
         (treatment.outlives_client, treatment.is_atomic) = (!work.can_be_cancelled(in_transaction), work.is_atomic());
         let could_be_recalled = self.state.deferred.is_empty() && !self.lease.hold.has_state;
         self.send_deferred().await?;
@@ -206,6 +224,9 @@ impl Exchange<'_> {
         let has_cursor = work.opens_cursor && seen.leaves_cursor();
         if rest_had_effects {
             self.lease.hold.pins.add(PinReason::LongStatement);
+        }
+        if risk.needs_profile {
+            self.note_profiled(work, sql, &seen);
         }
         self.learn_from_statement(work, risk, &treatment, seen).await?;
         Ok(has_cursor)

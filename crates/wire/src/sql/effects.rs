@@ -39,7 +39,7 @@ pub enum SessionValue {
 }
 
 /// A table's name as it was spelled.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct TableName {
     /// `None` for the default schema.
     pub schema: Option<Vec<u8>>,
@@ -434,7 +434,7 @@ fn opens_block(statement: Cursor<'_, '_>) -> bool {
     has_label || has_body || statement.starts_with("if|case|loop|while|repeat|for|declare")
 }
 
-fn table_name(rest: &mut Cursor<'_, '_>) -> Option<TableName> {
+pub(super) fn table_name(rest: &mut Cursor<'_, '_>) -> Option<TableName> {
     let first = rest.next()?.spelling()?.to_vec();
     Some(if rest.eat(".") {
         TableName { schema: Some(first), table: rest.next()?.spelling()?.to_vec() }

@@ -20,6 +20,7 @@ impl Reader<'_> {
         } else if statement.0.iter().any(shows_thread_ids) {
             // There the id is compared with the server's own ids, so it must be one of them.
             self.list.extract_if(earlier.., is_own_id).for_each(drop);
+            self.list.extend((!stores_nothing(statement)).then_some(Effect::UsesIdWithData));
         } else if !only_shows_values(statement) {
             self.list.push(Effect::UsesIdWithData);
         }
@@ -168,7 +169,11 @@ impl Reader<'_> {
 /// Whether its values only go to the client, and meet no stored data.
 fn only_shows_values(statement: Cursor<'_, '_>) -> bool {
     let has_table = statement.0.windows(2).any(|pair| pair[0].is("from") && !pair[1].is("dual"));
-    statement.starts_with("select|do") && !has_table && !statement.contains("into") && !statement.contains(": =")
+    !has_table && stores_nothing(statement)
+}
+
+fn stores_nothing(statement: Cursor<'_, '_>) -> bool {
+    statement.starts_with("select|do") && !statement.contains("into") && !statement.contains(": =")
 }
 
 fn shows_thread_ids(token: &Token<'_>) -> bool {

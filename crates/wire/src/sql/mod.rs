@@ -18,6 +18,7 @@ mod scanner;
 mod step;
 mod tag;
 mod tokens;
+mod write;
 
 pub use calls::called_routines;
 pub use context::{SourceId, TraceId};
@@ -31,3 +32,4 @@ pub use reading::{NotPlain, Reading};
 pub use scanner::{Scanner, Summary, Verb};
 pub use step::{Conditions, FoundRows, Step};
 pub use tag::{InvalidTagKeys, Tag, TagKeys};
+pub use write::SimpleWrite;

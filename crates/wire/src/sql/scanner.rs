@@ -9,7 +9,7 @@ use super::tag::TagReader;
 use super::{Dialect, Fingerprint, SourceId, Tag, TagKeys, TraceId};
 
 /// What a statement does, going by its leading keyword.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Verb {
     /// `SELECT`, `TABLE` or `VALUES`.
     Select,

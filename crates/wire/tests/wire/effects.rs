@@ -142,3 +142,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_simple_write_names_its_table_and_the_triggers_that_it_can_fire() {
+    use holdup_wire::sql::SimpleWrite;
+    use holdup_wire::sql::Verb::{Delete, Insert, Update};
+
+    let write = |sql: &str| SimpleWrite::of(sql.as_bytes(), Dialect::default());
+    for (sql, events) in [
+        ("/* a */ INSERT IGNORE INTO d.`T` (a) VALUES (1)", &[Insert][..]),
+        ("insert T values (1) on Duplicate key update a = 2", &[Insert, Update]),
+        ("REPLACE T SET a = 1", &[Insert, Delete]),
+        ("UPDATE LOW_PRIORITY T SET a = 1", &[Update]),
+        ("DELETE FROM T", &[Delete]),
+    ] {
+        assert_eq!(write(sql).map(|write| (write.table.table, write.events)), Some((b"T".to_vec(), events)), "{sql}");
+    }
+    let cut = format!("/* {} */ INSERT INTO table_with_a_long_name VALUES ()", "x".repeat(1000));
+    for sql in ["UPDATE a, b SET a = 1", "DELETE a FROM a JOIN b", "DELETE FROM a, b USING a, b", "SELECT 1", &cut] {
+        assert_eq!(write(sql), None, "{sql}");
+    }
+}

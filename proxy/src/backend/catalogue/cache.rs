@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use holdup_wire::sql::Definition::Any;
+use holdup_wire::sql::ProgramKind::{Routine, Trigger, View};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -43,6 +45,12 @@ struct State {
     outdated: Scope,
     /// Background reads that have not finished.
     reloads: usize,
+    /// The counts of [`CatalogueCache::confirm`] that the catalogue is known to be as new as.
+    confirmed: Option<Vec<Vec<String>>>,
+    /// When they were last asked for.
+    confirmed_at: Option<Instant>,
+    /// The version in which a write last ran a program that the catalogue does not have.
+    found_hidden: Option<u64>,
 }
 
 impl State {
@@ -130,6 +138,46 @@ impl CatalogueCache {
         }
     }
 
+    /// Returns once the catalogue has the programs that were defined before `time`, or is stale.
+    pub(crate) async fn confirm(
+        self: &Arc<Self>,
+        time: Instant,
+        channel: &mut Channel,
+        cluster: &Arc<Cluster>,
+    ) -> Result<(), Fault> {
+        const CREATED: &str = "SHOW GLOBAL STATUS WHERE Variable_name IN \
+                               ('Com_create_function', 'Com_create_procedure', 'Com_create_trigger', 'Com_create_view')";
+        if self.state.lock().confirmed_at > Some(time) {
+            return Ok(());
+        }
+        let asked = Instant::now();
+        // The client's `sql_select_limit` may leave some out.
+        let counts = Some(channel.ask(CREATED).await?.texts()?).filter(|counts| counts.len() == 4);
+        if counts.is_none() || self.state.lock().confirmed != counts {
+            Arc::clone(self).catch_up([Routine, Trigger, View].map(Any).into_iter().collect(), cluster).await;
+        }
+        let mut state = self.state.lock();
+        if state.confirmed_at < Some(asked) {
+            (state.confirmed, state.confirmed_at) = (counts, Some(asked));
+        }
+        Ok(())
+    }
+
+    /// A write has run a program that may be a hidden trigger. If that is new, other connections may have its state.
+    pub(crate) fn report_hidden_program(&self, user: &str, cluster: &Cluster) {
+        let before = self.state.lock().found_hidden.replace(self.version());
+        if before.is_none() {
+            tracing::warn!(
+                "a write of user {user:?} ran a trigger or a routine, and this user may not see triggers, so such writes \
+                 pin their clients. Give a [monitor] account the right to (GRANT SELECT, SHOW VIEW, TRIGGER ON *.* TO ...), \
+                 grant this user TRIGGER, or set `pool.trusted_programs` or `pool.trust_unseen_triggers`"
+            );
+        }
+        if before != Some(self.version()) {
+            cluster.primary().inspect(|primary| primary.pool.retire_connections());
+        }
+    }
+
     /// Looks for changes, over a connection to the primary that has no transaction open.
     pub(crate) async fn check(
         self: &Arc<Self>,
@@ -144,7 +192,7 @@ impl CatalogueCache {
         cluster.find(channel.thread.backend).inspect(|backend| backend.pool.statements.resize(limit, &counters));
         self.state.lock().outdated.merge(last.compare(counters));
         if is_stale {
-            self.read(channel, &connection.kind.user, cluster).await?;
+            self.read(channel, cluster).await?;
         }
         self.finish_check(&mut last, invalidations, &connection.kind, cluster);
         Ok(())
@@ -214,12 +262,12 @@ impl CatalogueCache {
         let _permit = primary.side_permit().await;
         let mut channel = primary.connect(&settings, &Credentials::new(&user, password, flags), None).await?;
         channel.enqueue_neutral_settings();
-        self.read(&mut channel, &user, cluster).await?;
+        self.read(&mut channel, cluster).await?;
         channel.close().await;
         Ok(())
     }
 
-    async fn read(&self, channel: &mut Channel, user: &str, cluster: &Cluster) -> Result<(), Fault> {
+    async fn read(&self, channel: &mut Channel, cluster: &Cluster) -> Result<(), Fault> {
         let mut source = Arc::clone(&self.source).lock_owned().await;
         source.unread.merge(take(&mut self.state.lock().outdated));
         // Read the latest settings after taking `outdated`, since a reload may be what made it so.
@@ -255,12 +303,10 @@ impl CatalogueCache {
         });
         let (catalogue, mut source) = analysing.await.map_err(|error| Fault::backend(std::io::Error::from(error)))?;
         source.unread = Scope::default();
-        if !self.replace(catalogue).lacks_triggers && lacks_triggers {
-            tracing::warn!(
-                "user {user:?} may not see the triggers of tables that it writes, so connections are reset after its \
-                 writes, which is slow. Give a [monitor] account the right to (GRANT SELECT, SHOW VIEW, TRIGGER ON *.* TO \
-                 ...), grant this user TRIGGER, or set `pool.trust_unseen_triggers`"
-            );
+        let old = self.replace(catalogue);
+        // Until now such a program pinned nobody, and may have left a variable or a lock on any connection.
+        if self.version() > 1 && self.current().pins_more_than(&old) {
+            cluster.primary().inspect(|primary| primary.pool.retire_connections());
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod body;
 mod cache;
 mod grants;
+mod hidden;
 mod programs;
 mod reader;
 mod scope;
@@ -12,8 +13,10 @@ use std::ops::BitOrAssign;
 
 pub(crate) use cache::CatalogueCache;
 use holdup_wire::sql::ProgramKind::{Routine, View};
-use holdup_wire::sql::{Dialect, names};
+use holdup_wire::sql::{Dialect, SimpleWrite, names};
 pub(crate) use scope::Scope;
+
+use self::hidden::HiddenTriggers;
 
 /// What running a program may do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -31,8 +34,14 @@ pub(crate) struct Risk {
     needs_primary: bool,
     /// Its body cannot be read.
     pub(crate) is_unknown: bool,
-    /// Too unlikely to pin for, but the connection must be reset before another client could meet what was left.
+    /// It is or calls a routine whose body cannot be read, which may start by reading its caller's counts.
+    pub(crate) may_need_counts: bool,
+    /// A write that such a routine may follow. Nothing can be restored between the two.
+    pub(crate) may_precede_unknown: bool,
+    /// It may fire a trigger that the account may not see, so the connection is not another client's without a reset.
     pub(crate) may_run_unseen: bool,
+    /// The same, and it is not trusted, so it pins if its profile shows that it ran a stored program.
+    pub(crate) needs_profile: bool,
 }
 
 impl Risk {
@@ -59,7 +68,10 @@ impl BitOrAssign for Risk {
         self.writes |= other.writes;
         self.needs_primary |= other.needs_primary;
         self.is_unknown |= other.is_unknown;
+        self.may_need_counts |= other.may_need_counts;
+        self.may_precede_unknown |= other.may_precede_unknown;
         self.may_run_unseen |= other.may_run_unseen;
+        self.needs_profile |= other.needs_profile;
     }
 }
 
@@ -73,7 +85,10 @@ const UNSEEN_TRIGGER: Risk = Risk {
     writes: false,
     needs_primary: false,
     is_unknown: false,
+    may_need_counts: false,
+    may_precede_unknown: false,
     may_run_unseen: true,
+    needs_profile: false,
 };
 const UNKNOWN: Risk =
     Risk { hides_state: true, reads_counts: true, is_unknown: true, may_run_unseen: false, ..UNSEEN_TRIGGER };
@@ -84,8 +99,13 @@ pub(crate) struct Catalogue {
     /// By the use of the name, in the order of [`holdup_wire::sql::ProgramKind`]: called, written to, or just mentioned.
     risks: HashMap<String, [Risk; 3]>,
     routines: HashSet<String>,
+    views: HashSet<String>,
+    trusted: HashSet<String>,
     trusts_all: bool,
+    has_unknown_routine: bool,
     lacks_triggers: bool,
+    /// It starts empty, as a new catalogue may mean a new trigger.
+    pub(crate) hidden: HiddenTriggers,
 }
 
 impl Catalogue {
@@ -96,37 +116,66 @@ impl Catalogue {
         dialect: Dialect,
         writes: bool,
         calls: impl Iterator<Item = &'a str>,
+        simple_write: impl FnOnce() -> Option<SimpleWrite>,
     ) -> Risk {
-        let (mut risk, mut may_write) = (Risk::default(), writes);
+        let (mut risk, mut calls_procedure) = (Risk::default(), false);
         for name in calls.filter(|_| !self.trusts_all) {
-            let known = self.risks.get(name).map_or_else(Risk::default, |risks| risks[Routine as usize]);
-            risk |= if self.routines.contains(name) { known } else { UNKNOWN };
-            may_write = true;
+            risk |= self.risk_of_call(name);
+            calls_procedure = true;
         }
         if !self.risks.is_empty() {
             let names = names(sql, dialect);
             let runs_defaults = writes || names.iter().any(|(name, is_called)| *is_called && name == "default");
             for (name, is_called) in names {
-                let risks = self.risks.get(&name).into_iter().flatten();
-                risks
-                    .zip([is_called, runs_defaults, true])
-                    .filter(|(_, applies)| *applies)
-                    .for_each(|(one, _)| risk |= *one);
+                let Some(risks) = self.risks.get(&name) else { continue };
+                risk.may_need_counts |= is_called && risks[Routine as usize].is_unknown;
+                let applying = risks.iter().zip([is_called, runs_defaults, true]).filter(|(_, applies)| *applies);
+                applying.for_each(|(one, _)| risk |= *one);
             }
         }
-        if (may_write || risk.writes) && self.lacks_triggers {
-            risk |= UNSEEN_TRIGGER;
+        risk.may_precede_unknown = writes && self.has_unknown_routine;
+        let routine_may_write = calls_procedure || risk.writes;
+        if (writes || routine_may_write) && self.lacks_triggers {
+            let may_fire = simple_write().filter(|_| !routine_may_write).and_then(|write| self.hidden.may_fire(&write));
+            let is_trusted =
+                || !self.trusted.is_empty() && names(sql, dialect).iter().any(|(name, _)| self.trusted.contains(name));
+            risk |= match may_fire {
+                Some(false) => Risk::default(),
+                _ if is_trusted() => UNSEEN_TRIGGER,
+                // A profile cannot tell a routine from a trigger that it fires.
+                None if !routine_may_write => Risk { needs_profile: true, ..UNSEEN_TRIGGER },
+                _ => UNKNOWN,
+            };
         }
         risk
     }
 
-    pub(crate) fn has_routine(&self, name: &str) -> bool {
-        self.routines.contains(name)
+    pub(crate) fn risk_of_call(&self, procedure: &str) -> Risk {
+        let known = self.risks.get(procedure).map_or_else(Risk::default, |risks| risks[Routine as usize]);
+        let risk = if self.trusts_all || self.routines.contains(procedure) { known } else { UNKNOWN };
+        Risk { may_need_counts: risk.is_unknown, ..risk }
     }
 
-    /// Whether any program may store `CONNECTION_ID()`, or look for it.
-    pub(crate) fn may_read_connection_id(&self) -> bool {
-        self.lacks_triggers || self.risks.values().flatten().any(|risk| risk.reads_connection_id || risk.is_unknown)
+    pub(crate) fn trusts(&self, name: &str) -> bool {
+        self.trusts_all || self.trusted.contains(name)
+    }
+
+    /// Whether a statement may use a routine or a view, so that its table alone does not decide what it runs.
+    pub(crate) fn names_program(&self, sql: &[u8], dialect: Dialect) -> bool {
+        !(self.routines.is_empty() && self.views.is_empty())
+            && names(sql, dialect)
+                .iter()
+                .any(|(name, is_called)| self.views.contains(name) || (*is_called && self.routines.contains(name)))
+    }
+
+    /// Whether a name pins that did not in `old`.
+    fn pins_more_than(&self, old: &Self) -> bool {
+        let pins = |risks: &[Risk; 3]| risks.iter().any(|risk| risk.hides_state);
+        self.risks.iter().any(|(name, risks)| pins(risks) && !old.risks.get(name).is_some_and(pins))
+    }
+
+    pub(crate) fn has_routine(&self, name: &str) -> bool {
+        self.routines.contains(name)
     }
 
     /// What the part of a query that has not been seen yet may do. It can name any function or view.
@@ -136,9 +185,7 @@ impl Catalogue {
             risk |= risks[Routine as usize];
             risk |= risks[View as usize];
         }
-        // It is pinned for them, but not refused.
-        let hides_state = risk.hides_state || risk.reads_connection_id;
-        Risk { hides_state, reads_connection_id: false, ..risk.for_caller() }
+        risk.for_caller()
     }
 }
 
@@ -159,9 +206,8 @@ mod tests {
             });
         }
         let catalogue = programs.catalogue(&["trusted".to_owned()].into());
-        catalogue
-            .risk(sql.as_bytes(), Dialect::default(), !sql.starts_with("SELECT"), sql.strip_prefix("CALL ").into_iter())
-            .hides_state
+        let calls = sql.strip_prefix("CALL ").into_iter();
+        catalogue.risk(sql.as_bytes(), Dialect::default(), !sql.starts_with("SELECT"), calls, || None).hides_state
     }
 
     #[test]

@@ -144,8 +144,10 @@ impl Programs {
 
     /// The risk of each name. Those in `trusted` are in lower case.
     pub(super) fn catalogue(&self, trusted: &HashSet<String>) -> Catalogue {
-        let routines = self.by_key.iter().filter(|((kind, _), _)| *kind == Routine);
-        let routines: HashSet<_> = routines.map(|(_, program)| program.name.clone()).collect();
+        let [routines, views] = [Routine, View].map(|wanted| {
+            let of_kind = self.by_key.iter().filter(|((kind, _), _)| *kind == wanted);
+            of_kind.map(|(_, program)| program.name.clone()).collect::<HashSet<_>>()
+        });
         // A program runs with its definer's rights, so it can use routines and views that this account is not shown.
         let is_unlisted = |name: &String| !routines.contains(name) && !trusted.contains(name);
         let own = self.by_key.iter().map(|((kind, _), program)| {
@@ -188,7 +190,8 @@ impl Programs {
                 }
             }
         }
-        Catalogue { risks, routines, ..Catalogue::default() }
+        let has_unknown_routine = risks.values().any(|risks| risks[Routine as usize].is_unknown);
+        Catalogue { risks, routines, views, trusted: trusted.clone(), has_unknown_routine, ..Catalogue::default() }
     }
 }
 

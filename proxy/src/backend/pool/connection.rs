@@ -39,12 +39,11 @@ impl Kind {
 /// What a connection's session took from the server's global variables, and when.
 pub(super) struct Origin {
     opened: Instant,
-    variables: Arc<Variables>,
     at_login: Arc<Defaults>,
     /// What the session has been given since, for its clients.
     current: Arc<Defaults>,
-    /// A reset takes the global values anew. This is the time of the last, until they have been read.
-    unverified_since: Option<Instant>,
+    /// A reset takes the global values anew, so `current` is unknown until they have been read.
+    was_reset: bool,
 }
 
 /// A channel with a session that the proxy can describe in full. While it is idle, its last insert id is zero.
@@ -57,8 +56,6 @@ pub(crate) struct Connection {
     pub(crate) last_client: Option<ClientId>,
     /// The client that may have left state here through a stored program which the proxy could not see.
     pub(crate) unseen_state: Option<ClientId>,
-    /// Whether such a program may have stored this connection's id. A reset does not change that.
-    pub(crate) has_shared_id: bool,
     /// Whether it was given the last insert id of the client that it is being lent to.
     pub(crate) has_insert_id: bool,
     /// False if `init_connect` gave it state that a reset would take away.
@@ -82,13 +79,7 @@ impl Connection {
         let (variables, shown) = channel.read_variables().await?;
         let at_login = account.defaults.identify(channel, &shown).await?;
         let can_reset = Self::is_as_after_reset(channel, &variables).await?;
-        let origin = Origin {
-            opened,
-            variables: Arc::clone(&variables),
-            current: Arc::clone(&at_login),
-            at_login,
-            unverified_since: None,
-        };
+        let origin = Origin { opened, current: Arc::clone(&at_login), at_login, was_reset: false };
         Ok((variables, origin, can_reset))
     }
 
@@ -121,14 +112,14 @@ impl Connection {
         self.channel.progress = Progress::new(Status::empty());
         self.statements.clear();
         (self.last_client, self.unseen_state) = (None, None);
-        (self.origin.current, self.origin.unverified_since) = (Arc::clone(&self.origin.at_login), Some(Instant::now()));
+        self.origin.was_reset = true;
         match insert_id {
             0 => self.channel.enqueue_query(variables.full_assignment()),
             id => self.channel.enqueue_query(format!("{}, last_insert_id = {id}", variables.full_assignment())),
         }
         self.channel.answer(Command::Reset).await?;
         (self.variables, self.has_insert_id) = match self.channel.settle().await {
-            Ok(()) => (variables.tuned_like(&self.origin.variables), insert_id != 0),
+            Ok(()) => (Arc::clone(variables), insert_id != 0),
             // Some server may restrict one of them.
             Err(Fault::Server(_)) => {
                 self.channel.enqueue_query(assignment(TRACKING));
@@ -142,36 +133,38 @@ impl Connection {
     /// Whether the session is known to have taken the same global values as a client with this profile.
     #[inline]
     pub(crate) fn has_defaults_of(&self, profile: &Profile) -> bool {
-        let Origin { at_login, current, unverified_since, .. } = &self.origin;
-        *at_login == profile.defaults
-            && *current == profile.defaults
-            && unverified_since.is_none_or(|reset| reset >= profile.asked)
+        let Origin { at_login, current, was_reset, .. } = &self.origin;
+        *at_login == profile.defaults && *current == profile.defaults && !was_reset
     }
 
-    /// Whether the session has values that the server had replaced before such a client logged in.
+    /// Whether the server had replaced the session's values before such a client logged in, or before a reset.
     pub(crate) async fn is_outdated_for(&mut self, profile: &Profile, account: &Account) -> Result<bool, Fault> {
         if self.origin.opened < profile.asked && self.origin.at_login.has_changed_from(&profile.defaults) {
             return Ok(true);
         }
-        if self.origin.unverified_since.take_if(|reset| *reset < profile.asked).is_none() {
+        if !std::mem::take(&mut self.origin.was_reset) {
             return Ok(false);
         }
-        self.assign(&self.variables.with([(RESULTS, "utf8mb4")]));
-        let shown;
-        (self.variables, shown) = self.channel.read_variables().await?;
-        self.origin.current = account.defaults.identify(&mut self.channel, &shown).await?;
-        Ok(self.origin.current.has_changed_from(&profile.defaults))
+        let (registry, backend) = (&account.defaults, self.channel.thread.backend);
+        let digest = registry.digest(&mut self.channel).await?;
+        if let Some(known) = digest.as_ref().and_then(|digest| registry.recall(backend, digest)) {
+            self.origin.current = known;
+        } else {
+            self.assign(&self.variables.with([(RESULTS, "utf8mb4")]));
+            let shown;
+            (self.variables, shown) = self.channel.read_variables().await?;
+            self.origin.current = registry.identify(&mut self.channel, &shown).await?;
+            digest.into_iter().for_each(|digest| registry.remember(backend, digest, &self.origin.current));
+        }
+        Ok(self.origin.current.has_changed_from(&self.origin.at_login))
     }
 
-    /// Gives the session the values of such a client, as far as the account may set them.
+    /// Gives the session the values of such a client. If that fails, close the connection.
     pub(crate) async fn adopt_defaults(&mut self, profile: &Profile, account: &Account) -> Result<(), Fault> {
         if self.origin.current.has_changed_from(&profile.defaults) {
-            for sql in account.defaults.assignments(&self.origin.current, &profile.defaults) {
-                match self.channel.ask(sql).await {
-                    Ok(_) | Err(Fault::Server(_)) => {}
-                    Err(fault) => return Err(fault),
-                }
-            }
+            let assigned = account.defaults.assign(&mut self.channel, &self.origin.current, &profile.defaults).await;
+            // The client's next login must not get the old values again.
+            assigned.inspect_err(|_| account.invalidate_logins())?;
             // `max_join_size` changes it too.
             self.channel.enqueue_query(assignment([("sql_big_selects", self.variables.get("sql_big_selects"))]));
             self.origin.current = Arc::clone(&profile.defaults);

@@ -268,7 +268,6 @@ impl Slot {
             statements: StatementCache::new(&self.backend.pool.statements),
             last_client: None,
             unseen_state: None,
-            has_shared_id: false,
             has_insert_id: false,
             can_reset,
             origin,

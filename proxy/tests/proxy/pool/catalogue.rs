@@ -91,3 +91,26 @@ fn a_reload_changes_at_once_which_programs_are_trusted() {
         assert_eq!(is_pinned(&rig, "SELECT counts()"), expected, "{trusted}");
     }
 }
+
+#[test]
+fn a_procedure_that_is_redefined_past_the_proxy_keeps_its_state_from_the_first_call() {
+    let rig = Rig::pooled(2, "");
+    let mut direct = rig.direct.connect();
+    direct.run("CREATE TABLE t (n INT); CREATE PROCEDURE counts() DO 1; CREATE PROCEDURE outer_one() CALL counts()");
+    let mut client = rig.connect();
+    for sql in ["SET autocommit = 0", "CALL outer_one()", "COMMIT"] {
+        client.run(sql);
+    }
+    rig.await_lent(0);
+    client.run("DELETE FROM t");
+    direct.run("DROP PROCEDURE counts; CREATE PROCEDURE counts() INSERT INTO t VALUES (@n := IFNULL(@n, 0) + 1)");
+    for client in [&mut client, &mut direct] {
+        for _ in 0..2 {
+            client.run("CALL outer_one()");
+            client.run("COMMIT");
+            assert_eq!(rig.connect().value("SELECT @n"), "NULL");
+        }
+        assert_eq!(client.run("SELECT n FROM t").column(), ["1", "2"]);
+        client.run("DELETE FROM t; COMMIT");
+    }
+}

@@ -191,9 +191,13 @@ fn play(
     seen
 }
 
-/// An account that may not see triggers is refused a variable that it has not assigned, once it has written.
-fn without_unassigned_reads(script: Vec<(usize, String)>) -> Vec<(usize, String)> {
-    script.into_iter().map(|(client, step)| (client, step.replace("@x IS NULL", "1"))).collect()
+/// A routine that the account may not read is refused after a write whose counts cannot be restored.
+fn with_reads_before_routines(script: Vec<(usize, String)>) -> Vec<(usize, String)> {
+    let steps = script.into_iter().flat_map(|(client, step)| {
+        let read = (step.contains("counts(") || step.contains("CALL")).then(|| (client, "SELECT 1 LIMIT 1".into()));
+        read.into_iter().chain([(client, step)])
+    });
+    steps.collect()
 }
 
 fn seeds() -> usize {
@@ -212,7 +216,7 @@ fn random_interleaved_clients_see_no_difference() {
         for seed in (first..).step_by(3).take(2 * seeds()) {
             let mut script = script(seed, direct.schema.as_ref().unwrap(), &lock);
             if has_least_privilege {
-                script = without_unassigned_reads(script);
+                script = with_reads_before_routines(script);
             }
             let expected = play(&admin, &direct, &script, &[]);
             let found = play(&admin, &rig.via(&direct), &script, &expected);

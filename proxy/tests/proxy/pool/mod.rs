@@ -6,6 +6,8 @@ mod diagnostics;
 mod differential;
 mod failures;
 mod globals;
+mod hidden;
+mod ids;
 mod kill;
 mod login;
 mod pins;

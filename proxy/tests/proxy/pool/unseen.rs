@@ -1,6 +1,7 @@
 //! State that neither the server's tracking nor the catalogue shows still reaches no other client.
 
 use holdup_throwaway_servers::Mysql;
+use holdup_wire::{Part, code, row_values};
 
 use crate::client::{Client, Target};
 use crate::rig::{Rig, new_account, new_schema, unique};
@@ -16,17 +17,22 @@ pub(crate) fn plain_account(admin: &Target, definitions: &str) -> Target {
     account
 }
 
-fn for_plain_account(definitions: &str) -> Rig {
+pub(super) fn for_plain_account(definitions: &str) -> Rig {
     Rig::pool_for(&[&plain_account(&new_schema(Mysql::shared().unwrap()), definitions)], 2, "")
 }
 
-/// MariaDB lists every account's triggers, so there a write that fires one pins.
-fn is_mariadb(rig: &Rig) -> bool {
+pub(super) fn is_mariadb(rig: &Rig) -> bool {
     rig.direct.connect().value("SELECT VERSION()").contains("MariaDB")
 }
 
+pub(super) fn status(client: &mut Client, scope: &str, name: &str) -> u64 {
+    let answer = client.run(format!("SHOW {scope} STATUS LIKE '{name}'"));
+    let (_, row) = answer.0.iter().find(|(part, _)| *part == Part::Row).unwrap();
+    str::from_utf8(row_values(row).unwrap()[1].unwrap()).unwrap().parse().unwrap()
+}
+
 /// It comes after all others have left, and so gets the connection that they used.
-fn newcomer(rig: &Rig) -> Client {
+pub(super) fn newcomer(rig: &Rig) -> Client {
     rig.await_lent(0);
     rig.connect()
 }
@@ -82,10 +88,18 @@ fn a_lock_taken_out_of_sight_stays_with_its_client() {
 }
 
 #[test]
-fn a_variable_from_an_unseen_trigger_is_right_or_refused() {
-    let rig = for_plain_account(
+fn a_variable_from_a_trusted_tables_unseen_trigger_is_right_or_refused() {
+    let account = plain_account(
+        &new_schema(Mysql::shared().unwrap()),
         "CREATE TABLE t (a INT); CREATE TRIGGER hidden AFTER INSERT ON t FOR EACH ROW SELECT NEW.a INTO @last",
     );
+    // MariaDB lists the trigger, so there trust in the table ends all checks.
+    let trust = if account.connect().value("SELECT VERSION()").contains("MariaDB") {
+        ""
+    } else {
+        "pool.trusted_programs = ['t']"
+    };
+    let rig = Rig::pool_for(&[&account], 2, trust);
     let mut client = rig.connect();
     client.run("INSERT INTO t VALUES (1)");
     rig.connect().run("BEGIN; SELECT @other");
@@ -120,7 +134,7 @@ fn a_procedure_that_fires_an_unseen_trigger_leaves_nothing_for_others() {
         newcomer(&rig).run(sql);
         assert_eq!(newcomer(&rig).value("SELECT @last"), "NULL", "{sql}");
     }
-    assert_eq!(super::pins(&rig) == 0, !is_mariadb(&rig));
+    assert_eq!(super::pins(&rig), 2);
 }
 
 const AUDITED: &str = "CREATE TABLE t (a INT); CREATE TABLE audit (id BIGINT, a INT);
@@ -153,14 +167,11 @@ fn a_client_and_its_stored_programs_agree_on_the_connection_id() {
 }
 
 #[test]
-fn a_lookup_by_the_id_that_an_unseen_trigger_stored_is_right_or_refused() {
+fn a_lookup_finds_the_id_that_an_unseen_trigger_stored() {
     let rig = for_plain_account(AUDITED);
     let mut late = rig.connect();
     late.run("INSERT INTO t VALUES (1)");
-    match late.query(OWN_ROWS) {
-        answer if is_mariadb(&rig) => assert_eq!(answer.column(), ["1"]),
-        answer => assert!(answer.error().unwrap().to_string().contains("grant the account TRIGGER")),
-    }
+    assert_eq!(late.run(OWN_ROWS).column(), ["1"]);
     drop(late);
     let mut early = newcomer(&rig);
     assert!(early.run(OWN_ROWS).column().is_empty());
@@ -198,17 +209,18 @@ fn the_last_value_of_a_sequence_is_the_clients_own() {
 }
 
 #[test]
-fn a_reset_after_a_write_does_not_list_the_variables_again() {
-    let rig = for_plain_account("CREATE TABLE t (a INT)");
-    let rig = Rig::pool_for(&[&rig.direct], 1, "");
-    let mut writers = [rig.connect(), rig.connect()];
-    for _ in 0..3 {
-        writers.iter_mut().for_each(|writer| drop(writer.run("INSERT INTO t VALUES (1)")));
-    }
-    // On MySQL the counter starts again at each reset. MariaDB has needed none, and counts the listing at login.
-    let listings = writers[0].run("SHOW SESSION STATUS LIKE 'Com_show_variables'");
-    let expected = if is_mariadb(&rig) { b"\x011" } else { b"\x010" };
-    assert!(listings.0.iter().any(|(_, row)| row.ends_with(expected)), "{listings:?}");
+fn a_reset_does_not_list_the_variables_again() {
+    let server = Mysql::builder().start().unwrap();
+    let rig = Rig::pool_for(&[&new_account(&new_schema(&server), "", "")], 2, "");
+    let mut client = rig.connect();
+    let mut listings_after_reset = || {
+        client.run("SET @x = 1");
+        client.command(&[code::RESET]);
+        status(&mut client, "SESSION", "Com_show_variables")
+    };
+    // The counter starts again at each reset, and only the first is followed by a listing.
+    let [first, second, third] = [(); 3].map(|()| listings_after_reset());
+    assert_eq!((second + 1, third + 1, rig.pool().opened), (first, first, 1));
 }
 
 #[test]
