@@ -78,4 +78,5 @@ pub use ops::sweep::{SweepOptions, Swept};
 pub use pods::{MysqlPod, Pod, PodError, PodName, PodResult, PodSwept, Pods, ShopOperations, ShopRange};
 pub use shop::Shop;
 pub use stats::{Histogram, Operation, OperationStats, Stats};
+pub use store::privileges::require_drop_privileges;
 pub use store::schema::{Migrated, MigrationSql, drop_tables, migrate, migration_sql};

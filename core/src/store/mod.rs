@@ -9,6 +9,7 @@ pub(crate) mod history;
 pub(crate) mod hooks;
 pub(crate) mod listing;
 pub(crate) mod locations;
+pub(crate) mod privileges;
 pub(crate) mod procedure;
 pub(crate) mod read;
 pub(crate) mod receipt;

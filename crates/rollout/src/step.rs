@@ -142,7 +142,7 @@ impl Pod {
 
     /// From `mysql-only` to `mysql`.
     async fn begin_mirroring(&self, old: Term) -> Result<Term> {
-        self.rollout(Stage::Mysql)?.shadow.create().await?;
+        self.rollout(Stage::Mysql)?.shadow.create_if_removable().await?;
         let new =
             Term { rollout_id: rand::random(), filled_in: old.epoch + 1, ..old.entering(Stage::Mysql, Phase::Steady) };
         // Most of the copying comes first, so that old claims are in `inventory_claims` before a kill is possible.

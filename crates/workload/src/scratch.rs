@@ -34,7 +34,8 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Makes the core's tables and `tables`, runs `work`, and drops them whatever its result.
+    /// Makes the core's tables and `tables`, runs `work`, and drops them whatever its result. It makes none if the
+    /// account could not drop them.
     ///
     /// Only `work` should heed an interruption: a `CREATE TABLE` that is abandoned may still complete.
     pub(crate) async fn run<T>(
@@ -44,10 +45,11 @@ impl Scratch {
     ) -> Result<T> {
         let mut config = server.clone();
         config.table_prefix = format!("holdup_scratch_{:08x}_", rand::random::<u32>()).parse()?;
+        holdup_core::require_drop_privileges(&config).await?;
         let scratch = Self { config, tables };
 
         if let Err(error) = scratch.create().await {
-            // The same cause, such as a wrong password, is likely to fail this too.
+            // The same cause, such as a lost server, is likely to fail this too.
             let _ = scratch.remove().await;
             return Err(error);
         }

@@ -7,6 +7,7 @@ mod doctor;
 mod incident;
 mod memory;
 mod pods;
+mod privileges;
 mod proxy;
 mod report;
 mod reservations;

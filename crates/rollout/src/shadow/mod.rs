@@ -63,6 +63,12 @@ impl Shadow {
         Ok(holdup_core::migrate(&self.config).await.map(drop)?)
     }
 
+    /// For the start of a rollout, whose last step drops the tables.
+    pub(crate) async fn create_if_removable(&self) -> Result<()> {
+        holdup_core::require_drop_privileges(&self.config).await?;
+        self.create().await
+    }
+
     pub(crate) async fn migration_sql(&self) -> Result<holdup_core::MigrationSql> {
         Ok(holdup_core::migration_sql(&self.config).await?)
     }
