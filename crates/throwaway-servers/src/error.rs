@@ -22,6 +22,11 @@ pub enum Error {
         "cannot run Redis: {0}; name its program in REDIS_SERVER, or run scripts/test or scripts/bench, which fetch one"
     )]
     NoRedis(Arc<io::Error>),
+    /// There is no temporary directory on a disk.
+    #[error(
+        "the temporary directory and /var/tmp are in memory, where no commit is durable; set TMPDIR to one on a disk"
+    )]
+    NoDisk,
     /// The server exited, or was not ready in time.
     #[error("the server did not start: {log}")]
     DidNotStart {

@@ -8,8 +8,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use crate::Error;
 
@@ -54,8 +54,17 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     pub(crate) fn new() -> Result<Self, Error> {
+        Self::within(&env::temp_dir())
+    }
+
+    pub(crate) fn on_disk() -> Result<Self, Error> {
+        let parent = [env::temp_dir(), "/var/tmp".into()].into_iter().find(|parent| !is_in_memory(parent));
+        Self::within(&parent.ok_or(Error::NoDisk)?)
+    }
+
+    fn within(parent: &Path) -> Result<Self, Error> {
         let directory =
-            tempfile::Builder::new().prefix("holdup-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+            tempfile::Builder::new().prefix("holdup-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
         let (from_parent, to_janitor) = io::pipe()?;
         let janitor = shell(JANITOR).arg(directory.path()).stdin(from_parent).spawn()?;
         Ok(Self { directory: directory.keep(), janitor, to_janitor: Some(to_janitor), running: None })
@@ -145,6 +154,14 @@ impl Drop for Sandbox {
         self.to_janitor = None;
         let _ = self.janitor.wait();
     }
+}
+
+/// Only Linux tells a file system's type by these numbers.
+fn is_in_memory(directory: &Path) -> bool {
+    const TMPFS: u32 = 0x0102_1994;
+    const RAMFS: u32 = 0x8584_58f6;
+    cfg!(target_os = "linux")
+        && rustix::fs::statfs(directory).is_ok_and(|found| [TMPFS, RAMFS].contains(&(found.f_type as u32)))
 }
 
 /// A shell in a process group of its own, out of reach of the terminal's Ctrl-C.

@@ -100,6 +100,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Status, Failure> {
         Some(url) => (url, args.server_pid),
         None => {
             throwaway = start_server(scenario.buyers)?;
+            output::note(format_args!("started a server with its data in {}", throwaway.data_dir().display()));
             (throwaway.url(), throwaway.pid())
         }
     };
@@ -135,7 +136,8 @@ pub(super) fn run_worker() -> Result<Status, Failure> {
 
 fn start_server(buyers: u16) -> Result<Mysql, Failure> {
     const SPARE_CONNECTIONS: u16 = 2000;
-    match Mysql::builder().durable().arg(format!("--max-connections={}", buyers + SPARE_CONNECTIONS)).start() {
+    match Mysql::builder().durable().on_disk().arg(format!("--max-connections={}", buyers + SPARE_CONNECTIONS)).start()
+    {
         Err(holdup_throwaway_servers::Error::NoProgram) => {
             Err(Failure::usage("no database: pass --url, name a server program in MYSQLD, or run scripts/bench"))
         }

@@ -48,3 +48,13 @@ fn an_interrupted_run_drops_its_tables() {
     assert!(ran.status == Some(1) && ran.stderr.contains("interrupted"), "{ran:?}");
     assert_eq!(rig.tables(), [""; 0]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn its_own_server_commits_to_a_disk_though_the_temporary_directory_is_in_memory() {
+    let mut command = crate::rig::holdup();
+    command.args("--json bench --seconds 0.2 --buyers 2 --strategy quantity-row".split(' ')).env("TMPDIR", "/dev/shm");
+    let ran = crate::rig::Ran::of(&mut command);
+    assert_eq!(ran.json()["server"]["durable"], true);
+    assert!(ran.stderr.contains("its data in /var/tmp/holdup-"), "{ran:?}");
+}

@@ -28,6 +28,7 @@ const DEFAULT_DATABASE: &str = "holdup";
 #[derive(Debug, Default, Clone)]
 pub struct MysqlBuilder {
     durable: bool,
+    on_disk: bool,
     args: Vec<OsString>,
 }
 
@@ -36,6 +37,12 @@ impl MysqlBuilder {
     /// flushed.
     pub fn durable(mut self) -> Self {
         self.durable = true;
+        self
+    }
+
+    /// Keeps the data in `/var/tmp` if the temporary directory is in memory, where a flush costs nothing.
+    pub fn on_disk(mut self) -> Self {
+        self.on_disk = true;
         self
     }
 
@@ -48,7 +55,7 @@ impl MysqlBuilder {
     /// Starts the program that `MYSQLD` names, and blocks for the few seconds until it accepts logins.
     pub fn start(self) -> Result<Mysql, Error> {
         let program = Program::from_environment()?;
-        let mut sandbox = Sandbox::new()?;
+        let mut sandbox = if self.on_disk { Sandbox::on_disk() } else { Sandbox::new() }?;
         let home = sandbox.directory().to_owned();
         program.initialize(&mut sandbox)?;
 

@@ -80,6 +80,10 @@ impl Program {
         if durable {
             args.extend(["--innodb-flush-log-at-trx-commit=1", "--sync-binlog=1"].map(Into::into));
             args.push("--innodb-buffer-pool-size=1G".into());
+            if self.flavor == Flavor::Mysql {
+                // With few cores, log threads that spin take the CPU from the commits that they wait for.
+                args.push("--innodb-log-spin-cpu-abs-lwm=100000".into());
+            }
         } else {
             args.extend(["--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"].map(Into::into));
             args.extend(["--innodb-doublewrite=0", "--innodb-flush-method=nosync"].map(Into::into));

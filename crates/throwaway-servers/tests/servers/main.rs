@@ -57,6 +57,9 @@ async fn a_server_is_paused_killed_restarted_and_removed() {
     let mut connection = Conn::new(server.opts()).await.unwrap();
     let found = connection.query_first("SELECT n, @@max_connections, @@sync_binlog FROM t").await.unwrap();
     assert_eq!(found, Some((7, 77, 1)));
+    let spin = connection.query_first("SHOW VARIABLES LIKE 'innodb_log_spin_cpu_abs_lwm'").await.unwrap();
+    let is_mysql = server.flavor() == holdup_throwaway_servers::Flavor::Mysql;
+    assert_eq!(spin.map(|(_, value): (String, u32)| value), is_mysql.then_some(100_000));
 
     let home = server.data_dir().parent().unwrap().to_owned();
     drop(server);
