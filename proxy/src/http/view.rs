@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::extract::{Query, State};
+use axum::extract::{DefaultBodyLimit, Query, State};
 use axum::http::{StatusCode, header};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
@@ -13,11 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::metrics::{BUCKET_MICROSECONDS, buckets};
 use crate::accounting::history::{LIVE_TIMELINE, Timeline};
+use crate::accounting::holds::Fencing;
 use crate::server::Shared;
 use crate::stats::{HoldId, HoldRow, Report, Stats, TagStats};
 
 /// The page lists no more than this.
 const MAX_FINDINGS: usize = 100;
+
+/// A hold's id takes about a tenth of this.
+const MAX_FENCE_BYTES: usize = 1024;
 
 /// How long a request waits to hear whether the backend is up. A slower answer serves the next request.
 const READINESS_WAIT: Duration = Duration::from_millis(300);
@@ -145,11 +149,12 @@ async fn fence(
     Query(query): Query<FenceQuery>,
     Json(hold): Json<HoldId>,
 ) -> Json<bool> {
-    let is_fenced = shared.holds.fence(hold, query.only_idle, Instant::now());
-    if is_fenced {
+    let fencing = shared.holds.fence(hold, query.only_idle, Instant::now());
+    // Once for each hold, so that requests cannot fill the log.
+    if fencing == Fencing::Fenced {
         tracing::info!(client = %hold.client, "a hold is fenced for a KILL");
     }
-    Json(is_fenced)
+    Json(fencing != Fencing::Refused)
 }
 
 pub(super) fn routes() -> Router<Arc<Shared>> {
@@ -168,7 +173,7 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
         .route("/api/stats", get(stats))
         .route("/api/view", get(view))
         .route("/api/holds", get(open_holds))
-        .route("/api/fence", post(fence))
+        .route("/api/fence", post(fence).layer(DefaultBodyLimit::max(MAX_FENCE_BYTES)))
 }
 
 fn file(kind: &'static str, text: &'static str) -> MethodRouter<Arc<Shared>> {

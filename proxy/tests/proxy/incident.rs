@@ -55,6 +55,18 @@ fn a_fenced_connection_serves_no_other_hold_while_a_kill_may_arrive() {
 }
 
 #[test]
+fn a_request_for_a_fence_is_limited_in_size() {
+    let rig = Rig::session("");
+    let status = |width: usize| {
+        let request = ureq::post(format!("http://{}/api/fence", rig.proxy.http_address()));
+        let request = request.content_type("application/json").config().proxy(None).http_status_as_error(false).build();
+        let id = r#"{"client": "127.0.0.1:1", "started_microseconds": 1}"#;
+        request.send(format!("{id:width$}")).unwrap().status().as_u16()
+    };
+    assert_eq!([1024, 1025].map(status), [200, 413]);
+}
+
+#[test]
 fn a_fence_holds_back_the_next_caller_within_a_hold() {
     let (session, pooled) = (Rig::session(""), Rig::pooled(8, ""));
     let cases = [

@@ -47,6 +47,8 @@ pub(super) struct ClientEntry {
     pub(super) wait: Option<(TagSlot, Instant)>,
     /// Set while an operator's `KILL` may be on its way to the open hold's connection.
     pub(super) fenced_until: Option<Instant>,
+    /// When its latest fence expires or expired, whichever work that was for.
+    pub(super) last_fence_end: Option<Instant>,
     /// The last tag that it used. A ping or an untagged statement does not replace it.
     pub(super) last_tag: Option<Arc<str>>,
     /// Where its next tag is looked for first. The slot may have gone to another tag since.
@@ -64,6 +66,7 @@ impl ClientEntry {
             is_on_replica: false,
             wait: None,
             fenced_until: None,
+            last_fence_end: None,
             last_tag: None,
             last_slot: None,
             last_active: now,

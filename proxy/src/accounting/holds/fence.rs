@@ -17,19 +17,40 @@ pub const FENCE_TIME: Duration = Duration::from_secs(2);
 /// Younger holds are not fenced, so that fences cannot slow healthy traffic.
 pub const MIN_FENCED_HOLD: Duration = Duration::from_secs(1);
 
+/// The answer to a request for a fence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fencing {
+    /// That hold is not open, has passed to other work, is too young, or is busy though `only_idle`.
+    Refused,
+    Fenced,
+    /// The hold had been fenced before.
+    Renewed,
+}
+
 impl HoldRegistry {
-    /// Returns false if that hold is not open, has passed to other work, is too young, or is busy though `only_idle`.
-    pub(crate) fn fence(&self, id: HoldId, only_idle: bool, now: Instant) -> bool {
+    pub(crate) fn fence(&self, id: HoldId, only_idle: bool, now: Instant) -> Fencing {
         let has_hold = |entry: &ClientEntry| {
             let hold = entry.hold.as_ref().filter(|hold| !(only_idle && hold.is_busy()));
-            let started = hold.map(|hold| entry.runner.since(hold)).filter(|at| *at + MIN_FENCED_HOLD <= now);
+            let started = hold.map(|hold| entry.runner.since(hold));
             canonical(entry.identity.address) == id.client
-                && started.is_some_and(|at| self.clock.microseconds(at) == id.started_microseconds)
+                && started.is_some_and(|at| {
+                    self.clock.microseconds(at) == id.started_microseconds && entry.is_old_enough(at, now)
+                })
         };
-        self.shards().any(|shard| {
+        let fenced = self.shards().find_map(|shard| {
             let mut shard = shard.lock();
-            let found = shard.clients.iter_mut().find(|(_, entry)| has_hold(entry));
-            found.map(|(_, entry)| entry.fenced_until = Some(now + FENCE_TIME)).is_some()
-        })
+            let (_, entry) = shard.clients.iter_mut().find(|(_, entry)| has_hold(entry))?;
+            entry.last_fence_end = Some(now + FENCE_TIME);
+            Some(entry.fenced_until.replace(now + FENCE_TIME).map_or(Fencing::Fenced, |_| Fencing::Renewed))
+        });
+        fenced.unwrap_or(Fencing::Refused)
+    }
+}
+
+impl ClientEntry {
+    /// Time behind the fence of earlier work does not count, or each fence would make the next work old enough for another.
+    fn is_old_enough(&self, started: Instant, now: Instant) -> bool {
+        let released = self.last_fence_end.filter(|_| self.fenced_until.is_none());
+        released.map_or(started, |released| released.max(started)) + MIN_FENCED_HOLD <= now
     }
 }

@@ -20,6 +20,7 @@ pub(super) mod tests;
 #[cfg(test)]
 pub(crate) use commands::LocalStatement;
 pub(crate) use commands::{Command, Commands, LocalHold};
+pub(crate) use fence::Fencing;
 pub use fence::{FENCE_TIME, MIN_FENCED_HOLD};
 pub(crate) use idle_clients::LimitScope;
 pub(crate) use meter::Meter;

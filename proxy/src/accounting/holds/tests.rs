@@ -6,7 +6,7 @@ use holdup_wire::sql::{Dialect, Scanner, Summary, TagKeys};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{HoldRegistry, Meter};
+use super::{Fencing, HoldRegistry, Meter};
 use crate::Config;
 use crate::stats::{OTHER, TagStats, UNTAGGED};
 
@@ -115,14 +115,29 @@ fn only_the_hold_that_was_named_is_fenced() {
     let fence = |hold, at| fixture.registry.fence(hold, false, fixture.at(at));
     fixture.run(&mut meter, "/* conn_tag:job */ BEGIN", 0, 1, IN_TRANSACTION);
     let first = fixture.registry.open_holds("job", fixture.at(10))[0].id();
-    assert_eq!([fence(first, 10), fence(first, 1500)], [false, true]);
+    assert_eq!([10, 1400, 1500].map(|at| fence(first, at)), [Fencing::Refused, Fencing::Fenced, Fencing::Renewed]);
     fixture.run(&mut meter, "COMMIT", 1600, 1601, Finished::default());
     assert_eq!(meter.fenced_until.take(), Some(fixture.at(3500)));
 
     fixture.run(&mut meter, "/* conn_tag:job */ BEGIN", 4000, 4001, IN_TRANSACTION);
-    assert!(!fence(first, 9000));
+    assert_eq!(fence(first, 9000), Fencing::Refused);
     fixture.run(&mut meter, "COMMIT", 9100, 9101, Finished::default());
     assert_eq!(meter.fenced_until, None);
+}
+
+#[test]
+fn waiting_behind_a_fence_does_not_make_work_old_enough_for_the_next() {
+    let fixture = Fixture::new(10);
+    let mut meter = fixture.meter(0);
+    let fence = |at| {
+        let hold = fixture.registry.open_holds("job", fixture.at(at))[0].id();
+        fixture.registry.fence(hold, false, fixture.at(at))
+    };
+    fixture.run(&mut meter, "/* conn_tag:job */ BEGIN", 0, 1, IN_TRANSACTION);
+    assert_eq!(fence(1500), Fencing::Fenced);
+    fixture.run(&mut meter, "/* conn_tag:job */ BEGIN", 1600, 3501, IN_TRANSACTION);
+    assert_eq!(meter.fenced_until.take(), Some(fixture.at(3500)));
+    assert_eq!([3501, 4499, 4500].map(fence), [Fencing::Refused, Fencing::Refused, Fencing::Fenced]);
 }
 
 proptest! {
