@@ -229,7 +229,7 @@ async fn tls_verifies_the_chain_and_the_name() {
 }
 
 #[tokio::test]
-async fn a_certificate_that_is_its_own_root_can_encrypt() {
+async fn a_certificate_that_is_its_own_root_is_verified_only_if_it_is_no_authority() {
     let (directory, root) = (tempfile::tempdir().unwrap(), authority("db.test"));
     let [cert, key] = ["cert.pem", "key.pem"].map(|name| directory.path().join(name).display().to_string());
     std::fs::write(&cert, root.pem()).unwrap();
@@ -241,7 +241,15 @@ async fn a_certificate_that_is_its_own_root_can_encrypt() {
 
     connect("ssl-mode=REQUIRED").await.unwrap();
     let error = connect(&format!("ssl-mode=verify_ca&ssl-ca={cert}")).await.unwrap_err().to_string();
-    assert!(error.contains("ssl-mode=required"), "{error}");
+    assert!(error.contains("CA:FALSE") && error.contains("ssl-mode=required"), "{error}");
+
+    // The remedy that keeps verification.
+    let mut params = CertificateParams::new(["db.test".to_owned()]).unwrap();
+    params.is_ca = IsCa::ExplicitNoCa;
+    std::fs::write(&cert, params.self_signed(root.key()).unwrap().pem()).unwrap();
+    server.restart().unwrap();
+    connect(&format!("ssl-ca={cert}&ssl-host=db.test")).await.unwrap();
+    assert!(connect(&format!("ssl-ca={cert}&ssl-host=other.test")).await.is_err());
 }
 
 #[tokio::test]
