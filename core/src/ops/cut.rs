@@ -1,13 +1,15 @@
 //! Giving locked ledger rows new counts and floors, which may cut stock below what is allotted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::model::keys::StockKey;
+use super::expire::free_up;
+use crate::model::keys::{StockId, StockKey};
 use crate::model::ledger::Change;
-use crate::store::{LockWait, Session, UnitOfWork, stock};
+use crate::store::{LockWait, Session, Tag, UnitOfWork, stock};
 use crate::{Cause, ChangeId, Error, Result};
 
 /// Claims queue behind a cut that waits for open orders. So it waits briefly, lets them pass for as long, and doubles that.
@@ -49,6 +51,27 @@ impl Cuts {
         sleep(self.wait).await;
         self.wait = (2 * self.wait).clamp(FIRST_GUARD_WAIT, LAST_GUARD_WAIT);
         work.lock_guards(session, &self.keys, Some(self.wait)).await
+    }
+}
+
+/// What the earlier tries of a transfer or a removal have found.
+#[derive(Default)]
+pub(super) struct Tries {
+    pub(super) cuts: Cuts,
+    /// Units that looked free and were allotted, as those of lapsed holds are.
+    pub(super) to_free: BTreeMap<StockId, i64>,
+    has_tried: bool,
+}
+
+impl Tries {
+    /// Expires the holds that were in the way, begins the transaction, and locks the guards.
+    pub(super) async fn begin(&mut self, session: &mut Session<'_>) -> Result<UnitOfWork> {
+        let lock_wait = if replace(&mut self.has_tried, true) { LockWait::default() } else { FIRST_WAIT };
+        free_up(session, &take(&mut self.to_free), &lock_wait).await?;
+        session.retag(Tag::Stock);
+        session.begin_on_ledger();
+        let mut work = UnitOfWork::new(&lock_wait);
+        self.cuts.lock_guards(session, &mut work).await.map(|()| work)
     }
 }
 
@@ -115,8 +138,8 @@ pub(super) async fn set_counts(
 
 /// Clears the flag of those keys whose stock covers its holds again. Other transactions do so only if the guard is free,
 /// which it never is while orders overlap.
-pub(super) async fn unflag_covered(session: &mut Session<'_>, keys: &[StockKey]) -> Result<()> {
-    let rows = stock::exact_rows(session, keys.to_vec()).await?;
+pub(super) async fn unflag_covered(session: &mut Session<'_>, keys: Vec<StockKey>) -> Result<()> {
+    let rows = stock::exact_rows(session, keys).await?;
     let covered = rows.into_iter().filter(|(_, row)| row.is_cut && !row.is_overdrawn());
     let covered: BTreeSet<_> = covered.map(|(key, _)| key).collect();
     session.begin();

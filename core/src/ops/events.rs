@@ -19,9 +19,11 @@ const RESCANNED_PER_TRANSACTION: usize = 2_000;
 pub(super) async fn find_events(session: &mut Session<'_>, swept: &mut Swept) -> Result<()> {
     let mut last = None;
     loop {
-        let mut watched = store::watched(session, last.as_ref(), STOCK_PER_TRANSACTION).await?;
+        let rows = store::watched(session, last.as_ref(), STOCK_PER_TRANSACTION).await?;
         // Each claim of cut stock leaves its row watched.
-        unflag_covered(session, &watched).await?;
+        unflag_covered(session, rows.iter().filter(|(_, is_cut)| *is_cut).map(|(key, _)| key.clone()).collect())
+            .await?;
+        let mut watched: Vec<_> = rows.into_iter().map(|(key, _)| key).collect();
         report(session, watched.iter().map(StockKey::item_key).collect(), &watched, swept).await?;
         if watched.len() < STOCK_PER_TRANSACTION {
             break;

@@ -19,6 +19,8 @@ pub(super) struct LocationCheck<'a> {
     similar: SimilarLocations,
     /// Those that are new to the shop, in the order given.
     new: Vec<NewLocation>,
+    /// Whether the shop has a location that does not sell. It is read only if one is new.
+    has_closed: bool,
 }
 
 struct NewLocation {
@@ -36,7 +38,7 @@ impl<'a> LocationCheck<'a> {
         similar: SimilarLocations,
     ) -> Result<Self> {
         let places = Vec::from_iter(new_row.map(|key| (0, &key.item, &key.location)));
-        Self { shop, import: None, similar, new: Vec::new() }.run(session, &places).await
+        Self { shop, import: None, similar, new: Vec::new(), has_closed: false }.run(session, &places).await
     }
 
     /// For a location that is named without an item.
@@ -45,7 +47,7 @@ impl<'a> LocationCheck<'a> {
         key: &LocationKey,
         similar: SimilarLocations,
     ) -> Result<Self> {
-        let mut check = Self { shop: key.shop, import: None, similar, new: Vec::new() };
+        let mut check = Self { shop: key.shop, import: None, similar, new: Vec::new(), has_closed: false };
         check.check_spelling(session, [(key.location.clone(), 0)].into()).await.map(|()| check)
     }
 
@@ -57,7 +59,7 @@ impl<'a> LocationCheck<'a> {
     ) -> Result<Self> {
         let places: Vec<_> =
             import.counts.iter().map(|(index, count)| (*index, &count.item, &count.location)).collect();
-        Self { shop, import: Some(import), similar, new: Vec::new() }.run(session, &places).await
+        Self { shop, import: Some(import), similar, new: Vec::new(), has_closed: false }.run(session, &places).await
     }
 
     async fn run(mut self, session: &mut Session<'_>, places: &[Place<'_>]) -> Result<Self> {
@@ -76,11 +78,10 @@ impl<'a> LocationCheck<'a> {
     }
 
     /// A new location sells. Goods that were meant for one that does not, and misspelt, would go on sale.
-    pub(super) async fn refuse_new_beside_closed(&self, session: &mut Session<'_>) -> Result<()> {
-        let Some(NewLocation { location, index }) = self.new.first() else { return Ok(()) };
-        if locations::of_shop(session, self.shop).await?.iter().all(|known| known.shipping.sells) {
+    pub(super) fn refuse_new_beside_closed(&self) -> Result<()> {
+        let Some(NewLocation { location, index }) = self.guarded().next().filter(|_| self.has_closed) else {
             return Ok(());
-        }
+        };
         let cause =
             format!("the shop has no location {location:?}, and a new one would sell; make it with `location set`");
         Err(self.refusal(*index, &cause))
@@ -133,6 +134,7 @@ impl<'a> LocationCheck<'a> {
 
         // Some may have been added since the first look.
         let known = locations::of_shop(session, self.shop).await?;
+        self.has_closed = known.iter().any(|settings| !settings.shipping.sells);
         for settings in &known {
             first_counts.remove(&settings.location);
         }

@@ -1,13 +1,12 @@
 //! Retires stock that nobody holds. Its ledger rows stay, for their history and for the claims that refer to them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::cut::{Cuts, FIRST_WAIT, NewCount, set_counts};
-use super::expire::free_up;
-use crate::model::keys::{ItemKey, StockId, StockKey};
+use super::cut::{NewCount, Tries, set_counts};
+use crate::model::keys::{ItemKey, StockKey};
 use crate::store::external::control::{self, Requirement};
 use crate::store::receipt::{Earlier, Receipt};
-use crate::store::{LockWait, Session, Tag, UnitOfWork, read, stock};
+use crate::store::{Session, UnitOfWork, read, stock};
 use crate::{Cause, ChangeOptions, Error, Location, Note, Removal, RemoveOutcome, Result, ShopId};
 
 /// A removal, with what its earlier tries have found.
@@ -15,15 +14,12 @@ pub(crate) struct Remover<'a> {
     shop: ShopId,
     removal: &'a Removal,
     options: &'a ChangeOptions,
-    cuts: Cuts,
-    /// Units that were allotted to no live hold, as those of lapsed holds are.
-    to_free: BTreeMap<StockId, i64>,
-    is_first_try: bool,
+    tries: Tries,
 }
 
 impl<'a> Remover<'a> {
     pub(crate) fn new(shop: ShopId, removal: &'a Removal, options: &'a ChangeOptions) -> Self {
-        Self { shop, removal, options, cuts: Cuts::default(), to_free: BTreeMap::new(), is_first_try: true }
+        Self { shop, removal, options, tries: Tries::default() }
     }
 
     pub(crate) async fn run(&mut self, session: &mut Session<'_>) -> Result<RemoveOutcome> {
@@ -78,13 +74,8 @@ impl<'a> Remover<'a> {
 
     /// Locks the guards, the ledger rows and every unit row, and fails if anything else is allotted.
     async fn lock(&mut self, session: &mut Session<'_>, keys: &BTreeSet<StockKey>) -> Result<UnitOfWork> {
-        let lock_wait = if std::mem::take(&mut self.is_first_try) { FIRST_WAIT } else { LockWait::default() };
-        free_up(session, &std::mem::take(&mut self.to_free), &lock_wait).await?;
-        session.retag(Tag::Stock);
-        session.begin_on_ledger();
-        let mut work = UnitOfWork::new(&lock_wait);
-        self.cuts.add(keys.iter().cloned());
-        self.cuts.lock_guards(session, &mut work).await?;
+        self.tries.cuts.add(keys.iter().cloned());
+        let mut work = self.tries.begin(session).await?;
         work.lock_ledger(session, keys).await?;
         work.settle_all(session).await?;
         let pools: Vec<_> =
@@ -96,9 +87,9 @@ impl<'a> Remover<'a> {
         for key in keys {
             let stock = work.stock(key)?;
             let held = stock.row().map_or(0, |row| row.allotted) - stock.units_in_hand();
-            self.to_free.extend((held > 0).then_some((stock.id, held)));
+            self.tries.to_free.extend((held > 0).then_some((stock.id, held)));
         }
-        if self.to_free.is_empty() { Ok(work) } else { Err(Error::Busy) }
+        if self.tries.to_free.is_empty() { Ok(work) } else { Err(Error::Busy) }
     }
 }
 

@@ -1,33 +1,27 @@
 //! Moves free units between two ledger rows, in one transaction.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::cut::{Cuts, FIRST_WAIT, NewCount, lock_for_counts, set_counts};
-use super::expire::free_up;
+use super::cut::{NewCount, Tries, lock_for_counts, set_counts};
 use super::locations::LocationCheck;
-use crate::model::keys::{StockId, StockKey};
+use crate::model::keys::StockKey;
 use crate::model::stock::checked_on_hand;
 use crate::store::external::control::{self, Requirement};
 use crate::store::receipt::{Earlier, Receipt};
-use crate::store::{LockWait, Session, Tag, UnitOfWork, read};
-use crate::{
-    Cause, ChangeOptions, Error, Note, Result, ShopId, SimilarLocations, StockLevel, Transfer, TransferOutcome,
-};
+use crate::store::{Session, UnitOfWork, read};
+use crate::{Cause, ChangeOptions, Error, Note, Result, ShopId, StockLevel, Transfer, TransferOutcome};
 
 /// A transfer, with what its earlier tries have found.
 pub(crate) struct Mover<'a> {
     shop: ShopId,
     transfer: &'a Transfer,
     options: &'a ChangeOptions,
-    cuts: Cuts,
-    /// Units that looked free and were allotted, as those of lapsed holds are.
-    to_free: BTreeMap<StockId, i64>,
-    is_first_try: bool,
+    tries: Tries,
 }
 
 impl<'a> Mover<'a> {
     pub(crate) fn new(shop: ShopId, transfer: &'a Transfer, options: &'a ChangeOptions) -> Self {
-        Self { shop, transfer, options, cuts: Cuts::default(), to_free: BTreeMap::new(), is_first_try: true }
+        Self { shop, transfer, options, tries: Tries::default() }
     }
 
     pub(crate) async fn run(&mut self, session: &mut Session<'_>) -> Result<TransferOutcome> {
@@ -51,16 +45,9 @@ impl<'a> Mover<'a> {
         }
         let new_row = levels.iter().all(|level| level.location != *to).then_some(&target);
         let locations = LocationCheck::of_change(session, self.shop, new_row, self.options.similar_locations).await?;
-        if self.options.similar_locations == SimilarLocations::Refuse {
-            locations.refuse_new_beside_closed(session).await?;
-        }
+        locations.refuse_new_beside_closed()?;
 
-        let lock_wait = if std::mem::take(&mut self.is_first_try) { FIRST_WAIT } else { LockWait::default() };
-        free_up(session, &std::mem::take(&mut self.to_free), &lock_wait).await?;
-        session.retag(Tag::Stock);
-        session.begin_on_ledger();
-        let mut work = UnitOfWork::new(&lock_wait);
-        self.cuts.lock_guards(session, &mut work).await?;
+        let mut work = self.tries.begin(session).await?;
         let keys = BTreeSet::from([source.clone(), target.clone()]);
         match new_row {
             Some(_) => work.create_ledger(session, &keys).await?,
@@ -77,7 +64,7 @@ impl<'a> Mover<'a> {
             Ok([after(&source, -i64::from(*quantity))?, after(&target, (*quantity).into())?])
         };
         let planned = counts(&work)?;
-        lock_for_counts(session, &mut work, &planned[..1], &mut self.cuts).await?;
+        lock_for_counts(session, &mut work, &planned[..1], &mut self.tries.cuts).await?;
         let counts = counts(&work)?;
         set_counts(session, &mut work, &counts, Cause::Transfer, id).await?;
 
@@ -109,7 +96,7 @@ impl<'a> Mover<'a> {
         }
         let missing = needed - work.stock(source)?.units_in_hand();
         if missing > 0 {
-            self.to_free.insert(row.id, missing);
+            self.tries.to_free.insert(row.id, missing);
             return Err(Error::Busy);
         }
         Ok(())

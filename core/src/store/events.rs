@@ -28,20 +28,24 @@ struct EventKey(ShopId, u64);
 key!(Rescan, |rescan| ["shop_id" = rescan.shop.0], "id" = "{}", rescan.id);
 key!(EventKey, |EventKey(shop, number)| ["shop_id" = shop.0], "number" = "{number}");
 
-/// The next ledger rows that are watched.
-pub(crate) async fn watched(session: &mut Session<'_>, last: Option<&StockKey>, limit: usize) -> Result<Vec<StockKey>> {
+/// The next ledger rows that are watched, each with whether it is flagged as cut.
+pub(crate) async fn watched(
+    session: &mut Session<'_>,
+    last: Option<&StockKey>,
+    limit: usize,
+) -> Result<Vec<(StockKey, bool)>> {
     let later = |StockKey { shop, item, location }: &StockKey| {
         after(&[("shop_id", shop), ("item", &Text(item)), ("location", &Text(location))])
     };
     let sql = format!(
-        "SELECT shop_id, item, location FROM {} FORCE INDEX (watched) WHERE is_watched = 1 AND {} \
+        "SELECT shop_id, item, location, is_cut FROM {} FORCE INDEX (watched) WHERE is_watched = 1 AND {} \
          ORDER BY shop_id, item, location LIMIT {limit}",
         session.tables().ledger,
         last.map_or_else(|| after(&[]), later)
     );
     let key = |row| {
-        let (shop, item, location): (u64, String, String) = columns(row)?;
-        Ok(StockKey { shop: ShopId(shop), item: name(&item)?, location: name(&location)? })
+        let (shop, item, location, is_cut): (u64, String, String, bool) = columns(row)?;
+        Ok((StockKey { shop: ShopId(shop), item: name(&item)?, location: name(&location)? }, is_cut))
     };
     session.query(sql).await?.into_iter().map(key).collect()
 }
