@@ -1,6 +1,7 @@
 """One run of the demo, scraped by a real Prometheus, for all the tests."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -33,9 +34,19 @@ class Demo:
     page: str
     prometheus: str
     shell: str
+    story_end: int = 0
 
     def ask(self, path, **parameters):
         return json.loads(get(f"{self.prometheus}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"))["data"]
+
+    def await_series(self, query):
+        """The query's result, once a scrape has given it a finite value."""
+
+        def with_a_value():
+            series = self.ask("query", query=query)["result"]
+            return any(math.isfinite(float(each["value"][1])) for each in series) and series
+
+        return eventually(with_a_value, query)
 
     def sql(self, sql):
         subprocess.run(self.shell, shell=True, input=sql.encode(), check=True, capture_output=True)
@@ -50,11 +61,12 @@ def read_until(stream, text):
     return seen
 
 
-def eventually(holds):
+def eventually(holds, what="the condition"):
     deadline = time.monotonic() + 60
-    while not holds():
-        assert time.monotonic() < deadline, "the condition never held"
+    while not (found := holds()):
+        assert time.monotonic() < deadline, f"{what} never held"
         time.sleep(0.2)
+    return found
 
 
 def answers(url):
@@ -84,7 +96,7 @@ def start_prometheus(home, targets):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The demo once it has told its story and reopened the first shop."""
-    with subprocess.Popen([HOLDUP, "demo", "--seconds=300"], stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as shop:
+    with subprocess.Popen([HOLDUP, "demo", "--seconds=3600"], stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as shop:
         try:
             opening = read_until(shop.stdout, "Measuring")
             proxy, metrics = re.findall(r": http://([\d.:]+)/", opening)
@@ -92,8 +104,10 @@ def demo(tmp_path_factory):
             with server:
                 try:
                     read_until(shop.stdout, "open again")
-                    time.sleep(5)
-                    yield Demo(f"http://{proxy}/", url, re.search(r".*--defaults-file.*", opening)[0])
+                    shell = re.search(r".*--defaults-file.*", opening)[0]
+                    demo = Demo(f"http://{proxy}/", url, shell, math.ceil(time.time()))
+                    demo.await_series(f"count(up == 1 and timestamp(up) > {demo.story_end}) == 2")
+                    yield demo
                 finally:
                     server.terminate()
         finally:

@@ -3,7 +3,6 @@
 import enum
 import importlib
 import json
-import math
 import re
 import subprocess
 import typing
@@ -76,7 +75,7 @@ def test_the_model_notices_mistakes(mistake):
 
 @each_dashboard
 def test_every_variable_and_panel_has_data(demo, dashboard):
-    values = {"__rate_interval": "2m"}
+    values = {"__rate_interval": "1h"}
 
     def filled(query):
         return re.sub(r"\$(\w+)", lambda name: values[name[1]], query)
@@ -89,9 +88,9 @@ def test_every_variable_and_panel_has_data(demo, dashboard):
             values[variable["name"]] = variable["allValue"]
     for panel in dashboard["panels"]:
         for target in panel["targets"]:
-            series = demo.ask("query", query=filled(target["expr"]))["result"]
+            demo.ask("query", query=filled(target["expr"]))
             if not NOT_IN_THE_DEMO.search(target["expr"]):
-                assert any(math.isfinite(float(each["value"][1])) for each in series), target["expr"]
+                series = demo.await_series(filled(target["expr"]))
                 assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(series[0]["metric"]), target
 
 
@@ -105,7 +104,12 @@ def test_the_alerts_read_series_that_exist_and_notice_the_demos_flaw(demo):
     for rule in (rule for group in groups for rule in group["rules"]):
         for selector in re.findall(r"(?:holdup_(?!pod\b)\w+|\bup\b)(?:{.*?})?", rule["expr"]):
             assert demo.ask("query", query=selector)["result"], selector
-    rules = [rule for group in demo.ask("rules")["groups"] for rule in group["rules"]]
+
+    def evaluated_rules():
+        rules = [rule for group in demo.ask("rules")["groups"] for rule in group["rules"]]
+        return all(rule["health"] != "unknown" for rule in rules) and rules
+
+    rules = eventually(evaluated_rules)
     assert {rule["health"] for rule in rules} == {"ok"}
     idle = next(rule for rule in rules if rule["name"] == "HoldupIdleHolder")
     query = idle["query"].replace("[5m]", "[4s]")

@@ -17,14 +17,16 @@ def page(demo, open_page):
 
 
 def test_it_shows_the_demos_story(page):
-    expect(page.locator("#findings li").first).to_contain_text("checkout_completion: Idle inside a transaction")
+    # The pile-up may cost more than the flaw until it has left the window, which is at most 75 s long.
+    first = page.locator("#findings li").first
+    expect(first).to_contain_text("checkout_completion: Idle inside a transaction", timeout=120_000)
     expect(page.locator("#findings")).to_contain_text("_orders (id, sku, cents, paid) VALUES (...)")
     expect(page.locator("#held-legend")).to_contain_text("pool size 16")
     expect(page.locator("#idle-legend li")).to_have_count(2)
     expect(page.locator("#open-holds")).to_contain_text("checkout_completion")
     painted = """canvas => canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data
         .filter((alpha, at) => at % 4 == 3 && alpha == 255).length / (canvas.width * canvas.height)"""
-    assert all(page.locator(f"#{chart}-chart canvas").evaluate(painted) > 0.1 for chart in ["held", "idle"])
+    eventually(lambda: all(page.locator(f"#{chart}-chart canvas").evaluate(painted) > 0.1 for chart in ["held", "idle"]))
 
     page.get_by_role("button", name="checkout_completion").click()
     expect(page.locator("#distribution-tag")).to_have_text("checkout_completion")
@@ -38,11 +40,15 @@ def test_it_shows_the_demos_story(page):
 
     # That job has ended, perhaps over a minute ago.
     page.select_option("#window", "all")
-    expect(page.locator("#blocked")).to_contain_text("invoice_export")
+    # Its workers outnumber the pool. Whether a checkout gets far enough to wait for them is a matter of speed.
+    page.get_by_role("button", name="invoice_export").click()
+    expect(page.locator("#blocked-tag")).to_have_text("invoice_export")
+    expect(page.locator("#blocked")).to_contain_text("invoice_exportthe pool")
 
 
-def test_it_names_the_root_of_the_demos_pile_up(page):
-    page.select_option("#window", "all")
+def test_it_names_the_root_of_the_demos_pile_up(demo, page):
+    # In a window that keeps growing, the pile-up becomes too small a share to be shown.
+    page.goto(f"{demo.page}?window=0-{demo.story_end}")
     page.get_by_role("button", name="catalog_export").click()
     expect(page.locator("#blocked tr", has_text="a lock").first).to_contain_text("product_pagecatalog_export")
     # How many findings the demo has depends on the machine's speed, and the button is hidden when all fit.

@@ -2,8 +2,8 @@
 
 import json
 import re
+import socket
 import subprocess
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from playwright.sync_api import expect
 from conftest import ENVIRONMENT, HOLDUP, eventually, get
 
 LONG_TAG = "Billing::MonthlyInvoiceReconciliationJob"
+# A finding that costs less than a second is dropped as the window grows.
+LASTING_SECONDS = 1.1
 
 
 @dataclass
@@ -44,7 +46,7 @@ def proxy(demo):
 
 @pytest.fixture
 def page(proxy, open_page):
-    proxy.hold("first")
+    proxy.hold("first", LASTING_SECONDS)
     proxy.hold("second", 0.1)
     page = open_page(proxy.page)
     expect(page.locator("#tags")).to_contain_text("second")
@@ -86,8 +88,10 @@ def test_a_tag_that_arrives_late_draws_no_spike(proxy, page):
 
 def test_a_pause_keeps_its_moment_whatever_is_chosen(proxy, page):
     for number in range(3):
-        proxy.hold(f"more{number}")
+        proxy.hold(f"more{number}", LASTING_SECONDS)
     expect(page.locator("#tags")).to_contain_text("more2")
+    expect(page.locator("#open-holds")).to_contain_text("None is open")
+    expect(page.locator("#more")).to_be_visible()
     page.get_by_label("Pause").check()
     # Each window is fetched at the pause.
     fetched = "query => performance.getEntriesByName(`${location.origin}/api/view?${query}`).length"
@@ -115,7 +119,10 @@ def test_the_waits_follow_the_chosen_tag_and_say_what_is_left_out(page):
     expect(page.locator("#blocked-note")).not_to_contain_text("more")
 
 
-def test_a_click_survives_a_refresh_between_press_and_release(page):
+def test_a_click_survives_a_refresh_between_press_and_release(proxy, page):
+    # The same figures each time, so that the button stays under the pointer.
+    amend_views(page, **json.loads(get(proxy.page + "api/view")) | {"clients": 77})
+    expect(page.locator("#status")).to_contain_text("77 clients")
     page.get_by_role("button", name="second").hover()
     page.mouse.down()
     for _ in range(2):
@@ -141,7 +148,13 @@ def test_dragging_over_a_chart_shows_that_time(proxy, page):
     chart = page.locator("#held-chart .u-over")
     chart.drag_to(chart, source_position={"x": 20, "y": 50}, target_position={"x": 400, "y": 50}, steps=5)
     expect(page).to_have_url(re.compile(r"window=\d+-\d+"))
-    time.sleep(2)
+    start, end = map(int, re.search(r"window=(\d+)-(\d+)", page.url).groups())
+
+    def has_ended():
+        view = json.loads(get(f"{proxy.page}api/view?from={start}&to={end}"))
+        return end <= view["until_seconds"] < view["now_seconds"] - 1
+
+    eventually(has_ended)
     proxy.hold("afterwards")
     page.reload()
     expect(page.locator("#status")).to_contain_text(", up to ")
@@ -164,9 +177,16 @@ def test_long_tags_fit_the_page(proxy, page, width):
     assert not page.locator("#findings").evaluate(spills)
 
 
-def test_it_does_not_say_that_all_is_well_while_mysql_is_unreachable(proxy, open_page):
-    addresses = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--backend=" + proxy.page.split("/")[2]]
-    proxy.process.kill()
+@pytest.fixture
+def refusing_address():
+    """Bound without listening, so that no other process can get the port."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{bound.getsockname()[1]}"
+
+
+def test_it_does_not_say_that_all_is_well_while_mysql_is_unreachable(refusing_address, open_page):
+    addresses = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", f"--backend={refusing_address}"]
     with subprocess.Popen([HOLDUP, "--json", "proxy", *addresses], stdout=subprocess.PIPE, env=ENVIRONMENT) as process:
         try:
             page = open_page(f"http://{json.loads(process.stdout.readline())['http']}/")

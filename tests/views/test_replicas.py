@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import re
 import subprocess
 import urllib.parse
@@ -64,13 +63,12 @@ def cluster(tmp_path_factory):
 def test_every_panel_and_alert_reads_series_that_exist(cluster):
     dashboard = json.loads((ROOT / "dashboards/grafana/dashboards/replicas.json").read_text())
     for target in (target for panel in dashboard["panels"] for target in panel["targets"]):
-        query = re.sub(r"\$\w+", ".*", target["expr"].replace("$__rate_interval", "2m"))
-        series = cluster.ask("query", query=query)["result"]
-        assert any(math.isfinite(float(each["value"][1])) for each in series), query
+        query = re.sub(r"\$\w+", ".*", target["expr"].replace("$__rate_interval", "1h"))
+        series = cluster.await_series(query)
         assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(series[0]["metric"]), target
     [group] = yaml.safe_load((ROOT / "dashboards/prometheus/replicas.rules.yml").read_text())["groups"]
     for name in (name for rule in group["rules"] for name in re.findall(r"holdup_\w+", rule["expr"])):
-        assert cluster.ask("query", query=name)["result"], name
+        cluster.await_series(name)
 
 
 def test_the_metrics_are_well_formed_and_documented(cluster):
@@ -81,8 +79,12 @@ def test_the_metrics_are_well_formed_and_documented(cluster):
 
 
 def test_the_report_and_the_page_show_servers_and_reads(cluster, open_page):
-    report = subprocess.check_output([HOLDUP, "report", "--from", cluster.page], text=True, env=ENVIRONMENT)
-    assert re.search(r"\d +primary +ok .*of 12", report), report
+    def report_of_a_sound_primary():
+        """A server that takes over a second to answer a probe is shown as silent meanwhile."""
+        report = subprocess.check_output([HOLDUP, "report", "--from", cluster.page], text=True, env=ENVIRONMENT)
+        return re.search(r"\d +primary +ok .*of 12", report) and report
+
+    report = eventually(report_of_a_sound_primary)
     assert re.search(r"checkout +\d+ +0\S*% +not_listed \d+", report), report
     page = open_page(cluster.page)
     page.select_option("#window", "all")

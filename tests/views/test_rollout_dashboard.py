@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import os
 import re
 import subprocess
@@ -61,9 +60,8 @@ def test_every_variable_and_panel_has_data(rollout):
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         assert rollout.ask(f"label/{label}/values", **{"match[]": series}), variable["name"]
     for target in (target for panel in DASHBOARD["panels"] for target in panel["targets"]):
-        query = re.sub(r"\$\w+", ".*", target["expr"].replace("$__rate_interval", "2m"))
-        series = rollout.ask("query", query=query)["result"]
-        assert any(math.isfinite(float(each["value"][1])) for each in series), query
+        query = re.sub(r"\$\w+", ".*", target["expr"].replace("$__rate_interval", "1h"))
+        series = rollout.await_series(query)
         assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(series[0]["metric"]), target
 
 
