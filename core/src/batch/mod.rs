@@ -10,6 +10,7 @@ mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub(crate) use direct::Direct;
 use gate::Gate;
@@ -34,6 +35,8 @@ pub(crate) struct Contention {
     /// Rows that slow lanes have waited long for, with how many still are.
     stuck: Mutex<BTreeMap<Blocker, usize>>,
     gate: Gate,
+    /// The requests in the batch that ended last.
+    last_batch: AtomicUsize,
 }
 
 impl Contention {

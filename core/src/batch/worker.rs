@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -57,7 +58,8 @@ impl<R: Batched> Worker<R> {
 
     /// Callers who were just answered are often about to ask again. This lets them run first, and sets no timer.
     async fn gather(&self) {
-        let mut seen = 0;
+        // A yield wakes another of the runtime's threads, and is wasted if the only such caller has already asked.
+        let mut seen = usize::from(self.lanes.contention.last_batch.load(Relaxed) <= 1);
         while let waiting = self.lanes.waiting(&self.lane)
             && (seen + 1..REQUESTS_PER_BATCH).contains(&waiting)
         {
@@ -107,6 +109,7 @@ impl<R: Batched> Worker<R> {
         // If this fails the connection is closed, which rolls back as well.
         let _ = session.rollback().await;
         drop(session);
+        lanes.contention.last_batch.store(requests.len(), Relaxed);
         match result {
             Ok(verdicts) => self.deliver(requests, tickets, verdicts),
             Err(error) => self.fail(requests, tickets, &error, true),
