@@ -36,6 +36,16 @@ impl Batched for Claim {
     ) -> Result<Vec<Verdict<ClaimOutcome>>> {
         session.begin();
         let mut work = UnitOfWork::new(lock_wait);
+        work.lock_reservations_to_claim(session, batch.iter().map(Claim::key).collect()).await?;
+        // Live holds need nothing but their guards, which are seldom flagged and so are checked with the writes.
+        if work.records().all(|record| record.state_at(work.now) != State::Expired) {
+            work.assume_covered();
+            let verdicts = decide(session, &mut work, batch).await?;
+            if work.commit_if_covered(session).await? {
+                return Ok(verdicts);
+            }
+        }
+        work.share_guards(session).await?;
         let verdicts = decide(session, &mut work, batch).await?;
         work.commit(session).await?;
         Ok(verdicts)
@@ -51,6 +61,8 @@ pub(crate) async fn in_callers_transaction(session: &mut Session<'_>, claim: &Cl
         return Ok(ClaimOutcome::Claimed { lines: to_lines(&record.claimed) });
     }
     let mut work = UnitOfWork::new(&LockWait::default());
+    work.lock_reservations_to_claim(session, vec![&claim.key]).await?;
+    work.share_guards(session).await?;
     match decide(session, &mut work, slice::from_ref(claim)).await?.pop() {
         Some(Verdict::Done(outcome)) if outcome.is_refusal() => Ok(outcome),
         Some(Verdict::Done(outcome)) => work.commit(session).await.map(|()| outcome),
@@ -63,9 +75,6 @@ async fn decide(
     work: &mut UnitOfWork,
     batch: &[Claim],
 ) -> Result<Vec<Verdict<ClaimOutcome>>> {
-    work.lock_reservations_to_claim(session, batch.iter().map(Claim::key).collect()).await?;
-    work.share_guards(session).await?;
-
     // A location that has closed serves only live holds.
     let lapsed = work.records().filter(|record| record.is_lapsed(work.now)).flat_map(Record::allotted_keys);
     let shipping = locations::shipping(session, lapsed.map(StockKey::location_key).collect()).await?;

@@ -72,16 +72,18 @@ impl Batched for Reserve {
         let (reused, new): (Vec<_>, Vec<_>) =
             holds().partition(|(reserve, _)| snapshot.records.contains_key(reserve.key()));
         let new = new.into_iter().map(|(reserve, record)| (reserve.key().clone(), record.clone()));
-        work.insert_reservations(session, new.collect()).await?;
+        work.queue_inserts(session, new.collect()).await?;
         work.try_lock_reservations(session, &reused.iter().map(|(reserve, _)| reserve.key()).collect::<Vec<_>>())
             .await?;
         work.write_ahead(session).await?;
 
         let mut needs = Needs::default();
-        for (reserve, record) in holds().filter(|(reserve, _)| is_as_seen(&work, &snapshot, reserve.key())) {
+        let may_hold = |key| work.is_inserting(key) || is_as_seen(&work, &snapshot, key);
+        for (reserve, record) in holds().filter(|(reserve, _)| may_hold(reserve.key())) {
             needs.add(reserve, record, &snapshot);
         }
         let to_refill = lock_stock(session, &mut work, &needs).await?;
+        work.confirm_inserts(session).await?;
 
         let mut verdicts = Vec::with_capacity(batch.len());
         for (reserve, step) in batch.iter_mut().zip(steps) {

@@ -94,6 +94,12 @@ pub(super) fn after(key: &[(&str, &dyn Display)]) -> String {
     }
 }
 
+/// A select that overflows unless `condition` holds. The error keeps the server from the rest of the packet, and so from
+/// `COMMIT`. MariaDB's `DO` would swallow it.
+pub(super) fn select_or_fail(condition: impl Display) -> String {
+    format!("SELECT ~0 + (({condition}) IS NOT TRUE)")
+}
+
 #[derive(Debug)]
 pub(super) struct Statement {
     pub(super) sql: String,

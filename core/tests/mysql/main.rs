@@ -19,6 +19,7 @@ mod model;
 mod procedures;
 mod relay;
 mod rig;
+mod round_trips;
 mod servers;
 mod settlement;
 mod shipping;

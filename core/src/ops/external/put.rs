@@ -55,12 +55,13 @@ async fn overwrite(session: &mut Session<'_>, records: BTreeMap<ReservationKey, 
     let old: BTreeMap<_, _> = records.keys().filter_map(|key| Some((key.clone(), work.record(key)?.clone()))).collect();
     let new = records.iter().filter(|(key, _)| !old.contains_key(key) && work.busy_reservation(key).is_none());
     let new = new.filter_map(|(key, record)| Some((key.clone(), record.clone()?))).collect();
-    work.insert_reservations(session, new).await?;
+    work.queue_inserts(session, new).await?;
     let all = || old.values().chain(records.values().flatten());
     // A deduction may have left unit rows without stock.
     let deducted = all().flat_map(|record| &record.claimed).map(|line| &line.key);
     let keys = all().flat_map(Record::allotted_keys).chain(deducted).cloned().collect();
     work.lock_ledger(session, &keys).await?;
+    work.confirm_inserts(session).await?;
     work.settle_all(session).await?;
     if work.has_busy_rows() {
         return Err(Error::Busy);

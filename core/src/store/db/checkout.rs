@@ -12,9 +12,9 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::pool::Lease;
-use super::wire::{Reply, Wire, round_trip};
+use super::wire::{Answer, Wire, round_trip};
 use super::{Database, Tag};
-use crate::{Error, Result};
+use crate::Error;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -34,7 +34,7 @@ enum State {
 
 /// A round trip that owns its connection, so that it can outlive its caller.
 struct InFlight {
-    answer: BoxFuture<'static, (Connection, Result<Vec<Reply>>)>,
+    answer: BoxFuture<'static, (Connection, Answer)>,
     connection_id: u32,
     since: Instant,
 }
@@ -61,21 +61,21 @@ impl Checkout {
     }
 
     /// It is safe to drop this future, after which the checkout takes no more statements.
-    pub(super) async fn send(&mut self, tag: Tag, sql: &str) -> Result<Vec<Reply>> {
-        let lost = || Error::Unavailable("the connection was lost".into());
+    pub(super) async fn send(&mut self, tag: Tag, sql: &str) -> Answer {
+        let lost = || Answer::failed(Error::Unavailable("the connection was lost".into()));
         match mem::replace(&mut self.state, State::Gone) {
             State::Ready(connection) if self.is_reusable => {
                 self.state = State::InFlight(InFlight::new(connection, tag, sql));
             }
             other => {
                 self.state = other;
-                return Err(lost());
+                return lost();
             }
         }
-        let State::InFlight(in_flight) = &mut self.state else { return Err(lost()) };
-        let (connection, result) = (&mut in_flight.answer).await;
+        let State::InFlight(in_flight) = &mut self.state else { return lost() };
+        let (connection, answer) = (&mut in_flight.answer).await;
         self.state = State::Ready(connection);
-        result
+        answer
     }
 
     pub(super) async fn close(mut self) {
@@ -108,8 +108,8 @@ impl InFlight {
         let (sql, connection_id, since) = ([tag.comment(), sql].concat(), connection.conn.id(), Instant::now());
         connection.last_sent = since;
         let answer = Box::pin(async move {
-            let result = round_trip(&mut connection.conn, &sql).await.map_err(Error::from_driver);
-            (connection, result)
+            let answer = round_trip(&mut connection.conn, &sql).await;
+            (connection, answer)
         });
         Self { answer, connection_id, since }
     }
@@ -118,8 +118,8 @@ impl InFlight {
     async fn finish(mut self, database: &Database) -> Option<(Connection, bool)> {
         let mut wait = database.answer_limit().saturating_sub(self.since.elapsed());
         loop {
-            if let Ok((connection, result)) = timeout(wait, &mut self.answer).await {
-                return Some((connection, matches!(result, Ok(_) | Err(Error::Busy))));
+            if let Ok((connection, answer)) = timeout(wait, &mut self.answer).await {
+                return Some((connection, matches!(answer.result, Ok(()) | Err(Error::Busy))));
             }
             // A host that has vanished never answers, and its connections must make room for ones to its successor.
             if !database.probe.may_be_running(&database.config, self.connection_id).await {

@@ -1,3 +1,4 @@
+use std::mem;
 use std::time::Duration;
 
 use mysql_async::{Row, Transaction};
@@ -6,11 +7,11 @@ use tokio::time::timeout;
 use super::checkout::Checkout;
 use super::connection::{LONG_SILENCE, SILENCE, Timeouts};
 use super::server::Flavor;
-use super::wire::{Reply, Wire};
+use super::wire::{Answer, Reply, Wire};
 use super::{Database, Tag};
 use crate::stats::Recorder;
 use crate::store::hooks::{Hooks, Standalone};
-use crate::store::sql::{NOW, Script, Statement, columns, unreadable};
+use crate::store::sql::{NOW, Script, Statement, columns, select_or_fail, unreadable};
 use crate::store::tables::Tables;
 use crate::{Error, Result, Timestamp};
 
@@ -26,6 +27,16 @@ pub(crate) struct Session<'a> {
     phase: Phase,
     /// Whether the server allows it [`LONG_SILENCE`], except in transactions that lock rows.
     may_pause: bool,
+    queued: Queued,
+}
+
+/// Statements that share the round trip of whichever come next.
+#[derive(Default)]
+enum Queued {
+    #[default]
+    Nothing,
+    Unsent(Script),
+    Sent(Result<Vec<Reply>>),
 }
 
 enum Link<'a> {
@@ -56,7 +67,8 @@ enum Phase {
 
 impl<'a> Session<'a> {
     pub(super) fn own(database: &'a Database, checkout: Checkout, tag: Tag, limit: Duration) -> Self {
-        Self { database, link: Link::Own { checkout, tag, limit }, phase: Phase::Autocommit, may_pause: false }
+        let link = Link::Own { checkout, tag, limit };
+        Self { database, link, phase: Phase::Autocommit, may_pause: false, queued: Queued::Nothing }
     }
 
     pub(super) async fn set_timeouts(&mut self, wanted: Timeouts) -> Result<()> {
@@ -72,7 +84,7 @@ impl<'a> Session<'a> {
     /// Returns what was recorded before.
     fn record_timeouts(&mut self, new: Option<Timeouts>) -> Option<Timeouts> {
         let Link::Own { checkout, .. } = &mut self.link else { return None };
-        std::mem::replace(&mut checkout.connection()?.timeouts, new)
+        mem::replace(&mut checkout.connection()?.timeouts, new)
     }
 
     pub(crate) fn callers(database: &'a Database, transaction: &'a mut Transaction<'_>) -> Result<Self> {
@@ -81,7 +93,8 @@ impl<'a> Session<'a> {
         if transaction.in_transaction() == Some(false) {
             return Err(Error::TransactionRolledBack);
         }
-        Ok(Self { database, link: Link::Callers(transaction), phase: Phase::Open, may_pause: false })
+        let link = Link::Callers(transaction);
+        Ok(Self { database, link, phase: Phase::Open, may_pause: false, queued: Queued::Nothing })
     }
 
     pub(in crate::store) fn tables(&self) -> &'a Tables {
@@ -159,7 +172,7 @@ impl<'a> Session<'a> {
             start.push(SILENCE.to_string());
             self.record_timeouts(None);
         }
-        match std::mem::replace(&mut self.phase, Phase::Open) {
+        match mem::replace(&mut self.phase, Phase::Open) {
             Phase::Open => start.clear(),
             Phase::Beginning { has_prelude: true } => start.extend(self.prelude("SELECT")),
             Phase::Beginning { has_prelude: false } | Phase::Autocommit => {}
@@ -176,25 +189,29 @@ impl<'a> Session<'a> {
 
     /// Ends the core's own transaction. A caller's is left to the caller.
     pub(crate) async fn commit(&mut self) -> Result<()> {
-        self.end(Vec::new(), "COMMIT").await
+        self.end(Vec::new(), "COMMIT").await.result
     }
 
     pub(crate) async fn rollback(&mut self) -> Result<()> {
-        self.end(Vec::new(), "ROLLBACK").await
+        self.queued = Queued::Nothing;
+        self.end(Vec::new(), "ROLLBACK").await.result
     }
 
-    async fn end(&mut self, last_statements: Vec<&str>, verb: &str) -> Result<()> {
+    async fn end(&mut self, last_statements: Vec<&str>, verb: &str) -> Answer {
+        let mut answer = Answer { replies: Vec::new(), result: Ok(()) };
         if self.is_callers() {
-            return Ok(());
+            return answer;
         }
         if self.phase == Phase::Open {
             let relax = self.may_pause.then(|| LONG_SILENCE.to_string());
             let mut sql = last_statements;
             sql.extend(relax.as_deref().into_iter().chain([verb]));
-            self.exchange(&sql.join("; ")).await?;
+            answer = self.exchange(&sql.join("; ")).await;
         }
-        self.phase = Phase::Autocommit;
-        Ok(())
+        if answer.result.is_ok() {
+            self.phase = Phase::Autocommit;
+        }
+        answer
     }
 
     /// The rows of all the statements.
@@ -266,9 +283,42 @@ impl<'a> Session<'a> {
         Ok(self.query_on_primary(Script::default()).await?.1)
     }
 
+    /// Sends `script` in front of the next statements. If it fails, so does all that follows until [`Session::flush`].
+    pub(in crate::store) fn queue(&mut self, script: Script) {
+        self.queued = Queued::Unsent(script);
+    }
+
+    /// The replies to the queued statements, which are sent now if no others have followed them.
+    pub(in crate::store) async fn flush(&mut self) -> Result<Vec<Reply>> {
+        match mem::take(&mut self.queued) {
+            Queued::Nothing => Ok(Vec::new()),
+            Queued::Unsent(script) => self.run(script).await,
+            Queued::Sent(replies) => replies,
+        }
+    }
+
     /// One reply for each statement.
     pub(in crate::store) async fn run(&mut self, script: impl Into<Script>) -> Result<Vec<Reply>> {
-        let Script(statements) = script.into();
+        let script = script.into();
+        let mut all = match &mut self.queued {
+            Queued::Unsent(queued) if !script.is_empty() => mem::take(queued),
+            Queued::Sent(Err(error)) => return Err(error.clone()),
+            _ => return self.send_script(script).await.into_result(),
+        };
+        let queued = all.0.len();
+        all.append(script);
+        let Answer { mut replies, result } = self.send_script(all).await;
+        if let Err(error) = &result
+            && replies.len() < queued
+        {
+            self.queued = Queued::Sent(Err(error.clone()));
+        } else {
+            self.queued = Queued::Sent(Ok(replies.drain(..queued.min(replies.len())).collect()));
+        }
+        result.map(|()| replies)
+    }
+
+    async fn send_script(&mut self, Script(statements): Script) -> Answer {
         let mut replies = Vec::with_capacity(statements.len());
         let mut unsent = statements.iter().peekable();
         while unsent.peek().is_some() {
@@ -278,14 +328,18 @@ impl<'a> Session<'a> {
                 packet.push_str(if packet.is_empty() { "" } else { "; " });
                 packet.push_str(&statement.sql);
             }
-            replies.extend(self.send(&packet).await?.into_iter().skip(start.len()));
+            let answer = self.send_packet(&packet).await;
+            replies.extend(answer.replies.into_iter().skip(start.len()));
+            if answer.result.is_err() {
+                return Answer { replies, result: answer.result };
+            }
         }
         let is_wrong =
             |(statement, reply): (&Statement, &Reply)| statement.must_affect.is_some_and(|n| n != reply.affected);
         if statements.iter().zip(&replies).any(is_wrong) {
-            return Err(missing_rows());
+            return Answer::failed(missing_rows());
         }
-        Ok(replies)
+        Answer { replies, result: Ok(()) }
     }
 
     /// Runs writes so that an error leaves none of them in a transaction that might still commit.
@@ -317,49 +371,74 @@ impl<'a> Session<'a> {
 
     /// In one round trip, where the writes fit in a packet.
     pub(crate) async fn write_and_commit(&mut self, writes: Script) -> Result<()> {
-        let bytes: usize = writes.0.iter().map(|statement| statement.sql.len()).sum();
+        self.write_and_commit_if(Script::default(), writes).await.map(drop)
+    }
+
+    /// The same, after `conditions`: statements of [`select_or_fail`] that wait for no lock. If one is not met, nothing
+    /// is written, the transaction stays open and this is false.
+    pub(in crate::store) async fn write_and_commit_if(&mut self, conditions: Script, writes: Script) -> Result<bool> {
+        let uses_nowait = self.uses_nowait();
+        let is_unmet = |error: &Error| {
+            matches!(error, Error::Database { code: OUT_OF_RANGE, .. }) || (uses_nowait && *error == Error::Busy)
+        };
+        let bytes: usize = conditions.0.iter().chain(&writes.0).map(|statement| statement.sql.len()).sum();
         if self.is_callers() || writes.is_empty() || bytes > BYTES_PER_PACKET {
+            match self.run(conditions).await {
+                Err(error) if is_unmet(&error) => return Ok(false),
+                result => result?,
+            };
             self.write(writes).await?;
-            return self.commit().await;
+            return self.commit().await.map(|()| true);
         }
         let mut sql = self.start();
-        for Statement { sql: statement, must_affect } in writes.0 {
+        let positions = sql.len()..sql.len() + conditions.0.len();
+        for Statement { sql: statement, must_affect } in conditions.0.into_iter().chain(writes.0) {
             sql.push(statement);
-            // A wrong count overflows, and an error keeps the server from reaching `COMMIT`.
-            sql.extend(must_affect.map(|rows| format!("SELECT ~0 + (ROW_COUNT() <> {rows})")));
+            sql.extend(must_affect.map(|rows| select_or_fail(format_args!("ROW_COUNT() = {rows}"))));
         }
-        match self.end(sql.iter().map(String::as_str).collect(), "COMMIT").await {
+        let Answer { replies, result } = self.end(sql.iter().map(String::as_str).collect(), "COMMIT").await;
+        match result {
+            Err(error) if positions.contains(&replies.len()) && is_unmet(&error) => Ok(false),
             Err(Error::Database { code: OUT_OF_RANGE, .. }) => Err(missing_rows()),
-            result => result,
+            result => result.map(|()| true),
         }
     }
 
     async fn send(&mut self, sql: &str) -> Result<Vec<Reply>> {
-        let result = self.exchange(sql).await;
-        if self.is_callers() && matches!(result, Err(Error::Busy)) {
-            // With `innodb_rollback_on_timeout` the transaction has gone too, and an error carries no status.
-            self.exchange("DO 0").await?;
-        }
-        let has_status = matches!(result, Ok(_) | Err(Error::Busy));
-        if has_status && self.phase == Phase::Open && self.in_transaction() == Some(false) {
-            return Err(Error::TransactionRolledBack);
-        }
-        result
+        self.send_packet(sql).await.into_result()
     }
 
-    async fn exchange(&mut self, sql: &str) -> Result<Vec<Reply>> {
-        let result = match &mut self.link {
-            Link::Callers(wire) => wire.send(sql).await.map_err(Error::from_driver),
+    /// Fails if the transaction has ended by itself.
+    async fn send_packet(&mut self, sql: &str) -> Answer {
+        let answer = self.exchange(sql).await;
+        // With `innodb_rollback_on_timeout` the transaction has gone too, and an error carries no status.
+        if self.is_callers()
+            && answer.result == Err(Error::Busy)
+            && let Err(error) = self.exchange("DO 0").await.result
+        {
+            return Answer::failed(error);
+        }
+        let has_status = matches!(answer.result, Ok(()) | Err(Error::Busy));
+        if has_status && self.phase == Phase::Open && self.in_transaction() == Some(false) {
+            return Answer::failed(Error::TransactionRolledBack);
+        }
+        answer
+    }
+
+    async fn exchange(&mut self, sql: &str) -> Answer {
+        let Answer { replies, result } = match &mut self.link {
+            Link::Callers(wire) => wire.send(sql).await,
             Link::Own { checkout, tag, limit } => {
                 let answer = timeout(*limit, checkout.send(*tag, sql)).await;
-                let result = answer.unwrap_or_else(|_| Err(self.database.silent()));
-                if checkout.is_pooled() && self.phase != Phase::Open && !matches!(result, Ok(_) | Err(Error::Busy)) {
+                let answer = answer.unwrap_or_else(|_| Answer::failed(self.database.silent()));
+                let has_ended_well = matches!(answer.result, Ok(()) | Err(Error::Busy));
+                if checkout.is_pooled() && self.phase != Phase::Open && !has_ended_well {
                     checkout.invalidate();
                 }
-                result
+                answer
             }
         };
-        result.map_err(|error| self.failed(error))
+        Answer { replies, result: result.map_err(|error| self.failed(error)) }
     }
 
     fn failed(&mut self, error: Error) -> Error {

@@ -16,7 +16,7 @@ use crate::model::keys::{GroupId, StockKey};
 use crate::model::reservation::Record;
 use crate::store::db::Session;
 use crate::store::rows::values;
-use crate::store::sql::{Script, columns, name};
+use crate::store::sql::{Script, columns, name, predicate, select_or_fail};
 use crate::{Error, Result, ShopId};
 
 const GUARD_COLUMNS: &str = "shop_id, item, location, inventory_group_id, is_cut";
@@ -61,6 +61,33 @@ impl UnitOfWork {
             select_free(session, &keys, select).await?
         };
         self.enter_guards(rows, false)
+    }
+
+    /// Lets claims of the locked reservations be decided as if their guards had been read and none was flagged. Only
+    /// [`Self::commit_if_covered`] may follow, and no other row may be locked.
+    pub(crate) fn assume_covered(&mut self) {
+        let lines = self.records().flat_map(Record::allotted_lines);
+        let guard = |group_id| Guard { group_id, is_cut: false, is_exclusive: false };
+        self.guards = lines.map(|line| (line.key.clone(), guard(line.group_id))).collect();
+    }
+
+    /// Step 2 for the assumed guards, in the round trip that writes and commits. If one is flagged, missing or held by
+    /// a cut, this is false: nothing is written, the decisions are forgotten and the reservations stay locked.
+    pub(crate) async fn commit_if_covered(&mut self, session: &mut Session<'_>) -> Result<bool> {
+        let (table, lock) = (&session.tables().guards, session.for_share_if_free());
+        let conditions = Script::in_chunks(BTreeSet::from_iter(self.guards.keys()), false, |keys| {
+            let select = select_or_fail(format_args!("COUNT(*) = {}", keys.len()));
+            format!("{select} FROM {table} FORCE INDEX (PRIMARY) WHERE {} AND NOT is_cut {lock}", predicate(keys))
+        });
+        let writes = self.writes(session).await?;
+        let is_covered = session.write_and_commit_if(conditions, writes).await?;
+        if !is_covered {
+            self.entries.values_mut().for_each(|entry| entry.wanted = Some(entry.stored.clone()));
+            self.guards.clear();
+            self.pending.clear();
+            self.claimed.clear();
+        }
+        Ok(is_covered)
     }
 
     /// Step 2, for a change that may cut this stock. Claims queue behind the wait, so it can be given a limit.

@@ -117,16 +117,29 @@ pub(crate) async fn wait_until_free(session: &mut Session<'_>, row: &Blocker, li
 
 impl UnitOfWork {
     /// Step 1, for new ids: the insert is the lock. An id that turns out to exist is left as it is.
-    pub(crate) async fn insert_reservations(
+    ///
+    /// The insert goes in front of the next statement, and the ids do not count as locked until [`Self::confirm_inserts`].
+    pub(crate) async fn queue_inserts(
         &mut self,
         session: &mut Session<'_>,
-        mut records: BTreeMap<ReservationKey, Record>,
+        records: BTreeMap<ReservationKey, Record>,
     ) -> Result<()> {
         let rows = records.iter().map(|(key, record)| record_values(key, record)).collect::<Result<Vec<_>>>()?;
         // A plain insert would wait with a shared lock, and two waiters for one id could deadlock.
         let tail = " ON DUPLICATE KEY UPDATE id = id";
-        let insert = Script::insert(&session.tables().reservations, RECORD_COLUMNS, rows, tail);
-        let inserted: u64 = session.run(insert).await?.iter().map(|reply| reply.affected).sum();
+        session.queue(Script::insert(&session.tables().reservations, RECORD_COLUMNS, rows, tail));
+        self.inserting = records;
+        // A long wait behind the insert's own would prolong the time for which a frozen process keeps its locks.
+        if self.lock_wait.limit.is_none_or(|limit| limit > Duration::from_secs(1)) {
+            self.confirm_inserts(session).await?;
+        }
+        Ok(())
+    }
+
+    /// Finds out which of the queued ids were new.
+    pub(crate) async fn confirm_inserts(&mut self, session: &mut Session<'_>) -> Result<()> {
+        let mut records = std::mem::take(&mut self.inserting);
+        let inserted: u64 = session.flush().await?.iter().map(|reply| reply.affected).sum();
         if inserted < records.len() as u64 {
             let script = select_reservations(session, records.keys(), "SELECT", "");
             let found = session.query(script).await?.into_iter().map(read_record);

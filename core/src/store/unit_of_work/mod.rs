@@ -24,6 +24,8 @@ pub(crate) struct UnitOfWork {
     lock_wait: LockWait,
     pub(crate) now: Timestamp,
     entries: BTreeMap<ReservationKey, Entry>,
+    /// New ids whose insert is queued, and not yet known to have succeeded.
+    inserting: BTreeMap<ReservationKey, Record>,
     stock: BTreeMap<StockKey, LockedStock>,
     guards: HashMap<StockKey, Guard>,
     /// New rows of `inventory_pending`.
@@ -52,6 +54,7 @@ impl UnitOfWork {
             lock_wait: lock_wait.clone(),
             now: Timestamp::default(),
             entries: BTreeMap::new(),
+            inserting: BTreeMap::new(),
             stock: BTreeMap::new(),
             guards: HashMap::new(),
             pending: BTreeMap::new(),
@@ -70,6 +73,10 @@ impl UnitOfWork {
 
     pub(crate) fn is_new(&self, key: &ReservationKey) -> bool {
         self.entries.get(key).is_some_and(|entry| entry.is_new)
+    }
+
+    pub(crate) fn is_inserting(&self, key: &ReservationKey) -> bool {
+        self.inserting.contains_key(key)
     }
 
     pub(crate) fn set_record(&mut self, key: &ReservationKey, record: Option<Record>) {

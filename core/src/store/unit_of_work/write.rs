@@ -75,7 +75,8 @@ impl UnitOfWork {
     /// Writes new reservations' lines before the ledger is locked. Everyone who wants the same item waits for that
     /// lock, so it should cover little more than the commit.
     pub(crate) async fn write_ahead(&mut self, session: &mut Session<'_>) -> Result<()> {
-        if self.entries.len() >= FEWEST_TO_WRITE_AHEAD {
+        if self.entries.len() + self.inserting.len() >= FEWEST_TO_WRITE_AHEAD {
+            self.confirm_inserts(session).await?;
             session.write(self.write_lines(session)).await?;
             self.entries.values_mut().for_each(|entry| entry.has_lines = true);
         }
