@@ -72,7 +72,7 @@ pub(crate) async fn delete_rescans(session: &mut Session<'_>, done: &[Rescan]) -
 /// A lapsed hold counts until it is marked, since an extend may yet save it and would not write the ledger row.
 fn availability_columns(tables: &Tables) -> [String; 3] {
     let LevelColumns { on_hand, sells, .. } = LevelColumns::new(tables, Table::to_string);
-    let units = format!("GREATEST({on_hand} - floor - {}, 0)", sum_lines(tables, Table::to_string, "TRUE"));
+    let units = format!("GREATEST({on_hand} - floor - {}, 0)", sum_lines(tables, Table::to_string, "0"));
     let is_recorded = format!(
         "EXISTS (SELECT 1 FROM {} AS sold WHERE sold.shop_id = ledger.shop_id AND sold.item = ledger.item)",
         tables.sold_out

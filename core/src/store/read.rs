@@ -21,7 +21,7 @@ impl LevelColumns {
     pub(super) fn new(tables: &Tables, name: fn(&Table) -> String) -> Self {
         Self {
             on_hand: format!("settled_on_hand + {}", sum_pending(&name(&tables.pending), "delta")),
-            held: sum_lines(tables, name, &format!("expires_at_us > {NOW}")),
+            held: sum_lines(tables, name, NOW),
             sells: format!(
                 "COALESCE((SELECT sells FROM {} AS place \
                  WHERE place.shop_id = ledger.shop_id AND place.location = ledger.location), TRUE)",
@@ -31,19 +31,21 @@ impl LevelColumns {
     }
 }
 
-/// The units in those of the ledger row's held lines that meet the condition. Few lines are of pending claims, so
+/// The units in those of the ledger row's held lines whose deadline is after `time`. Few lines are of pending claims, so
 /// subtracting those is quicker than a look-up for each line.
-pub(super) fn sum_lines(tables: &Tables, name: fn(&Table) -> String, condition: &str) -> String {
-    let (lines, pending) =
-        (format!("{} AS line FORCE INDEX (PRIMARY)", name(&tables.quantities)), name(&tables.pending));
-    let sum = |from: &str, first: &str| {
+pub(super) fn sum_lines(tables: &Tables, name: fn(&Table) -> String, time: &str) -> String {
+    let lines = format!("{} AS line FORCE INDEX (PRIMARY)", name(&tables.quantities));
+    let sum = |from: &str, first: &str, deadline: &str| {
         format!(
-            "(SELECT COALESCE(SUM(quantity), 0) FROM {from} \
-             WHERE {first}.shop_id = ledger.shop_id AND {first}.inventory_group_id = ledger.inventory_group_id AND {condition})"
+            "(SELECT COALESCE(SUM(quantity), 0) FROM {from} WHERE {first}.shop_id = ledger.shop_id \
+             AND {first}.inventory_group_id = ledger.inventory_group_id AND {deadline} > {time})"
         )
     };
+    let pending = name(&tables.pending);
     let claimed = format!("{pending} AS pending FORCE INDEX (PRIMARY) STRAIGHT_JOIN {lines} ON {LINE_OF_PENDING}");
-    format!("IF(allotted = 0, 0, {} - {})", sum(&lines, "line"), sum(&claimed, "pending"))
+    // Adding 0 prevents a range scan, by which a locking reader on MariaDB would lock the next stock's pending row.
+    let claimed = sum(&claimed, "pending", "line_expires_at_us + 0");
+    format!("IF(allotted = 0, 0, {} - {claimed})", sum(&lines, "line", "expires_at_us"))
 }
 
 /// In one statement, and so as of one moment.

@@ -416,3 +416,24 @@ async fn a_rollout_cannot_begin_under_an_open_claim() {
         transaction.commit().await.unwrap();
     }
 }
+
+/// The server then runs no handler for a missing row.
+#[tokio::test]
+async fn the_procedures_refuse_on_a_server_that_keeps_no_warnings() {
+    let server = holdup_throwaway_servers::Mysql::builder().arg("--max-error-count=0").start().unwrap();
+    let rig = Rig::on(server.database().clone()).await;
+    rig.set("cap", 4).await;
+    rig.set("hat", 4).await;
+    for (name, lines) in [("a", "hat=2"), ("b", "cap=1 hat=2"), ("c", "cap=1")] {
+        rig.reserve(name, lines).await;
+    }
+    rig.set("hat", 2).await;
+    for (name, outcome) in [("a", "ok"), ("b", "sold_out"), ("c", "ok"), ("c", "already_claimed"), ("d", "not_found")] {
+        assert_eq!(rig.order(name).await, outcome, "{name}");
+    }
+    assert_eq!([rig.restock("1", "mug", 1).await, rig.restock("2", "cap", 1).await], ["not_found", "ok"]);
+    assert_eq!([rig.restock("2", "cap", 1).await, rig.restock("2", "cap", 2).await], ["ok", "conflict"]);
+    assert_eq!(call(&mut rig.connection().await, CLAIM, (1, "b")).await.unwrap(), "no_transaction");
+    assert_eq!([rig.counts("cap").await, rig.counts("hat").await], ["4/1/3", "0/2/0"]);
+    rig.assert_consistent().await;
+}

@@ -3,10 +3,11 @@
 use std::pin::pin;
 
 use futures_util::future::{Either, join_all, select};
-use holdup_core::mysql_async::IsolationLevel::{ReadCommitted, RepeatableRead};
+use holdup_core::mysql_async::IsolationLevel::{ReadCommitted, RepeatableRead, Serializable};
 use holdup_core::mysql_async::Row;
 use holdup_core::mysql_async::prelude::Queryable;
 use holdup_core::*;
+use holdup_throwaway_servers::{Flavor, Mysql};
 
 use crate::rig::*;
 
@@ -206,14 +207,14 @@ async fn a_missing_line_never_makes_a_count_wrong() {
     rig.sql::<Row>("DELETE FROM reserved_quantities").await;
     assert!(matches!(rig.shop.claim(&id("live")).await, Err(Error::Inconsistent(_))));
     assert_eq!(rig.state("live").await, Some(State::Held));
-    // The procedure leaves the line to settlement, and the ledger row still allots the hold its units.
+    // The procedure does not need the line, since the ledger row still allots the hold its units.
     assert_eq!([rig.order("live").await, rig.counts("hat").await], ["ok", "11/0/11"]);
     rig.assert_consistent().await;
     assert_eq!((rig.sweep().await.settled, &*rig.counts("hat").await), (6, "11/0/11"));
     rig.assert_consistent().await;
 }
 
-/// `sold` was claimed by the procedure, which left its line. That line has lapsed, and is older than `lapsed`'s.
+/// `sold` was claimed by the procedure, which on MySQL left its line. That line has lapsed, and is older than `lapsed`'s.
 async fn with_a_claimed_line_that_has_lapsed() -> Rig {
     let rig = Rig::new().await;
     rig.set("hat", 4).await;
@@ -222,7 +223,8 @@ async fn with_a_claimed_line_that_has_lapsed() -> Rig {
     rig.lapse("sold", &cart("hat=3")).await;
     rig.lapse("lapsed", &cart("hat=1")).await;
     assert_eq!(rig.order("sold").await, "ok");
-    assert_eq!(rig.number("SELECT COUNT(*) FROM reserved_quantities").await, 2);
+    let left = rig.number("SELECT COUNT(*) FROM reserved_quantities WHERE reservation_id = 'sold'").await;
+    assert_eq!(left == 1, Mysql::shared().unwrap().flavor() == Flavor::Mysql);
     rig
 }
 
@@ -278,4 +280,19 @@ async fn an_old_snapshot_does_not_take_newly_claimed_lines_for_lapsed_stock() {
     transaction.commit().await.unwrap();
     assert_eq!(rig.counts("hat").await, "0/0/0");
     rig.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn settlement_does_not_wait_for_a_locking_reader_of_the_stock_before_it() {
+    let rig = Rig::new().await;
+    for name in ["cap", "hat"] {
+        rig.set(name, 4).await;
+        rig.reserve(name, &format!("{name}=1")).await;
+    }
+    assert_eq!(rig.order("hat").await, "ok");
+    let read = "SELECT held FROM stock_levels WHERE shop_id = 1 AND item = 'cap' AND location = 'default'";
+    let mut connection = rig.connection().await;
+    let mut reader = begin(&mut connection, Serializable).await;
+    assert_eq!(reader.query_first(read).await.unwrap(), Some(1));
+    assert_eq!(rig.sweep().await.settled, 1);
 }

@@ -5,10 +5,9 @@ BEGIN
     DECLARE v_state, v_item, v_location VARBINARY(255);
     DECLARE v_deadline, v_now, v_group BIGINT UNSIGNED;
     DECLARE v_delta BIGINT;
-    DECLARE v_is_cut, v_in_rollout, v_has_cut, v_is_missing, v_is_closed BOOLEAN;
+    DECLARE v_is_cut, v_in_rollout, v_has_cut, v_is_closed BOOLEAN;
     DECLARE v_lines JSON;
     {declare_lines}
-    DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_is_missing = TRUE;
     {all_or_nothing}
 
     -- For claim_reservation, which calls this for refusals, lapsed holds and cut stock. The locks are in the same order.
@@ -26,11 +25,11 @@ BEGIN
 
     -- A covered line owns its units even when it has lapsed.
     {each_line}
-        SET v_item = {item}, v_location = {location};
+        SET v_item = {item}, v_location = {location}, v_group = NULL;
         {lock_guard}
-        IF v_is_missing OR v_in_rollout OR v_is_cut OR v_deadline <= v_now THEN
+        IF v_group IS NULL OR v_in_rollout OR v_is_cut OR v_deadline <= v_now THEN
             {refuse_in_rollout}
-            IF v_is_missing THEN
+            IF v_group IS NULL THEN
                 SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'inconsistent: held stock has no guard row, which audit can repair';
             END IF;
             -- A location that has closed serves only live holds.
@@ -85,8 +84,7 @@ BEGIN
         END IF;
         IF v_is_cut THEN
             SET v_delta = {delta};
-            DELETE /*+ INDEX({prefix}reserved_quantities PRIMARY) */ FROM {prefix}reserved_quantities
-            WHERE shop_id = shop AND inventory_group_id = v_group AND expires_at_us = v_deadline AND reservation_id = v_reference;
+            {delete_line}
             {change_ledger:claim}
         ELSE
             {leave_pending}

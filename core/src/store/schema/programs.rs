@@ -11,9 +11,13 @@ use crate::store::sql::NOW;
 use crate::store::tables::{MARK, Table, Tables};
 use crate::{Cause, TablePrefix, limits};
 
-/// A procedure's own writes are not undone by an error, so the handler does that. Outside a transaction there are no
+/// A procedure's own writes are not undone by an error, so a handler does that. Outside a transaction there are no
 /// savepoints, so the rollback fails.
-const ALL_OR_NOTHING: &str = "DECLARE EXIT HANDLER FOR SQLEXCEPTION
+///
+/// The handler for a missing row only clears its warning. Nothing may depend on it, since it does not run where
+/// `max_error_count` is 0.
+const ALL_OR_NOTHING: &str = "DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION
     BEGIN
         BEGIN
             -- A deadlock has taken the savepoint with the transaction.
@@ -22,19 +26,32 @@ const ALL_OR_NOTHING: &str = "DECLARE EXIT HANDLER FOR SQLEXCEPTION
         END;
         RESIGNAL;
     END;
-    DECLARE EXIT HANDLER FOR 1305
-        SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no_transaction: call this inside the transaction that writes the order or the refund';
-    SAVEPOINT holdup_call;
-    ROLLBACK TO SAVEPOINT holdup_call;";
+    BEGIN
+        DECLARE EXIT HANDLER FOR 1305
+            SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no_transaction: call this inside the transaction that writes the order or the refund';
+        SAVEPOINT holdup_call;
+        ROLLBACK TO SAVEPOINT holdup_call;
+    END;";
 
 /// A claim's first write, so that a call which is killed after all can never be repeated on top of its own deductions.
 const MARK_CLAIMED: &str =
     "UPDATE {prefix}reservations SET state = 'claimed' WHERE shop_id = shop AND id = v_reference;";
 
-/// Settlement deletes the line, since that costs much less for many lines at once.
-const LEAVE_PENDING: &str = "INSERT INTO {prefix}inventory_pending
-            (shop_id, inventory_group_id, line_expires_at_us, reference, at_us, cause, delta, freed)
-        VALUES (shop, {group}, v_deadline, v_reference, {now}, 'claim', {delta}, 0);";
+const DELETE_LINE: &str = "DELETE /*+ INDEX({prefix}reserved_quantities PRIMARY) */ FROM {prefix}reserved_quantities
+            WHERE shop_id = shop AND inventory_group_id = CAST({group} AS UNSIGNED) AND expires_at_us = v_deadline
+                AND reservation_id = v_reference;";
+
+/// On MySQL settlement deletes the line, which costs much less for many lines at once. A locking scan on MariaDB also
+/// locks the row after its range, so there settlement would wait for readers of other stock.
+fn leave_pending(flavor: Flavor) -> String {
+    let (delete, line_expires_at) = if flavor == Flavor::Mysql { ("", "v_deadline") } else { (DELETE_LINE, "0") };
+    format!(
+        "{delete}
+            INSERT INTO {{prefix}}inventory_pending
+                (shop_id, inventory_group_id, line_expires_at_us, reference, at_us, cause, delta, freed)
+            VALUES (shop, {{group}}, {line_expires_at}, v_reference, {{now}}, 'claim', {{delta}}, 0);"
+    )
+}
 
 /// A reservation's lines in lock order.
 const LINES: &str = "COALESCE(JSON_EXTRACT({detail}, '$.by_key'), JSON_EXTRACT({detail}, '$.lines'))";
@@ -62,8 +79,7 @@ const LINES_BY_INDEX: [(&str, &str); 7] = [
     ("{delta}", "-CAST(JSON_EXTRACT(v_lines, CONCAT('$[', v_index, '][3]')) AS SIGNED)"),
 ];
 
-/// The same for MariaDB, whose JSON is text that each look-up would read again. The lines are counted, since a fetch
-/// past the last would run the handler for a missing row.
+/// The same for MariaDB, whose JSON is text that each look-up would read again.
 const LINES_BY_CURSOR: [(&str, &str); 7] = [
     (
         "{declare_lines}",
@@ -134,7 +150,8 @@ pub(super) fn procedures<'a>(tables: &'a Tables, prefix: &TablePrefix, flavor: F
     let parts = [
         ("{all_or_nothing}", ALL_OR_NOTHING.to_owned()),
         ("{mark_claimed}", MARK_CLAIMED.to_owned()),
-        ("{leave_pending}", LEAVE_PENDING.to_owned()),
+        ("{leave_pending}", leave_pending(flavor)),
+        ("{delete_line}", DELETE_LINE.to_owned()),
         ("{lines}", LINES.to_owned()),
         ("{lock_guard}", LOCK_GUARD.to_owned()),
         ("{refuse_in_rollout}", REFUSE_IN_ROLLOUT.to_owned()),

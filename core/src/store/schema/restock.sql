@@ -13,8 +13,7 @@ restocking: BEGIN
     DECLARE v_fingerprint BINARY(32);
     DECLARE v_now, v_group BIGINT UNSIGNED;
     DECLARE v_delta, v_on_hand BIGINT;
-    DECLARE v_is_cut, v_in_rollout, v_is_missing, v_is_removed, v_is_repeat, v_is_same BOOLEAN;
-    DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_is_missing = TRUE;
+    DECLARE v_is_cut, v_in_rollout, v_is_removed, v_is_repeat, v_is_same BOOLEAN;
     {all_or_nothing}
 
     IF (units BETWEEN 1 AND {quantity_limit} AND units = FLOOR(units)) IS NOT TRUE THEN
@@ -24,7 +23,7 @@ restocking: BEGIN
         SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'invalid: a change id has 1 to 255 bytes';
     END IF;
     {lock_guard}
-    IF v_is_missing OR v_in_rollout THEN
+    IF v_group IS NULL OR v_in_rollout THEN
         {refuse_in_rollout}
         SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_found: the shop has no count of this item in this location';
     END IF;

@@ -14,8 +14,8 @@ CREATE TABLE IF NOT EXISTS {prefix}inventory_rollout_decisions (
 -- Claims and restocks that have committed, and are not yet folded into their ledger rows. A row is what one
 -- transaction did to one stock: `delta` is its change to on-hand stock, and `freed` the units that became free by it.
 -- Where it has several changes, `parts` lists them as in `inventory_movements`. `movements` counts those with a delta.
--- A claim by the procedure leaves its line in `reserved_quantities` for settlement to delete. `line_expires_at_us` is
--- that line's deadline, and 0 in every other row.
+-- On MySQL a claim by the procedure leaves its line in `reserved_quantities` for settlement to delete.
+-- `line_expires_at_us` is that line's deadline, and 0 in every other row.
 CREATE TABLE IF NOT EXISTS {prefix}inventory_pending (
     shop_id            BIGINT UNSIGNED NOT NULL,
     inventory_group_id BIGINT UNSIGNED NOT NULL,
