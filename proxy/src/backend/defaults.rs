@@ -26,6 +26,19 @@ const NOT_INHERITED: [&str; 6] = [
     "net_buffer_length",
 ];
 
+/// Starts of the names of restricted variables that tune the server or its logs, and change no answer.
+const TUNING: [&str; 9] = [
+    "binlog_",
+    "bulk_insert_buffer_size",
+    "histogram_generation_max_mem_size",
+    "log_slow_",
+    "max_delayed_threads",
+    "max_insert_delayed_threads",
+    "min_examined_row_limit",
+    "preload_buffer_size",
+    "select_into_",
+];
+
 /// So many probes are sent at once, whose answers fit into any socket's buffer.
 const PROBES_AT_ONCE: usize = 64;
 
@@ -77,6 +90,14 @@ fn may_be_inherited(name: &str) -> bool {
 }
 
 impl Known {
+    /// Whether all that works with the `wanted` value works in a session that began with `at_login`. Such a variable is
+    /// never assigned, since few accounts may.
+    fn can_stay(&self, name: &str, at_login: &Defaults, wanted: &str) -> bool {
+        let has = || at_login.changed.get(name).or(self.first.get(name))?.parse::<u64>().ok();
+        TUNING.iter().any(|start| name.starts_with(start))
+            || (name == "max_allowed_packet" && wanted.parse().is_ok_and(|wanted| has() >= Some(wanted)))
+    }
+
     fn differing<'a>(&self, shown: &'a Shown) -> impl Iterator<Item = (&'a String, &'a String)> {
         let differs = |name: &String, value: &String| self.first.get(name).is_some_and(|first| first != value);
         shown.iter().filter(move |(name, value)| differs(name, value) && may_be_inherited(name))
@@ -156,6 +177,7 @@ impl DefaultsRegistry {
     pub(super) async fn assign(
         &self,
         channel: &mut Channel,
+        at_login: &Defaults,
         current: &Defaults,
         wanted: &Defaults,
     ) -> Result<(), Fault> {
@@ -164,7 +186,9 @@ impl DefaultsRegistry {
             let reverted = current.changed.keys().filter_map(|name| known.first.get_key_value(name));
             reverted.chain(&wanted.changed).map(|(name, value)| (name.clone(), value.clone())).collect()
         };
-        values.retain(|name, value| current.changed.get(name) != Some(value));
+        values.retain(|name, value| {
+            current.changed.get(name) != Some(value) && !self.0.lock().can_stay(name, at_login, value)
+        });
         for (name, value) in values {
             channel.ask(assignment([(&*name, &*value)])).await.map_err(|fault| match fault {
                 Fault::Server(_) => Fault::Disconnected(format!(

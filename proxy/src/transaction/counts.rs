@@ -125,29 +125,23 @@ impl Exchange<'_> {
             return Ok(());
         }
         let (row_count, mut found_rows) = (self.state.diagnostics.row_count, self.state.diagnostics.found_rows);
-        let (reads_row_count, is_needed) =
-            (risk.needs_row_count || risk.is_unknown, needs_found_rows || risk.may_need_counts);
-        if reads_row_count && row_count > 0 && has_row_count && (has_client_found_rows || !is_needed) {
+        let reads_row_count = risk.needs_row_count || risk.is_unknown;
+        if reads_row_count && row_count > 0 && has_row_count && (has_client_found_rows || !needs_found_rows) {
             return Ok(());
         }
         if found_rows.is_none() && has_client_found_rows {
             found_rows = Some(channel.select_number(&["FOUND_ROWS()"]).await?);
         }
-        let found_rows =
-            found_rows.filter(|count| *count <= if is_needed { MAX_RESTORED_ROWS } else { MAX_CHEAPLY_RESTORED_ROWS });
+        let limit = if needs_found_rows { MAX_RESTORED_ROWS } else { MAX_CHEAPLY_RESTORED_ROWS };
+        let found_rows = found_rows.filter(|count| *count <= limit);
         // Only a write changes several rows. `SELECT … INTO` counts as changing one, and leaves no variable with NULL.
         let changes_one = row_count == 1 && found_rows > Some(0) && reads_row_count;
-        let lacks_row_count = row_count > 0 && !changes_one;
-        if risk.needs_row_count && lacks_row_count {
+        if risk.needs_row_count && row_count > 0 && !changes_one {
             let what = "a stored program that starts by reading ROW_COUNT(), after a write that it does not directly \
                         follow in one transaction (pass the count as an argument)";
             return Err(Fault::Unsupported(what.into()));
         } else if needs_found_rows && found_rows.is_none() {
             return Err(found_rows_is_unknown());
-        } else if risk.may_need_counts && (lacks_row_count || found_rows.is_none()) {
-            let what = "a routine that the account may not read, and that may read ROW_COUNT() or FOUND_ROWS(), right after \
-                        this write (put both in one transaction, add a [monitor], or list it in `pool.trusted_programs`)";
-            return Err(Fault::Unsupported(what.into()));
         }
         let finding = finding(found_rows.unwrap_or(0));
         channel.ask(if changes_one { finding + " INTO @holdup_row_count" } else { finding }).await?;

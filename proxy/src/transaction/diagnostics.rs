@@ -13,7 +13,6 @@ use super::classify::Work;
 use super::counts::found_rows_is_unknown;
 use super::hold_state::InsertId;
 use super::translator::Seen;
-use super::unseen::IdSource;
 use super::{Exchange, Session};
 use crate::backend::Answer;
 use crate::backend::variables::hex;
@@ -192,7 +191,7 @@ impl Exchange<'_> {
     ) -> Result<Option<(Vec<u8>, Substitutions)>, Fault> {
         let mut replacements = Vec::new();
         for effect in effects {
-            replacements.extend(self.replacement(sql, effect)?);
+            replacements.extend(self.replacement(sql, effect, effects)?);
         }
         if replacements.is_empty() {
             return Ok(None);
@@ -203,17 +202,12 @@ impl Exchange<'_> {
         })
     }
 
-    fn replacement(&mut self, sql: &[u8], effect: &Effect) -> Result<Option<Replacement>, Fault> {
+    fn replacement(&mut self, sql: &[u8], effect: &Effect, all: &[Effect]) -> Result<Option<Replacement>, Fault> {
         let super::State { diagnostics, variables, unseen, .. } = &mut *self.state;
         let expression = |value| diagnostics.expression(value, self.client.id.0, variables.dialect.is_mariadb());
         let (place, text) = match effect {
-            Effect::Reads(SessionValue::ConnectionId, _) if unseen.id_source == IdSource::Backend => return Ok(None),
-            Effect::Reads(value, place) => {
-                if *value == SessionValue::ConnectionId {
-                    unseen.id_source = IdSource::Greeting;
-                }
-                (place, expression(*value)?.into())
-            }
+            Effect::Reads(SessionValue::ConnectionId, _) if !unseen.select_greeting_id(all) => return Ok(None),
+            Effect::Reads(value, place) => (place, expression(*value)?.into()),
             Effect::ReadsConditions(ConditionsRead::Count(place, value)) => {
                 let name = if *value == SessionValue::ErrorCount { "error" } else { "warning" };
                 (place, format!("SELECT {} AS `@@session.{name}_count`", expression(*value)?).into())

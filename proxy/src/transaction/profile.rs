@@ -10,7 +10,6 @@ use holdup_wire::sql::SimpleWrite;
 use super::Exchange;
 use super::classify::Work;
 use super::translator::Seen;
-use super::unseen::{IdSource, two_ids_refusal};
 use crate::backend::{Answer, Catalogue, Channel};
 use crate::fault::Fault;
 
@@ -86,7 +85,7 @@ impl Exchange<'_> {
         let lease = &mut *self.lease;
         let Some(profiled) = lease.hold.profiled.take() else { return Ok(()) };
         // Later statements of a client with its own id may have pushed the write off the list.
-        let is_settled = self.state.unseen.id_source == IdSource::Backend;
+        let is_settled = self.state.unseen.has_backend_id;
         let channel = &mut lease.connection.channel;
         lease.hold.is_spoiled = true;
         channel.settle().await?;
@@ -105,9 +104,6 @@ impl Exchange<'_> {
             return Ok(());
         }
         self.identity.account.catalogue.report_hidden_program(&self.identity.kind.user, &self.client.shared.cluster);
-        if self.state.unseen.id_source == IdSource::Greeting {
-            return Err(Fault::Disconnected(two_ids_refusal().to_string()));
-        }
         self.use_backend_id();
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use holdup_wire::sql::{Effect, Effects};
+use holdup_wire::sql::{Effect, Effects, SessionValue};
+use memchr::memmem;
 
 use super::Exchange;
 use super::classify::Work;
@@ -16,68 +17,100 @@ const GRANT_OR_TRUST: &str = "grant the account TRIGGER, or set `pool.trust_unse
 /// Longer parameters are likely to be binary data, in which any four bytes turn up by chance.
 const MAX_SEARCHED_PARAMETER_BYTES: usize = 4096;
 
-/// What `CONNECTION_ID()` gives in the client's SQL. Inside a stored program it always gives the backend's id.
+/// What the client has got from a `SELECT CONNECTION_ID()` with no table. A later one gives the same.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum IdSource {
-    /// The client has not read it yet, so it may still get either id.
+enum SelectedId {
     #[default]
-    Unread,
-    Greeting,
-    /// The client is pinned to that connection, which is closed after it.
+    None,
     Backend,
+    /// Tools and health checks select it and do nothing with it, so this alone restricts nothing.
+    Greeting,
+    /// The client has also sent that number back, so it may be stored.
+    GreetingInUse,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Unseen {
-    pub(super) id_source: IdSource,
+    selected_id: SelectedId,
+    /// The client is pinned, since data or a stored program may have its connection's id.
+    pub(super) has_backend_id: bool,
     /// A trusted write may have assigned variables, in an unseen trigger, on a connection that the client has given back.
     pub(super) may_have_lost_variables: bool,
 }
 
-#[cold]
-pub(super) fn two_ids_refusal() -> Fault {
-    Fault::Unsupported(
-        "CONNECTION_ID() with data, or a stored program that may read it, once the client has selected the proxy's id \
-         (do not select it first; for a program, add a [monitor] or list it in `pool.trusted_programs`)"
-            .into(),
-    )
-}
-
 impl Unseen {
-    /// Whether the client must have its connection's own id from now on. It is refused if it has read another.
+    fn has_selected_greeting(self) -> bool {
+        matches!(self.selected_id, SelectedId::Greeting | SelectedId::GreetingInUse)
+    }
+
+    /// Whether the client must keep its connection from now on, for that connection's id. It is refused a statement in
+    /// which that id could meet the greeting's.
     #[inline]
     pub(super) fn needs_backend_id(self, effects: &Effects, risk: Risk) -> Result<bool, Fault> {
-        let shares_id = risk.reads_connection_id || risk.is_unknown || effects.has(&Effect::UsesIdWithData);
-        if shares_id && self.id_source == IdSource::Greeting { Err(two_ids_refusal()) } else { Ok(shares_id) }
+        let is_with_data = effects.has(&Effect::UsesIdWithData);
+        let is_read = is_with_data || risk.reads_connection_id;
+        if !(is_read || risk.is_unknown) {
+            return Ok(false);
+        }
+        let selects = effects.list.iter().any(|effect| matches!(effect, Effect::Reads(SessionValue::ConnectionId, _)));
+        if (is_read && self.selected_id == SelectedId::GreetingInUse)
+            || (selects && !is_with_data && self.has_selected_greeting())
+        {
+            return Err(Fault::Unsupported(
+                "the server's CONNECTION_ID(), with data or in a stored program, together with the proxy's id that the \
+                 client has selected (write CONNECTION_ID() in the statement, and do not select it first)"
+                    .into(),
+            ));
+        }
+        Ok(true)
     }
 
-    /// Refuses the greeting's id as a value, from a client that works with connection ids. No stored program and no
-    /// process list has it, so it would match nothing there.
+    /// For a query that calls `CONNECTION_ID()`: whether it gets the greeting's id, and not the connection's own.
+    pub(super) fn select_greeting_id(&mut self, effects: &[Effect]) -> bool {
+        let is_with_data = effects.contains(&Effect::UsesIdWithData);
+        if self.selected_id == SelectedId::None {
+            self.selected_id =
+                if self.has_backend_id || is_with_data { SelectedId::Backend } else { SelectedId::Greeting };
+        }
+        !is_with_data && self.has_selected_greeting()
+    }
+
+    /// Looks for the greeting's id as a value, from a client that works with connection ids. It is refused once data may
+    /// have the backend's id, which it would not match.
     #[inline]
-    pub(super) fn check_values(self, id: ClientId, sql: &[u8], parameters: &[u8]) -> Result<(), Fault> {
-        if self.id_source == IdSource::Unread { Ok(()) } else { refuse_id(id, sql, parameters) }
+    pub(super) fn check_values(&mut self, id: ClientId, sql: &[u8], parameters: &[u8]) -> Result<(), Fault> {
+        if self.selected_id == SelectedId::None || !has_id(id, sql, parameters) {
+            return Ok(());
+        }
+        if self.has_backend_id {
+            return Err(Fault::Unsupported(format!(
+                "using the connection id {} for anything but KILL, as the server knows this client by another (write \
+                 CONNECTION_ID() in the statement, and do not select it first)",
+                id.0
+            )));
+        }
+        self.selected_id = SelectedId::GreetingInUse;
+        Ok(())
     }
 }
 
 #[cold]
-fn refuse_id(ClientId(id): ClientId, sql: &[u8], parameters: &[u8]) -> Result<(), Fault> {
-    let (digits, has) = (id.to_string(), |bytes: &[u8], part: &[u8]| memchr::memmem::find(bytes, part).is_some());
-    let has_number = parameters.len() <= MAX_SEARCHED_PARAMETER_BYTES && has(parameters, &id.to_le_bytes());
-    if has_number || has(sql, digits.as_bytes()) || has(parameters, digits.as_bytes()) {
-        return Err(Fault::Unsupported(format!(
-            "using the connection id {id} for anything but KILL, as the server knows this client by another (write \
-             CONNECTION_ID() in the statement, and do not select it first)"
-        )));
-    }
-    Ok(())
+fn has_id(ClientId(id): ClientId, sql: &[u8], parameters: &[u8]) -> bool {
+    let digits = id.to_string();
+    // The id can be part of any longer number, such as a time in milliseconds.
+    let has_digits = |text: &[u8]| {
+        let is_digit = |at: Option<usize>| at.and_then(|at| text.get(at)).is_some_and(u8::is_ascii_digit);
+        memmem::find_iter(text, &digits).any(|at| !is_digit(at.checked_sub(1)) && !is_digit(Some(at + digits.len())))
+    };
+    has_digits(sql)
+        || has_digits(parameters)
+        || (parameters.len() <= MAX_SEARCHED_PARAMETER_BYTES && memmem::find(parameters, &id.to_le_bytes()).is_some())
 }
 
 impl Exchange<'_> {
     pub(super) fn use_backend_id(&mut self) {
         self.lease.hold.pins.add(PinReason::StoredProgram);
-        if self.state.unseen.id_source == IdSource::Unread {
-            self.state.unseen.id_source = IdSource::Backend;
-        }
+        self.state.unseen.has_backend_id = true;
     }
 
     /// Refuses to read a variable whose value may have stayed on another connection.
@@ -111,16 +144,14 @@ impl Exchange<'_> {
     /// Before a statement that may fire a trigger that the account may not see.
     pub(super) async fn allow_for_unseen(&mut self, risk: Risk) -> Result<(), Fault> {
         let lease = &mut *self.lease;
-        if self.state.unseen.id_source == IdSource::Backend {
+        if self.state.unseen.has_backend_id {
             // It keeps this connection and its id already, whatever runs.
         } else if !risk.needs_profile {
             (lease.hold.has_unseen_write, lease.connection.unseen_state) = (true, Some(self.client.id));
         } else if !lease.hold.has_own_profile {
             self.start_profile().await?;
-        } else if self.state.unseen.id_source == IdSource::Unread {
-            self.use_backend_id();
         } else {
-            return Err(two_ids_refusal());
+            self.use_backend_id();
         }
         Ok(())
     }
@@ -143,8 +174,7 @@ impl Exchange<'_> {
         if risk.hides_state {
             self.lease.hold.pins.add(PinReason::StoredProgram);
         }
-        let needs_id = self.state.unseen.needs_backend_id(&Effects::default(), risk);
-        if needs_id.map_err(|refusal| Fault::Disconnected(refusal.to_string()))? {
+        if risk.reads_connection_id || risk.is_unknown {
             self.use_backend_id();
         }
         Ok(())

@@ -20,7 +20,7 @@ use super::Catalogue;
 use super::grants::may_fire_unseen_triggers;
 use super::programs::Programs;
 use super::reader::Reader;
-use super::scope::{COUNTERS, CREATED_TABLES, Scope};
+use super::scope::{COUNTERS, CREATED_TABLES, CREATED_TRIGGERS, Scope};
 use crate::backend::channel::{NEUTRAL, by_name};
 use crate::backend::pool::{SERVER_COUNT, SERVER_LIMIT};
 use crate::backend::{Channel, Cluster, Connection, Credentials, Kind};
@@ -190,7 +190,7 @@ impl CatalogueCache {
         let counters = by_name(channel.ask(counters_query(channel.is_mariadb)).await?.texts()?);
         let limit = channel.select_number(&[SERVER_LIMIT]).await?;
         cluster.find(channel.thread.backend).inspect(|backend| backend.pool.statements.resize(limit, &counters));
-        self.state.lock().outdated.merge(last.compare(counters));
+        self.note_counters(&mut last, counters, cluster);
         if is_stale {
             self.read(channel, cluster).await?;
         }
@@ -203,12 +203,20 @@ impl CatalogueCache {
         let Some(is_mariadb) = cluster.primary_is_mariadb() else { return };
         let Some((mut last, invalidations, is_stale)) = self.start_check().await else { return };
         let Ok(counters) = cluster.query_primary(&counters_query(is_mariadb), "USAGE ON *.*").await else { return };
-        self.state.lock().outdated.merge(last.compare(by_name(counters)));
+        self.note_counters(&mut last, by_name(counters), cluster);
         if is_stale {
             self.state.lock().login = Some(login.clone());
             let _ = self.reload(cluster).await;
         }
         self.finish_check(&mut last, invalidations, login, cluster);
+    }
+
+    fn note_counters(&self, last: &mut LastCheck, counters: HashMap<String, String>, cluster: &Cluster) {
+        // A hidden trigger may be new on a table whose writes are no longer profiled, and have left state anywhere.
+        if counters.get(CREATED_TRIGGERS) != last.counters.get(CREATED_TRIGGERS) && self.current().hidden.forget() {
+            cluster.primary().inspect(|primary| primary.pool.retire_connections());
+        }
+        self.state.lock().outdated.merge(last.compare(counters));
     }
 
     /// `None` if another check has made this one needless. Otherwise with `invalidations`, and whether it is stale.

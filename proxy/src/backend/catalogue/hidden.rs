@@ -17,6 +17,11 @@ impl HiddenTriggers {
         events.reduce(|one, other| if one == Some(true) || other == Some(false) { one } else { other }).flatten()
     }
 
+    /// Returns whether any writes were being run without a profile.
+    pub(super) fn forget(&self) -> bool {
+        std::mem::take(&mut *self.0.lock()).into_values().any(|has_fired| !has_fired)
+    }
+
     /// For a write that has changed a row.
     pub(crate) fn learn(&self, write: SimpleWrite, has_fired: bool) {
         if let [event] = write.events {

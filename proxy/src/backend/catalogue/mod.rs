@@ -18,6 +18,10 @@ pub(crate) use scope::Scope;
 
 use self::hidden::HiddenTriggers;
 
+/// holdup's own procedure, which every order calls. No version of it leaves state or reads its caller's counts, and it
+/// writes only holdup's tables. Like any other it pins while it is neither readable nor trusted.
+const CLAIM: &str = "claim_reservation";
+
 /// What running a program may do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Risk {
@@ -34,9 +38,7 @@ pub(crate) struct Risk {
     needs_primary: bool,
     /// Its body cannot be read.
     pub(crate) is_unknown: bool,
-    /// It is or calls a routine whose body cannot be read, which may start by reading its caller's counts.
-    pub(crate) may_need_counts: bool,
-    /// A write that such a routine may follow. Nothing can be restored between the two.
+    /// A write that an unreadable routine may follow. A query between the two would lose its `ROW_COUNT()`.
     pub(crate) may_precede_unknown: bool,
     /// It may fire a trigger that the account may not see, so the connection is not another client's without a reset.
     pub(crate) may_run_unseen: bool,
@@ -68,7 +70,6 @@ impl BitOrAssign for Risk {
         self.writes |= other.writes;
         self.needs_primary |= other.needs_primary;
         self.is_unknown |= other.is_unknown;
-        self.may_need_counts |= other.may_need_counts;
         self.may_precede_unknown |= other.may_precede_unknown;
         self.may_run_unseen |= other.may_run_unseen;
         self.needs_profile |= other.needs_profile;
@@ -85,7 +86,6 @@ const UNSEEN_TRIGGER: Risk = Risk {
     writes: false,
     needs_primary: false,
     is_unknown: false,
-    may_need_counts: false,
     may_precede_unknown: false,
     may_run_unseen: true,
     needs_profile: false,
@@ -119,7 +119,8 @@ impl Catalogue {
         simple_write: impl FnOnce() -> Option<SimpleWrite>,
     ) -> Risk {
         let (mut risk, mut calls_procedure) = (Risk::default(), false);
-        for name in calls.filter(|_| !self.trusts_all) {
+        let is_harmless = |name: &str| name == CLAIM && self.trusted.contains(CLAIM);
+        for name in calls.filter(|name| !self.trusts_all && !is_harmless(name)) {
             risk |= self.risk_of_call(name);
             calls_procedure = true;
         }
@@ -127,8 +128,9 @@ impl Catalogue {
             let names = names(sql, dialect);
             let runs_defaults = writes || names.iter().any(|(name, is_called)| *is_called && name == "default");
             for (name, is_called) in names {
-                let Some(risks) = self.risks.get(&name) else { continue };
-                risk.may_need_counts |= is_called && risks[Routine as usize].is_unknown;
+                let Some(risks) = self.risks.get(&name).filter(|_| !(is_called && is_harmless(&name))) else {
+                    continue;
+                };
                 let applying = risks.iter().zip([is_called, runs_defaults, true]).filter(|(_, applies)| *applies);
                 applying.for_each(|(one, _)| risk |= *one);
             }
@@ -152,12 +154,12 @@ impl Catalogue {
 
     pub(crate) fn risk_of_call(&self, procedure: &str) -> Risk {
         let known = self.risks.get(procedure).map_or_else(Risk::default, |risks| risks[Routine as usize]);
-        let risk = if self.trusts_all || self.routines.contains(procedure) { known } else { UNKNOWN };
-        Risk { may_need_counts: risk.is_unknown, ..risk }
+        if self.trusts_all || self.routines.contains(procedure) { known } else { UNKNOWN }
     }
 
-    pub(crate) fn trusts(&self, name: &str) -> bool {
-        self.trusts_all || self.trusted.contains(name)
+    /// Whether a call that did not pin is followed by a check for a newer definition.
+    pub(crate) fn rechecks(&self, procedure: &str) -> bool {
+        !(self.trusts_all || self.trusted.contains(procedure) || procedure == CLAIM)
     }
 
     /// Whether a statement may use a routine or a view, so that its table alone does not decide what it runs.

@@ -11,6 +11,7 @@ pub(super) const KINDS: [ProgramKind; 4] = [Routine, Trigger, View, ColumnDefaul
 pub(super) const MAX_NAMES: usize = 500;
 
 pub(super) const CREATED_TABLES: &str = "Com_create_table";
+pub(super) const CREATED_TRIGGERS: &str = "Com_create_trigger";
 
 /// The status counters that move when a program is defined or dropped, or when the right to see one is given.
 pub(super) const COUNTERS: [(&str, &[Definition]); 18] = [
@@ -18,7 +19,7 @@ pub(super) const COUNTERS: [(&str, &[Definition]); 18] = [
     ("Com_create_procedure", &[Any(Routine)]),
     ("Com_drop_function", &[Any(Routine)]),
     ("Com_drop_procedure", &[Any(Routine)]),
-    ("Com_create_trigger", &[Any(Trigger)]),
+    (CREATED_TRIGGERS, &[Any(Trigger)]),
     ("Com_drop_trigger", &[Any(Trigger)]),
     (CREATED_TABLES, &[Any(ColumnDefault)]),
     ("Com_alter_table", &[Any(Trigger), Any(ColumnDefault)]),

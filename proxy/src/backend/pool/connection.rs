@@ -162,7 +162,8 @@ impl Connection {
     /// Gives the session the values of such a client. If that fails, close the connection.
     pub(crate) async fn adopt_defaults(&mut self, profile: &Profile, account: &Account) -> Result<(), Fault> {
         if self.origin.current.has_changed_from(&profile.defaults) {
-            let assigned = account.defaults.assign(&mut self.channel, &self.origin.current, &profile.defaults).await;
+            let Origin { at_login, current, .. } = &self.origin;
+            let assigned = account.defaults.assign(&mut self.channel, at_login, current, &profile.defaults).await;
             // The client's next login must not get the old values again.
             assigned.inspect_err(|_| account.invalidate_logins())?;
             // `max_join_size` changes it too.

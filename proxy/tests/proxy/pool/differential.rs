@@ -191,15 +191,6 @@ fn play(
     seen
 }
 
-/// A routine that the account may not read is refused after a write whose counts cannot be restored.
-fn with_reads_before_routines(script: Vec<(usize, String)>) -> Vec<(usize, String)> {
-    let steps = script.into_iter().flat_map(|(client, step)| {
-        let read = (step.contains("counts(") || step.contains("CALL")).then(|| (client, "SELECT 1 LIMIT 1".into()));
-        read.into_iter().chain([(client, step)])
-    });
-    steps.collect()
-}
-
 fn seeds() -> usize {
     std::env::var("HOLDUP_SEEDS").map_or(1, |times| times.parse().unwrap())
 }
@@ -214,10 +205,7 @@ fn random_interleaved_clients_see_no_difference() {
         let rig = Rig::pool_for(&[&account], POOL_SIZE, "");
         let direct = Target { capabilities, ..account };
         for seed in (first..).step_by(3).take(2 * seeds()) {
-            let mut script = script(seed, direct.schema.as_ref().unwrap(), &lock);
-            if has_least_privilege {
-                script = with_reads_before_routines(script);
-            }
+            let script = script(seed, direct.schema.as_ref().unwrap(), &lock);
             let expected = play(&admin, &direct, &script, &[]);
             let found = play(&admin, &rig.via(&direct), &script, &expected);
             assert_same(&expected[..found.len()], &found, &format!("seed {seed}"));

@@ -87,6 +87,11 @@ fn a_client_that_cannot_keep_its_global_values_is_disconnected() {
     const IS_TOO_LONG: &str = "SELECT REPEAT('x', 5000) IS NULL";
     let (mut old, mut direct) = (rig.connect(), rig.direct.connect());
     old.run("DO 1");
+    admin.connect().run("SET GLOBAL max_allowed_packet = 1073741824, binlog_row_image = MINIMAL");
+    let mut new = client_that_sees(&rig, "max_allowed_packet", "1073741824");
+    for _ in 0..2 {
+        assert_eq!([old.value(IS_TOO_LONG), new.value(IS_TOO_LONG)], ["0", "0"]);
+    }
     admin.connect().run("SET GLOBAL max_allowed_packet = 4096");
     assert_eq!(client_that_sees(&rig, "max_allowed_packet", "4096").value(IS_TOO_LONG), "1");
     assert_eq!(direct.value(IS_TOO_LONG), "0");

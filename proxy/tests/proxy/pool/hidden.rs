@@ -1,11 +1,13 @@
 //! Programs that a least-privilege account can run but not read do what they would on a direct connection.
 
+use std::time::Instant;
+
 use holdup_throwaway_servers::Mysql;
 
 use super::pins;
 use super::unseen::{for_plain_account, is_mariadb, newcomer, plain_account, status};
-use crate::client::{Client, Execution};
-use crate::rig::{Rig, new_schema, unique};
+use crate::client::{Client, Execution, Target};
+use crate::rig::{Rig, eventually, new_schema, unique};
 
 /// None of these shows in the server's tracking.
 const COUNTING: &str = "CREATE TABLE t (k INT PRIMARY KEY, n INT); CREATE TABLE plain (k INT PRIMARY KEY, n TEXT);
@@ -64,8 +66,9 @@ fn a_hidden_trigger_keeps_its_lock_while_its_client_stays() {
 
 #[test]
 fn writes_that_fire_no_trigger_share_one_connection_and_leave_no_profile() {
-    let rig = for_plain_account(COUNTING);
-    let rig = Rig::pool_for(&[&rig.direct], 1, "");
+    // Other tests' triggers would make the proxy replace the connection.
+    let server = Mysql::builder().start().unwrap();
+    let rig = Rig::pool_for(&[&plain_account(&new_schema(&server), COUNTING)], 1, "");
     let long = format!("/* {} */ REPLACE plain VALUES (4, LENGTH('{}'))", "é".repeat(600), "x".repeat(1_200_000));
     let steps = [
         "  INSERT INTO plain VALUES (1, '😀 größe');",
@@ -103,7 +106,7 @@ fn a_table_without_triggers_is_profiled_once() {
 }
 
 #[test]
-fn a_routine_that_cannot_be_read_gets_its_callers_counts_or_is_refused() {
+fn a_routine_that_cannot_be_read_gets_its_callers_counts_where_they_can_be_restored() {
     let rig = for_plain_account(
         "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, a INT);
          CREATE PROCEDURE counted() SELECT CONCAT(ROW_COUNT(), ' ', FOUND_ROWS())",
@@ -131,7 +134,57 @@ fn a_routine_that_cannot_be_read_gets_its_callers_counts_or_is_refused() {
             assert_eq!(client.value("CALL counted()"), expected, "{steps:?}");
         }
     }
-    let mut client = newcomer(&rig);
-    client.run(inserts);
-    assert!(client.error("CALL counted()").to_string().contains("put both in one transaction"));
+}
+
+#[test]
+fn a_routine_that_cannot_be_read_runs_after_an_autocommit_write() {
+    let rig = for_plain_account(
+        "CREATE TABLE t (a INT); CREATE PROCEDURE counted() SELECT CONCAT(COUNT(*) > 0, ' ', ROW_COUNT()) FROM t",
+    );
+    let (schema, user) = (rig.direct.schema.as_ref().unwrap(), &rig.direct.user);
+    rig.admin().connect().run(format!("GRANT EXECUTE ON {schema}.* TO {user}"));
+    for write in ["INSERT INTO t VALUES (1), (2)", "UPDATE t SET a = a + 1"] {
+        let mut client = newcomer(&rig);
+        client.run(write);
+        rig.connect().run("INSERT INTO t VALUES (1), (2), (3), (4), (5)");
+        assert_eq!(client.value("CALL counted()"), "1 -1", "{write}");
+    }
+}
+
+#[test]
+fn what_a_new_hidden_trigger_has_left_is_gone_once_the_proxy_has_seen_its_creation() {
+    let server = Mysql::builder().start().unwrap();
+    let admin = new_schema(&server);
+    let rig = Rig::pool_for(&[&plain_account(&admin, "CREATE TABLE t (a INT)")], 2, "");
+    let (mut writer, mut other) = (rig.connect(), rig.connect());
+    // The catalogue is read again after its first two checks, and forgets the table each time.
+    let checks = |admin: &Target| status(&mut admin.connect(), "GLOBAL", "Com_show_grants");
+    eventually("the catalogue has been read twice", || {
+        writer.run("INSERT INTO t VALUES (1)");
+        checks(&admin) >= 2
+    });
+    writer.run("INSERT INTO t VALUES (1)");
+    admin.connect().run("CREATE TRIGGER notes BEFORE INSERT ON t FOR EACH ROW SET NEW.a = (@last := NEW.a)");
+    writer.run("INSERT INTO t VALUES (7)");
+    eventually("no other client has the variable", || other.value("SELECT @last") == "NULL");
+}
+
+#[test]
+fn the_claim_of_an_order_is_followed_by_no_check_and_no_reset() {
+    let server = Mysql::builder().start().unwrap();
+    let admin = new_schema(&server);
+    let account = plain_account(&admin, "CREATE TABLE t (a INT); CREATE PROCEDURE claim_reservation() DELETE FROM t");
+    admin.connect().run(format!("GRANT EXECUTE ON {}.* TO {}", admin.schema.as_ref().unwrap(), account.user));
+    for (target, toml) in [(&account, "pool.trusted_programs = ['claim_reservation']"), (&admin, "")] {
+        let rig = Rig::pool_for(&[target], 1, toml);
+        let mut clients = [rig.connect(), rig.connect()];
+        let before = status(&mut clients[0], "SESSION", "Questions");
+        let started = Instant::now();
+        (0..200).for_each(|index| drop(clients[index % 2].run("CALL claim_reservation()")));
+        let asked = status(&mut clients[0], "SESSION", "Questions").checked_sub(before);
+        // Each hold reads the last insert id, and the catalogue is checked once a second. A reset restarts the count.
+        let allowed = 400..450 + 30 * started.elapsed().as_secs();
+        assert!(asked.is_some_and(|asked| allowed.contains(&asked)), "{toml}: {asked:?}");
+        assert_eq!(pins(&rig), 0);
+    }
 }

@@ -74,7 +74,10 @@ fn a_lock_or_a_new_password_in_mysql_stops_new_logins_and_a_reload_brings_them_b
     let rig = Rig::pooled(1, "");
     let (mut admin, mut old, user) = (rig.admin().connect(), rig.connect(), &rig.direct.user);
     admin.run(format!("ALTER USER {user} ACCOUNT LOCK"));
-    eventually("the lock is seen", || refusal(&rig.proxied()) == Some(3118));
+    // MySQL and MariaDB have different codes for it.
+    let locked = refusal(&rig.direct);
+    assert!(matches!(locked, Some(3118 | 4151)), "{locked:?}");
+    eventually("the lock is seen", || refusal(&rig.proxied()) == locked);
     admin.run(format!("ALTER USER {user} IDENTIFIED BY 'new' ACCOUNT UNLOCK"));
     assert_eq!(refusal(&rig.proxied()), Some(1045));
 

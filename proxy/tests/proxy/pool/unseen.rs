@@ -159,7 +159,9 @@ fn a_client_and_its_stored_programs_agree_on_the_connection_id() {
     }
     let mut told = newcomer(&rig);
     assert_eq!(told.value("SELECT CONNECTION_ID()"), told.id.to_string());
-    assert!(told.error("INSERT INTO t VALUES (4)").to_string().contains("`pool.trusted_programs`"));
+    told.run("INSERT INTO t VALUES (4)");
+    assert_eq!(told.run(OWN_ROWS).column(), ["4"]);
+    drop(told);
 
     let trusting = Rig::pool_for(&[&rig.direct], 2, "pool.trusted_programs = ['t']");
     trusting.connect().run("SELECT CONNECTION_ID(); INSERT INTO t VALUES (5)");
