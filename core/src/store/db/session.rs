@@ -202,6 +202,10 @@ impl<'a> Session<'a> {
         if self.is_callers() {
             return answer;
         }
+        // No transaction commits without its queued statements.
+        if let Err(error) = self.flush().await {
+            return Answer::failed(error);
+        }
         if self.phase == Phase::Open {
             let relax = self.may_pause.then(|| LONG_SILENCE.to_string());
             let mut sql = last_statements;

@@ -130,7 +130,7 @@ impl UnitOfWork {
         session.queue(Script::insert(&session.tables().reservations, RECORD_COLUMNS, rows, tail));
         self.inserting = records;
         // A long wait behind the insert's own would prolong the time for which a frozen process keeps its locks.
-        if self.lock_wait.limit.is_none_or(|limit| limit > Duration::from_secs(1)) {
+        if self.lock_wait.limit.is_none_or(|limit| limit >= Duration::from_secs(1)) {
             self.confirm_inserts(session).await?;
         }
         Ok(())
