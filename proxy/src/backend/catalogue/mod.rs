@@ -18,10 +18,6 @@ pub(crate) use scope::Scope;
 
 use self::hidden::HiddenTriggers;
 
-/// holdup's own procedure, which every order calls. No version of it leaves state or reads its caller's counts, and it
-/// writes only holdup's tables. Like any other it pins while it is neither readable nor trusted.
-const CLAIM: &str = "claim_reservation";
-
 /// What running a program may do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Risk {
@@ -119,8 +115,7 @@ impl Catalogue {
         simple_write: impl FnOnce() -> Option<SimpleWrite>,
     ) -> Risk {
         let (mut risk, mut calls_procedure) = (Risk::default(), false);
-        let is_harmless = |name: &str| name == CLAIM && self.trusted.contains(CLAIM);
-        for name in calls.filter(|name| !self.trusts_all && !is_harmless(name)) {
+        for name in calls.filter(|_| !self.trusts_all) {
             risk |= self.risk_of_call(name);
             calls_procedure = true;
         }
@@ -128,9 +123,7 @@ impl Catalogue {
             let names = names(sql, dialect);
             let runs_defaults = writes || names.iter().any(|(name, is_called)| *is_called && name == "default");
             for (name, is_called) in names {
-                let Some(risks) = self.risks.get(&name).filter(|_| !(is_called && is_harmless(&name))) else {
-                    continue;
-                };
+                let Some(risks) = self.risks.get(&name) else { continue };
                 let applying = risks.iter().zip([is_called, runs_defaults, true]).filter(|(_, applies)| *applies);
                 applying.for_each(|(one, _)| risk |= *one);
             }
@@ -159,7 +152,7 @@ impl Catalogue {
 
     /// Whether a call that did not pin is followed by a check for a newer definition.
     pub(crate) fn rechecks(&self, procedure: &str) -> bool {
-        !(self.trusts_all || self.trusted.contains(procedure) || procedure == CLAIM)
+        !(self.trusts_all || self.trusted.contains(procedure))
     }
 
     /// Whether a statement may use a routine or a view, so that its table alone does not decide what it runs.

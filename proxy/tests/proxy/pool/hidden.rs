@@ -170,20 +170,23 @@ fn what_a_new_hidden_trigger_has_left_is_gone_once_the_proxy_has_seen_its_creati
 }
 
 #[test]
-fn the_claim_of_an_order_is_followed_by_no_check_and_no_reset() {
+fn a_trusted_procedure_is_followed_by_no_check_and_no_reset_unless_triggers_are_in_doubt() {
     let server = Mysql::builder().start().unwrap();
     let admin = new_schema(&server);
-    let account = plain_account(&admin, "CREATE TABLE t (a INT); CREATE PROCEDURE claim_reservation() DELETE FROM t");
+    let account = plain_account(&admin, "CREATE TABLE t (a INT); CREATE PROCEDURE clear() DELETE FROM t");
     admin.connect().run(format!("GRANT EXECUTE ON {}.* TO {}", admin.schema.as_ref().unwrap(), account.user));
-    for (target, toml) in [(&account, "pool.trusted_programs = ['claim_reservation']"), (&admin, "")] {
+    let trusted = "pool.trusted_programs = ['clear']";
+    let with_triggers = format!("{trusted}\npool.trust_unseen_triggers = true");
+    // Each hold reads the last insert id, and first restores the counts if the body cannot be read.
+    for (target, toml, queries) in [(&account, &*with_triggers, 3 * 200), (&admin, trusted, 2 * 200)] {
         let rig = Rig::pool_for(&[target], 1, toml);
         let mut clients = [rig.connect(), rig.connect()];
         let before = status(&mut clients[0], "SESSION", "Questions");
         let started = Instant::now();
-        (0..200).for_each(|index| drop(clients[index % 2].run("CALL claim_reservation()")));
+        (0..200).for_each(|index| drop(clients[index % 2].run("CALL clear()")));
         let asked = status(&mut clients[0], "SESSION", "Questions").checked_sub(before);
-        // Each hold reads the last insert id, and the catalogue is checked once a second. A reset restarts the count.
-        let allowed = 400..450 + 30 * started.elapsed().as_secs();
+        // The catalogue is checked once a second. A reset restarts the count.
+        let allowed = queries..queries + 50 + 30 * started.elapsed().as_secs();
         assert!(asked.is_some_and(|asked| allowed.contains(&asked)), "{toml}: {asked:?}");
         assert_eq!(pins(&rig), 0);
     }
