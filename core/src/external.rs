@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 
 use crate::batch::{Lanes, Pipeline};
 pub use crate::model::external::{Count, ExternalRecord};
-use crate::model::keys::{ItemKey, ReservationKey};
+use crate::model::keys::{ItemKey, ReservationKey, StockKey};
 pub use crate::model::reservation::{AsLine, RecordOf, Totals, totals};
 pub use crate::model::stockroom::check_lookup;
 pub use crate::model::{lifecycle, placement};
@@ -78,6 +78,12 @@ impl Tables {
         self.reads.read(Select::Counts(items.iter().map(|item| ItemKey::new(shop, item)).collect())).await?.counts()
     }
 
+    /// Only these rows of the ledger, each once.
+    pub async fn counts_at(&self, shop: ShopId, rows: &[(&Item, &Location)]) -> Result<Vec<Count>> {
+        let keys = rows.iter().map(|(item, location)| StockKey::new(shop, item, location));
+        self.reads.read(Select::CountsAt(keys.collect())).await?.counts()
+    }
+
     /// The next rows of the ledger. Pass each page's last row until a page is empty.
     pub async fn counts_page(
         &self,
@@ -129,6 +135,11 @@ impl Tables {
     /// The next reservations in any state. Pass each page's last id until a page is empty.
     pub async fn holds_page(&self, shop: ShopId, after: Option<&ReservationId>) -> Result<Records> {
         self.reads.read(Select::PageOfReservations(shop, after.cloned())).await?.records()
+    }
+
+    /// The ids of [`holds_page`](Self::holds_page).
+    pub async fn ids_page(&self, shop: ShopId, after: Option<&ReservationId>) -> Result<BTreeSet<ReservationId>> {
+        self.reads.read(Select::PageOfIds(shop, after.cloned())).await?.ids()
     }
 
     /// The reservations that hold stock now.

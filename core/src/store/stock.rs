@@ -109,6 +109,11 @@ pub(crate) async fn rows_of(
     session.query(script).await?.into_iter().map(read_ledger).collect()
 }
 
+/// These ledger rows, as they are stored.
+pub(crate) async fn rows_at(session: &mut Session<'_>, keys: &BTreeSet<StockKey>) -> Result<HashMap<StockKey, Ledger>> {
+    session.query(select_ledger(session, keys, "SELECT", "")).await?.into_iter().map(read_ledger).collect()
+}
+
 /// These ledger rows, with their pending changes counted.
 pub(crate) async fn exact_rows(session: &mut Session<'_>, keys: Vec<StockKey>) -> Result<HashMap<StockKey, Ledger>> {
     let head = from_exact_ledger(&session.tables().ledger, &session.tables().pending);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::to_record;
 use crate::model::external::ExternalRecord;
-use crate::model::keys::{ItemKey, ReservationKey};
+use crate::model::keys::{ReservationKey, StockKey};
 use crate::model::reservation::Record;
 use crate::store::external::{control, mark_filed, unfiled_in_shops};
 use crate::store::{LockWait, Script, Session, UnitOfWork, stock};
@@ -19,11 +19,11 @@ pub type Puts = BTreeMap<ShopId, BTreeMap<ReservationId, Option<ExternalRecord>>
 
 pub(crate) async fn put(session: &mut Session<'_>, puts: &Puts, epoch: u64) -> Result<bool> {
     let all = || puts.iter().flat_map(|(shop, records)| records.iter().map(move |(id, record)| (*shop, id, record)));
-    let lines = all().flat_map(|(shop, _, record)| {
-        record.iter().flat_map(|record| record.lines.iter()).map(move |line| (shop, line))
+    let keys = all().flat_map(|(shop, _, record)| {
+        let lines = record.iter().flat_map(|record| record.lines.iter().chain(&record.claimed));
+        lines.map(move |line| StockKey::new(shop, &line.item, &line.location))
     });
-    let items = lines.map(|(shop, line)| ItemKey::new(shop, &line.item)).collect();
-    let ledger = stock::rows_of(session, &items).await?;
+    let ledger = stock::rows_at(session, &keys.collect()).await?;
     let mut records = BTreeMap::new();
     for (shop, id, record) in all() {
         let record = record.as_ref().map(|record| to_record(record, shop, |key| Some(ledger.get(key)?.id.group_id)));

@@ -7,7 +7,7 @@ use mysql_async::Row;
 use super::claims::{AS_RECORD, select_claims};
 use super::decisions::{self, Decision};
 use crate::model::external::{Count, ExternalRecord};
-use crate::model::keys::{ItemKey, ReservationKey};
+use crate::model::keys::{ItemKey, ReservationKey, StockKey};
 use crate::store::db::Session;
 use crate::store::read::select_reservations;
 use crate::store::rows::{RECORD_COLUMNS, read_ledger, read_record};
@@ -26,10 +26,12 @@ pub(crate) enum Select {
     /// As the two above, without removed stock.
     Listed(Vec<ItemKey>),
     PageOfListed(ShopId, Option<(Item, Location)>, usize),
+    CountsAt(BTreeSet<StockKey>),
     Claims(Vec<ReservationKey>),
     PageOfClaims(ShopId, Option<ReservationId>),
     Reservations(Vec<ReservationKey>),
     PageOfReservations(ShopId, Option<ReservationId>),
+    PageOfIds(ShopId, Option<ReservationId>),
     HeldIds(ShopId),
     Decisions(Vec<ReservationKey>),
 }
@@ -52,10 +54,12 @@ impl Select {
                 let later = after_stock(*shop, last.as_ref().map(|(item, location)| (item, location)));
                 format!("{} WHERE {later} {listed} ORDER BY item, location LIMIT {limit}", ledger()).into()
             }
+            Self::CountsAt(keys) => Script::for_keys(&ledger(), keys, "ORDER BY item, location"),
             Self::Claims(keys) => select_claims(session, keys),
             Self::PageOfClaims(shop, last) => page(AS_RECORD, &tables.claims, shop, last).into(),
             Self::Reservations(keys) => select_reservations(session, keys, "SELECT", ""),
             Self::PageOfReservations(shop, last) => page(RECORD_COLUMNS, &tables.reservations, shop, last).into(),
+            Self::PageOfIds(shop, last) => page("id", &tables.reservations, shop, last).into(),
             Self::Decisions(keys) => decisions::select(session, keys),
             Self::HeldIds(shop) => format!(
                 "SELECT reservation_id FROM {} AS line FORCE INDEX (PRIMARY) \

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::counters::{PAGE, Select};
 use crate::figures::Event;
 use crate::stage::{Phase, Term};
-use crate::stores::{Stores, distinct};
+use crate::stores::Stores;
 use crate::{Pod, Result, SEEN_WITHIN, Stage};
 
 /// A difference that is gone after this long was only a write in flight.
@@ -57,7 +57,7 @@ impl Pod {
             let (tables, mut after, mut copied) = (&self.0.tables, None, 0);
             stores.copy_counts(&stores.ledger().await?).await?;
             loop {
-                let ids: Vec<_> = tables.holds_page(stores.shop, after.as_ref()).await?.into_keys().collect();
+                let ids = Vec::from_iter(tables.ids_page(stores.shop, after.as_ref()).await?);
                 let Some(last) = ids.last() else { return Ok(copied) };
                 tables.share_claims(stores.shop, &ids).await?;
                 copied += stores.mirror(&ids).await?;
@@ -129,7 +129,8 @@ impl Stores {
         sleep(GRACE).await;
         let mut still = Vec::new();
         for counts in counts.chunks(PAGE) {
-            let now = self.pod.0.ledger.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
+            let rows: Vec<_> = counts.iter().map(|count| (&count.item, &count.location)).collect();
+            let now = self.pod.0.ledger.counts_at(self.shop, &rows).await?;
             still.extend(now.into_iter().filter(|count| counts.contains(count)));
         }
         let still = self.counts_differing_in_shadow(&still).await?;

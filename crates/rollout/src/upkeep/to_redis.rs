@@ -11,7 +11,7 @@ use super::to_shadow::SHADOW_DEADLINE_SLACK;
 use crate::counters::{Change, PAGE, Select};
 use crate::figures::Event;
 use crate::stage::{Phase, Source};
-use crate::stores::{Entry, Stores, View, deletion, distinct};
+use crate::stores::{Entry, Stores, deletion, distinct};
 use crate::{Error, Result};
 
 impl Stores {
@@ -155,11 +155,11 @@ impl Stores {
     }
 
     pub(super) async fn ids_taking_stock(&self) -> Result<BTreeSet<ReservationId>> {
-        let mut ids = BTreeSet::new();
+        let (mut ids, counters) = (BTreeSet::new(), self.pod.counters(self.term.stage)?);
         for page in 0.. {
-            let View { entries, .. } = self.read(Select::Taking(page * PAGE), &[]).await?;
-            let is_last = entries.len() < PAGE;
-            ids.extend(entries.into_keys());
+            let records = counters.read(self.scope(), Select::Taking(page * PAGE), &[]).await?.records;
+            let is_last = records.len() < PAGE;
+            ids.extend(records.into_iter().map(|(id, ..)| id));
             if is_last {
                 break;
             }
@@ -170,7 +170,7 @@ impl Stores {
     /// The rows of the ledger that are later than their counters.
     pub(super) async fn counts_ahead(&self, counts: &[Count]) -> Result<Vec<Count>> {
         let mut ahead = Vec::new();
-        for counts in counts.chunks(PAGE) {
+        for counts in pages_of_whole_items(counts) {
             let view = self.peek(&distinct(counts.iter().map(|count| &count.item))).await?;
             let known = |count: &Count| view.counter(&count.item, &count.location).map_or(0, |(own, _)| own.version);
             ahead.extend(counts.iter().filter(|count| count.version > known(count)).cloned());
@@ -200,9 +200,18 @@ impl Stores {
 
     /// A claim frees its units in the same write that lowers their count.
     async fn counts_of_claims(&self, holds: &Records) -> Result<Vec<Count>> {
-        let items = distinct(holds.values().flat_map(|hold| &hold.claimed).map(|line| &line.item));
-        if items.is_empty() { Ok(Vec::new()) } else { Ok(self.pod.0.ledger.counts(self.shop, &items).await?) }
+        let sold: Vec<_> =
+            holds.values().flat_map(|hold| &hold.claimed).map(|line| (&line.item, &line.location)).collect();
+        if sold.is_empty() { Ok(Vec::new()) } else { Ok(self.pod.0.ledger.counts_at(self.shop, &sold).await?) }
     }
+}
+
+/// Pages of the ledger's rows that split no item. A read of an item brings all its locations, so each is read once.
+pub(super) fn pages_of_whole_items(mut counts: &[Count]) -> impl Iterator<Item = &[Count]> {
+    std::iter::from_fn(move || {
+        let end = (PAGE..counts.len()).find(|&next| counts[next].item != counts[next - 1].item);
+        counts.split_off(..end.unwrap_or(counts.len())).filter(|page| !page.is_empty())
+    })
 }
 
 /// Whether the shadow has seen a change that a restored Redis has lost, for a hold with no saved decision. A later

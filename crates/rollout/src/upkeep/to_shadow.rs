@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use holdup_core::external::{Count, ExternalRecord, Tables};
 use holdup_core::{Basis, ChangeId, Import, ImportOptions, ReservationId, SimilarLocations, State, StockCount};
 
+use super::to_redis::pages_of_whole_items;
 use crate::Result;
 use crate::counters::{PAGE, Revision, Select};
 use crate::stores::{Stores, View, distinct};
@@ -57,7 +58,7 @@ impl Stores {
     /// Those of `counts` that the shadow's ledger does not have.
     pub(super) async fn counts_differing_in_shadow(&self, counts: &[Count]) -> Result<Vec<Count>> {
         let mut unlike = Vec::new();
-        for counts in counts.chunks(PAGE) {
+        for counts in pages_of_whole_items(counts) {
             let own =
                 self.shadow()?.tables.counts(self.shop, &distinct(counts.iter().map(|count| &count.item))).await?;
             let key = |count: &Count| (count.item.clone(), count.location.clone(), count.on_hand);

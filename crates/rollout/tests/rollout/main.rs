@@ -3,6 +3,7 @@
 
 mod faults;
 mod kill;
+mod locations;
 mod loss;
 mod model;
 mod pause;

@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use holdup_core::external::Count;
 use holdup_core::mysql_async::Conn;
 use holdup_core::mysql_async::prelude::Queryable;
@@ -29,7 +29,10 @@ impl Rig {
     }
 
     pub(crate) async fn on(redis: &holdup_throwaway_servers::Redis, stage: Stage) -> Self {
-        let database = Mysql::shared().unwrap().create_database().await.unwrap();
+        Self::in_database(Mysql::shared().unwrap().create_database().await.unwrap(), redis, stage).await
+    }
+
+    pub(crate) async fn in_database(database: Database, redis: &holdup_throwaway_servers::Redis, stage: Stage) -> Self {
         let counters = Arc::new(Redis::from_url(&redis.url()).unwrap());
         let pod = Pod::new("test", Config::from_url(&database.url()).unwrap(), Some(counters)).unwrap();
         pod.migrate().await.unwrap();
@@ -40,8 +43,12 @@ impl Rig {
 
     /// Another process, which can be cut off from Redis.
     pub(crate) fn process(&self) -> (Pod, Arc<Flaky>) {
-        let flaky =
-            Arc::new(Flaky { redis: Redis::from_url(&self.redis_url).unwrap(), writes_left: usize::MAX.into() });
+        let flaky = Arc::new(Flaky {
+            redis: Redis::from_url(&self.redis_url).unwrap(),
+            writes_left: usize::MAX.into(),
+            counts_read: 0.into(),
+            counts_written: 0.into(),
+        });
         (Pod::new("test", self.config(), Some(flaky.clone())).unwrap(), flaky)
     }
 
@@ -129,6 +136,8 @@ pub(crate) async fn eventually(holds: impl AsyncFn() -> bool) {
 pub(crate) struct Flaky {
     redis: Redis,
     writes_left: AtomicUsize,
+    pub(crate) counts_read: AtomicUsize,
+    pub(crate) counts_written: AtomicUsize,
 }
 
 impl Flaky {
@@ -139,7 +148,8 @@ impl Flaky {
 
 impl Counters for Flaky {
     fn read<'a>(&'a self, scope: Scope, select: Select<'a>, items: &'a [Item]) -> BoxFuture<'a, Result<Snapshot>> {
-        self.redis.read(scope, select, items)
+        let count = |snapshot: &Snapshot| _ = self.counts_read.fetch_add(snapshot.counters.len(), Ordering::SeqCst);
+        self.redis.read(scope, select, items).inspect_ok(count).boxed()
     }
 
     fn write<'a>(
@@ -148,6 +158,7 @@ impl Counters for Flaky {
         counts: &'a [Count],
         changes: &'a [Change],
     ) -> BoxFuture<'a, Result<Vec<bool>>> {
+        self.counts_written.fetch_add(counts.len(), Ordering::SeqCst);
         match self.writes_left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)) {
             Ok(_) => self.redis.write(scope, counts, changes),
             Err(_) => async { Err(Error::Counters("cut off".into())) }.boxed(),
