@@ -187,7 +187,8 @@ fn select_counts(session: &Session<'_>, recounts: &[Recount]) -> String {
         "SELECT inventory_group_id, settled_on_hand - floor - allotted, 0, 0, shop_id, item, \
          (allotted > 0) + (allotted > 0 AND first_unit_id < next_unit_id), sells \
          {} WHERE ({items} OR {keys}) AND NOT is_removed \
-         UNION ALL SELECT inventory_group_id, 0, freed, 0, 0, NULL, 0, NULL FROM {} WHERE {} AND freed > 0",
+         UNION ALL SELECT inventory_group_id, 0, freed, 0, 0, NULL, 0, NULL FROM {} FORCE INDEX (PRIMARY) \
+         WHERE {} AND freed > 0",
         from_stock(session),
         tables.pending,
         predicate(&Vec::from_iter(ledgers().map(|row| row.id)))
