@@ -159,7 +159,7 @@ impl Exchange<'_> {
         }
         for name in work.calls().filter(|_| !risk.hides_state) {
             let calls = &mut self.lease.hold.calls;
-            if !calls.iter().any(|known| known == name) && self.identity.account.catalogue.current().rechecks(name) {
+            if !(calls.iter().any(|known| known == name) || self.identity.account.catalogue.current().trusts(name)) {
                 calls.push(name.to_owned());
             }
         }

@@ -150,9 +150,8 @@ impl Catalogue {
         if self.trusts_all || self.routines.contains(procedure) { known } else { UNKNOWN }
     }
 
-    /// Whether a call that did not pin is followed by a check for a newer definition.
-    pub(crate) fn rechecks(&self, procedure: &str) -> bool {
-        !(self.trusts_all || self.trusted.contains(procedure))
+    pub(crate) fn trusts(&self, name: &str) -> bool {
+        self.trusts_all || self.trusted.contains(name)
     }
 
     /// Whether a statement may use a routine or a view, so that its table alone does not decide what it runs.
